@@ -1,0 +1,68 @@
+//! `quorlock dev`
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use crate::local_cluster::{LocalCluster, Port};
+use crate::output::{note, say};
+use crate::signals::Signals;
+
+/// Run a local three-node cluster until Ctrl-C. The other commands reach it by default
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep the data and the logs here, in place of a temporary folder
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// The first of three client ports. The peer ports are 100 higher
+    #[arg(long, default_value_t = 7181, value_parser = clap::value_parser!(u16).range(1..65_400))]
+    port: u16,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut signals = Signals::catch()?;
+    let scratch = tempfile::tempdir()?;
+    let folder = args.data_dir.as_deref().unwrap_or(scratch.path());
+    // Checked here, or another cluster's nodes would be taken for ours when they answer.
+    let take = |port| {
+        let port = Port::fixed(port);
+        let taken = || {
+            format!(
+                "cannot listen on {}; stop what uses it, or choose another --port",
+                port.address
+            )
+        };
+        TcpListener::bind(port.address).with_context(taken)?;
+        anyhow::Ok(port)
+    };
+    let ports = |id| Ok([take(args.port + id - 1)?, take(args.port + id + 99)?]);
+    let mut cluster = LocalCluster::new(std::env::current_exe()?, folder, ports)?;
+    signals.or(serve(&mut cluster)).await.unwrap_or(Ok(()))
+}
+
+async fn serve(cluster: &mut LocalCluster) -> anyhow::Result<()> {
+    let leader = cluster.start_all().await?;
+    for member in &cluster.members {
+        let pid = member.process.as_ref().map_or(0, std::process::Child::id);
+        let log = cluster.log_file(member.id);
+        say(format_args!(
+            "node {}  {}  pid {pid}  log {}",
+            member.id,
+            member.client.address,
+            log.display()
+        ))?;
+    }
+    say(format_args!("Ready, with node {leader} leading. Ctrl-C stops the cluster."))?;
+    say(format_args!("QUORLOCK_ENDPOINTS={}", cluster.endpoints()))?;
+    // Killing a node to see what happens is a fair use of this cluster.
+    while cluster.members.iter().any(|member| member.process.is_some()) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        if let Err(stopped) = cluster.check_running() {
+            note(stopped);
+        }
+    }
+    anyhow::bail!("every node has stopped")
+}

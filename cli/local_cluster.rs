@@ -1,0 +1,170 @@
+//! Real node processes on loopback, for `demo`, `dev` and the tests.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+
+const START_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A loopback port that stays ours while its node is down.
+pub struct Port {
+    pub address: SocketAddr,
+    /// The UDP port of the same number. Holding it keeps other callers of [`Port::free`] away.
+    _claim: Option<UdpSocket>,
+}
+
+impl Port {
+    pub fn fixed(port: u16) -> Self {
+        Self { address: (Ipv4Addr::LOCALHOST, port).into(), _claim: None }
+    }
+
+    /// Takes one below the range from which the kernel gives ports to outgoing connections.
+    pub fn free() -> anyhow::Result<Self> {
+        let claim = |_| {
+            let address = Self::fixed(rand::random_range(10_000..32_000)).address;
+            let claim = UdpSocket::bind(address).ok()?;
+            // Binding to find out would not do: a child forked just then would keep the port.
+            let is_free = TcpStream::connect(address).is_err();
+            is_free.then_some(Self { address, _claim: Some(claim) })
+        };
+        (0..1000).find_map(claim).context("found no free port on loopback")
+    }
+}
+
+pub struct Member {
+    pub id: u64,
+    pub client: Port,
+    pub peer: Port,
+    pub process: Option<Child>,
+}
+
+/// Dropping it kills the nodes. They also stop by themselves if this process dies.
+pub struct LocalCluster {
+    program: PathBuf,
+    folder: PathBuf,
+    pub members: Vec<Member>,
+    /// Further flags for `serve`.
+    pub flags: Vec<String>,
+}
+
+impl LocalCluster {
+    /// Nodes 1, 2 and 3, with their client and peer ports from `ports`. None is started.
+    pub fn new(
+        program: PathBuf,
+        folder: &Path,
+        mut ports: impl FnMut(u16) -> anyhow::Result<[Port; 2]>,
+    ) -> anyhow::Result<Self> {
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        let member = |id| {
+            ports(id).map(|[client, peer]| Member { id: id.into(), client, peer, process: None })
+        };
+        let members = (1..=3).map(member).collect::<Result<_, _>>()?;
+        Ok(Self { program, folder: folder.into(), members, flags: Vec::new() })
+    }
+
+    pub fn on_free_ports(program: PathBuf, folder: &Path) -> anyhow::Result<Self> {
+        Self::new(program, folder, |_| Ok([Port::free()?, Port::free()?]))
+    }
+
+    pub fn endpoints(&self) -> String {
+        self.members
+            .iter()
+            .map(|member| member.client.address.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    pub fn data_dir(&self, id: u64) -> PathBuf {
+        self.folder.join(format!("node{id}"))
+    }
+
+    pub fn log_file(&self, id: u64) -> PathBuf {
+        self.folder.join(format!("node{id}.log"))
+    }
+
+    pub fn member(&mut self, id: u64) -> &mut Member {
+        &mut self.members[id as usize - 1]
+    }
+
+    pub fn start(&mut self, id: u64) -> anyhow::Result<()> {
+        let founders: Vec<_> =
+            self.members.iter().map(|m| format!("{}={}", m.id, m.peer.address)).collect();
+        let log = File::options().create(true).append(true).open(self.log_file(id))?;
+        let mut command = Command::new(&self.program);
+        command.args(["serve", "--until-stdin-closes", "--id", &id.to_string()]);
+        command.args(["--initial-cluster", &founders.join(",")]).args(&self.flags);
+        command.arg("--data-dir").arg(self.data_dir(id));
+        let member = self.member(id);
+        command.args(["--listen", &member.client.address.to_string()]);
+        command.args(["--peer-listen", &member.peer.address.to_string()]);
+        // A group of its own, so that Ctrl-C reaches only this process, which then tidies up.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
+        member.process = Some(command.spawn().context("cannot start a node")?);
+        Ok(())
+    }
+
+    /// Starts every node, and returns the leader once all serve.
+    pub async fn start_all(&mut self) -> anyhow::Result<u64> {
+        (1..=3).try_for_each(|id| self.start(id))?;
+        self.leader().await
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self, id: u64) {
+        if let Some(mut process) = self.member(id).process.take() {
+            _ = process.kill();
+            _ = process.wait();
+        }
+    }
+
+    /// Fails, with its last words, if a node has exited by itself.
+    pub fn check_running(&mut self) -> anyhow::Result<()> {
+        for id in 1..=3 {
+            let process = &mut self.member(id).process;
+            if let Some(status) = process.as_mut().and_then(|child| child.try_wait().ok()?) {
+                *process = None;
+                let log = fs::read_to_string(self.log_file(id))?;
+                bail!(
+                    "node {id} has stopped ({status}): {}",
+                    log.lines().last().unwrap_or_default()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until every running node serves under one leader.
+    pub async fn leader(&mut self) -> anyhow::Result<u64> {
+        let started = Instant::now();
+        loop {
+            let answers = quorlock_client::status(self.endpoints()).await?;
+            self.check_running()?;
+            let running =
+                self.members.iter().zip(&answers).filter(|(member, _)| member.process.is_some());
+            let mut leaders: Vec<_> =
+                running.map(|(_, (_, answer))| answer.as_ref().ok()?.leader).collect();
+            leaders.dedup();
+            if let [Some(leader)] = leaders[..]
+                && self.member(leader).process.is_some()
+            {
+                return Ok(leader);
+            }
+            if started.elapsed() > START_PATIENCE {
+                bail!("the nodes found no leader: {answers:?}");
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+impl Drop for LocalCluster {
+    fn drop(&mut self) {
+        (1..=3).for_each(|id| self.kill(id));
+    }
+}

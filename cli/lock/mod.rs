@@ -1,0 +1,166 @@
+//! `quorlock lock`: a flock that is safe across machines.
+//!
+//! Three processes take part. This one, the wrapper, holds the session. Its child, the
+//! [`supervisor`], starts the job and ends the job's whole [`process_tree`] before the lock can
+//! move, even if the wrapper is killed or frozen. If the supervisor is killed, the wrapper does it.
+
+mod job;
+mod orders;
+mod process_tree;
+pub mod supervisor;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use humantime::parse_duration;
+use quorlock_client::{Client, Error, Guard, Lock, Path};
+
+use self::job::{Ending, Timing};
+use crate::connection::Connection;
+use crate::output::note;
+use crate::signals::Signals;
+
+/// A wait this short is not worth a word.
+const QUIET_WAIT: Duration = Duration::from_millis(300);
+
+/// Run a command under a lock
+///
+/// The command gets the fencing token in QUORLOCK_TOKEN. It and all its descendants are stopped
+/// before the lock can move. The exit status is the command's, or 75 (busy or timed out), 69 (no
+/// cluster) or 76 (lock lost).
+#[derive(clap::Args)]
+pub struct Args {
+    /// The lock, such as jobs/nightly
+    name: Path,
+
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+
+    /// Give up after waiting this long
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    wait: Option<Duration>,
+
+    /// Give up at once if the lock is taken
+    #[arg(long, conflicts_with = "wait")]
+    no_wait: bool,
+
+    /// Share the lock with others that pass --shared
+    #[arg(long, conflicts_with = "permits")]
+    shared: bool,
+
+    /// Take one of N permits, or K of N. QUORLOCK_SLOTS says which, counted from 0
+    #[arg(long, value_name = "[K/]N")]
+    permits: Option<Permits>,
+
+    /// Keep others out for this long, even if the command ends sooner
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    at_least: Option<Duration>,
+
+    /// Stop the command after this long
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    at_most: Option<Duration>,
+
+    /// Tell those who wait what the lock is held for [default: the command's name]
+    #[arg(long)]
+    label: Option<String>,
+
+    /// The time between TERM and KILL, up to half the session timeout [default: a fifth of it]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    grace: Option<Duration>,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy)]
+struct Permits {
+    take: u32,
+    of: u32,
+}
+
+impl FromStr for Permits {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (take, of) = text.split_once('/').unwrap_or(("1", text));
+        let number =
+            |text: &str| text.trim().parse().map_err(|_| "write N, or K/N for K of N permits");
+        Ok(Self { take: number(take)?, of: number(of)? })
+    }
+}
+
+impl Args {
+    fn lock(&self) -> Lock {
+        let lock = match self.permits {
+            Some(Permits { take, of }) => Lock::permits(&self.name, take, of),
+            None if self.shared => Lock::shared(&self.name),
+            None => Lock::exclusive(&self.name),
+        };
+        // Not the arguments, which may hold secrets.
+        let program = std::path::Path::new(&self.command[0]).file_name().unwrap_or_default();
+        let label = self.label.clone().unwrap_or_else(|| program.to_string_lossy().into());
+        let lock = lock.label(label).at_least(self.at_least.unwrap_or_default());
+        match self.at_most {
+            Some(length) => lock.at_most(length),
+            None => lock,
+        }
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let timing = Timing::new(args.connection.session_timeout, args.grace)?;
+    let under_lock = async |client: &Client| {
+        let mut signals = Signals::catch()?;
+        let guard = match signals.or(acquire(client, &args)).await {
+            Ok(guard) => guard?,
+            Err(received) => return Ok(Ending::Interrupted(received)),
+        };
+        job::run(&args.command, &guard, timing, &mut signals).await
+    };
+    match args.connection.session(under_lock).await? {
+        Ending::Status(status) => Ok(status.into()),
+        Ending::Interrupted(received) => received.die(),
+    }
+}
+
+async fn acquire(client: &Client, args: &Args) -> Result<Guard, Error> {
+    let (limit, started) = (args.wait.or(args.no_wait.then_some(Duration::ZERO)), Instant::now());
+    let acquiring = async {
+        loop {
+            let lock = match limit {
+                Some(limit) => args.lock().wait(limit.saturating_sub(started.elapsed())),
+                None => args.lock(),
+            };
+            match client.acquire(lock).await {
+                Err(Error::SessionExpired) => note("the session expired; queueing again"),
+                outcome => return outcome,
+            }
+        }
+    };
+    tokio::select! {
+        outcome = acquiring => outcome,
+        never = say_for_whom(client, &args.name), if std::io::stderr().is_terminal() => match never {},
+    }
+}
+
+async fn say_for_whom(client: &Client, name: &Path) -> std::convert::Infallible {
+    let (mut said, mut pause) = (None, QUIET_WAIT);
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = Duration::from_secs(2);
+        if let Some([first, others @ ..]) = client.holders(name).await.ok().as_deref()
+            && said.replace(first.token) != Some(first.token)
+        {
+            let others = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" and {} more", others.len())
+            };
+            note(format_args!("waiting for {name}, held by {first}{others}"));
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! `quorlock status`
+
+use std::collections::BTreeSet;
+
+use quorlock_client::{Error, NodeStatus};
+use serde_json::{Value, json};
+
+use crate::connection::Endpoints;
+use crate::output::Format;
+
+/// Show each node's view of the cluster. Exits with 69 if there is no leader
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    nodes: Endpoints,
+    #[command(flatten)]
+    format: Format,
+}
+
+type Answer = (String, Result<NodeStatus, Error>);
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let answers = quorlock_client::status(&args.nodes.endpoints).await?;
+    let reached: Vec<_> = answers.iter().flat_map(|(_, answer)| answer).collect();
+    // For a moment after an election, a node that is cut off may still name the old leader.
+    let newest =
+        reached.iter().max_by_key(|node| (node.leader.is_some(), node.term, node.applied_index));
+    let leader = newest.and_then(|node| node.leader);
+    let members = newest.into_iter().flat_map(|node| &node.members);
+    let json = json!({
+        "leader": leader,
+        "cluster": newest.map(|node| &node.cluster),
+        "members": members.map(|m| json!({"id": m.id, "peer_address": m.peer_address})).collect::<Value>(),
+        "nodes": answers.iter().map(node_json).collect::<Value>(),
+    });
+    let width = answers.iter().map(|(endpoint, _)| endpoint.len()).max().unwrap_or(0).max(8);
+    let heading = format!(
+        "{:width$}  NODE  ROLE       TERM    APPLIED  SESSIONS   ENTRIES   WAITERS",
+        "ENDPOINT"
+    );
+    let rows =
+        answers.iter().map(|(endpoint, answer)| format!("{endpoint:width$}  {}", row(answer)));
+    args.format.print(json, std::iter::once(heading).chain(rows))?;
+
+    let clusters: BTreeSet<_> = reached.iter().flat_map(|node| &node.cluster).collect();
+    anyhow::ensure!(
+        clusters.len() <= 1,
+        "these nodes are in different clusters, whose locks do not exclude each other"
+    );
+    let problem = match (leader, newest) {
+        (Some(_), _) => return Ok(()),
+        (None, Some(node)) => node.problem.clone().unwrap_or_default(),
+        (None, None) => "no node is reachable; check the endpoints, and that the nodes run".into(),
+    };
+    Err(Error::Unavailable(problem).into())
+}
+
+fn role(node: &NodeStatus) -> &'static str {
+    match node.leader {
+        Some(leader) if leader == node.id => "leader",
+        Some(_) => "follower",
+        None => "no quorum",
+    }
+}
+
+fn cause(error: &Error) -> String {
+    if let Error::Unavailable(cause) = error { cause.clone() } else { error.to_string() }
+}
+
+fn row(answer: &Result<NodeStatus, Error>) -> String {
+    match answer {
+        Ok(node @ NodeStatus { id, term, applied_index, counters, .. }) => format!(
+            "{id:>4}  {:9} {term:>5} {applied_index:>10} {:>9} {:>9} {:>9}",
+            role(node),
+            counters.sessions,
+            counters.entries,
+            counters.waiters
+        ),
+        Err(error) => format!("   -  unreachable: {}", cause(error)),
+    }
+}
+
+fn node_json((endpoint, answer): &Answer) -> Value {
+    let node = match answer {
+        Ok(node) => node,
+        Err(error) => {
+            return json!({"endpoint": endpoint, "reachable": false, "problem": cause(error)});
+        }
+    };
+    json!({
+        "endpoint": endpoint,
+        "reachable": true,
+        "id": node.id,
+        "role": role(node),
+        "leader": node.leader,
+        "problem": node.problem,
+        "version": node.version,
+        "term": node.term,
+        "applied_index": node.applied_index,
+        "snapshot_index": node.snapshot_index,
+        "purged_index": node.purged_index,
+        "sessions": node.counters.sessions,
+        "znodes": node.counters.znodes,
+        "entries": node.counters.entries,
+        "waiters": node.counters.waiters,
+        "releases": node.counters.releases,
+        "wakeups": node.counters.wakeups,
+        "wakeups_sent": node.counters.wakeups_sent,
+        "watches": node.counters.watches,
+        "snapshots_received": node.counters.snapshots_received,
+    })
+}

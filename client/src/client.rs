@@ -1,0 +1,149 @@
+//! The handle that applications hold.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use quorlock_proto::wire::reply::Outcome;
+use quorlock_proto::wire::request::Operation;
+use quorlock_proto::{SessionId, limits};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::session::{Intent, Key, Presence, Session, Waiter};
+use crate::{Error, clock, driver, endpoints};
+
+/// How to connect.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    session_timeout: Duration,
+    connect_timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { session_timeout: Duration::from_secs(10), connect_timeout: Duration::from_secs(5) }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long the cluster keeps this client's locks without hearing from it: 1 s to 10 min, and
+    /// 10 s by default.
+    ///
+    /// A dead holder blocks others for this long, and an outage of over three quarters of it can
+    /// lose a lock.
+    pub fn session_timeout(self, timeout: Duration) -> Self {
+        Self { session_timeout: timeout, ..self }
+    }
+
+    /// How long connecting keeps trying: 5 s by default.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { connect_timeout: timeout, ..self }
+    }
+}
+
+/// One session with a cluster. Clones share it, and any number of tasks can use it at once.
+///
+/// A task on the runtime that connected keeps the session alive, so blocking that runtime for long
+/// loses its locks. If the session expires, the client opens another and stays usable.
+///
+/// The session is closed when the last clone and the last guard are dropped. A program that is about
+/// to exit should call [`Client::close`], or its locks may stay taken for the session timeout.
+#[derive(Clone, Debug)]
+pub struct Client(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    /// Unbounded, so that a `Drop` can always send. Each intent stands for something a caller holds.
+    intents: mpsc::UnboundedSender<Intent>,
+    presence: watch::Receiver<Presence>,
+    last_key: AtomicU64,
+}
+
+impl Client {
+    /// Opens a session. `endpoints` lists some or all nodes, as `host:port,host:port`.
+    pub async fn connect(endpoints: impl AsRef<str>) -> Result<Self, Error> {
+        Self::connect_with(endpoints, Options::new()).await
+    }
+
+    /// As [`Client::connect`], with options.
+    pub async fn connect_with(endpoints: impl AsRef<str>, options: Options) -> Result<Self, Error> {
+        let addresses = endpoints::parse(endpoints.as_ref())?;
+        limits::check_session_timeout(options.session_timeout)?;
+        let host = gethostname::gethostname().to_string_lossy().into_owned();
+        let session = Session::new(options.session_timeout, host, std::process::id(), clock::now());
+        let (intents, queue) = mpsc::unbounded_channel();
+        let mut presence = session.presence();
+        let client =
+            Self(Arc::new(Shared { intents, presence: presence.clone(), last_key: 0.into() }));
+        tokio::spawn(driver::run(session, addresses, queue));
+
+        let open = presence.wait_for(|now| matches!(now, Presence::Open(_)));
+        _ = tokio::time::timeout(options.connect_timeout, open).await;
+        match &*presence.borrow() {
+            Presence::Open(_) => Ok(client),
+            Presence::Absent(cause) => Err(Error::Unavailable(cause.clone())),
+        }
+    }
+
+    /// The present session, which owns this client's ephemeral nodes. None between two sessions.
+    pub fn session_id(&self) -> Option<SessionId> {
+        match *self.0.presence.borrow() {
+            Presence::Open(session) => Some(session),
+            Presence::Absent(_) => None,
+        }
+    }
+
+    /// Waits until the client learns that `session` is over, and its ephemeral nodes are gone.
+    ///
+    /// It can learn that only from the cluster. To know in time while cut off, hold a lock.
+    pub async fn session_ended(&self, session: SessionId) {
+        let is_over = |now: &Presence| !matches!(now, Presence::Open(open) if *open == session);
+        _ = self.0.presence.clone().wait_for(is_over).await;
+    }
+
+    /// Ends the session for every clone. Its guards turn invalid, and then its locks are released.
+    pub async fn close(&self) -> Result<(), Error> {
+        match self.ask(|waiter| Intent::Close(Some(waiter))).await {
+            Err(Error::Closed) => Ok(()),
+            other => other,
+        }
+    }
+
+    pub(crate) fn new_key(&self) -> Key {
+        self.0.last_key.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(crate) fn tell(&self, intent: Intent) {
+        _ = self.0.intents.send(intent);
+    }
+
+    /// Sends the intent at once, and returns the wait for its answer.
+    pub(crate) fn ask<T, F>(&self, intent: F) -> impl Future<Output = Result<T, Error>> + use<T, F>
+    where
+        F: FnOnce(Waiter<T>) -> Intent,
+    {
+        let (waiter, answer) = oneshot::channel();
+        self.tell(intent(waiter));
+        async { answer.await.unwrap_or(Err(Error::Closed)) }
+    }
+
+    pub(crate) async fn call(
+        &self,
+        operation: Operation,
+        needs: Option<Key>,
+    ) -> Result<Outcome, Error> {
+        check_size(operation.encoded_len())?;
+        self.ask(|waiter| Intent::Call { operation, needs, waiter }).await
+    }
+}
+
+/// A node drops a connection that carries too large a frame, and resending would repeat that.
+pub(crate) fn check_size(bytes: usize) -> Result<(), Error> {
+    Ok(limits::check_size("the request", bytes, limits::MAX_REQUEST_BYTES)?)
+}

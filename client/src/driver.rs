@@ -1,0 +1,190 @@
+//! The one task behind a client. It gives the [`Session`] its clock and its connections.
+
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use quorlock_proto::wire::ClientFrame;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Sleep, sleep};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use crate::clock::{self, Moment};
+use crate::dial::{self, Node};
+use crate::endpoints::Address;
+use crate::session::{Intent, Session};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+
+/// Short next to the shortest session timeout.
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long a client stays with a follower before it looks for the leader again. It doubles.
+const LEADER_SEARCH: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+
+/// Intents taken before the next frame is sent or read.
+const INTENTS_PER_TURN: usize = 1024;
+
+pub(crate) async fn run(
+    session: Session,
+    addresses: Vec<Address>,
+    intents: mpsc::UnboundedReceiver<Intent>,
+) {
+    let mut driver = Driver {
+        session,
+        intents: Some(intents),
+        taken: Vec::new(),
+        alarm: Box::pin(sleep(Duration::ZERO)),
+        alarm_at: Moment::ZERO,
+    };
+    driver.run(&addresses).await;
+}
+
+struct Driver {
+    session: Session,
+    /// None once every handle and guard has been dropped.
+    intents: Option<mpsc::UnboundedReceiver<Intent>>,
+    taken: Vec<Intent>,
+    alarm: Pin<Box<Sleep>>,
+    alarm_at: Moment,
+}
+
+impl Driver {
+    /// Returns when the session is closed.
+    async fn run(&mut self, addresses: &[Address]) -> Option<()> {
+        let (mut pause, mut next) = (FIRST_PAUSE, None);
+        loop {
+            let patience = self.session.timing().connecting;
+            let chosen = match next.take() {
+                Some(leader) => Ok(leader),
+                None => self.during(dial::choose(addresses, patience)).await?,
+            };
+            let cause = match chosen {
+                Ok(node) => {
+                    let (name, started) = (node.name.clone(), Instant::now());
+                    let better = find_leader(addresses, patience, node.leads);
+                    let ending = self.converse(node, better).await?;
+                    if started.elapsed() > 10 * LONGEST_PAUSE {
+                        pause = FIRST_PAUSE;
+                    }
+                    next = ending.as_ref().ok().map(Node::clone);
+                    format!("{name}: {}", ending.err().unwrap_or("moving to the leader".into()))
+                }
+                Err(cause) => cause,
+            };
+            tracing::debug!("not connected: {cause}");
+            self.session.disconnected(cause, clock::now());
+            if next.is_none() {
+                self.during(sleep(pause)).await?;
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+        }
+    }
+
+    /// Uses one connection until it fails, or until `better` finds the leader.
+    async fn converse(
+        &mut self,
+        mut node: Node,
+        better: impl Future<Output = Node>,
+    ) -> Option<Result<Node, String>> {
+        // The session's window of unanswered requests bounds this.
+        let (outgoing, frames) = mpsc::unbounded_channel::<ClientFrame>();
+        _ = outgoing.send(self.session.hello(clock::now()));
+        let opening = node.client.session(UnboundedReceiverStream::new(frames));
+        let opening = tokio::time::timeout(self.session.timing().connecting, opening);
+        let mut incoming = match self.during(opening).await? {
+            Ok(Ok(response)) => response.into_inner(),
+            Ok(Err(status)) => return Some(Err(dial::explain(&status))),
+            Err(_) => return Some(Err("no answer; it may have no quorum".into())),
+        };
+        let mut better = pin!(better);
+        loop {
+            if let Err(cause) = self.session.check_link(clock::now()) {
+                return Some(Err(cause));
+            }
+            while let Some(frame) = self.session.next_frame(clock::now()) {
+                _ = outgoing.send(frame);
+            }
+            let heard = async {
+                tokio::select! {
+                    biased;
+                    frame = incoming.message() => Ok(frame),
+                    leader = &mut better => Err(leader),
+                }
+            };
+            match self.turn(pin!(heard)).await? {
+                None => {}
+                Some(Ok(Ok(Some(frame)))) => self.session.receive(frame, clock::now()),
+                Some(Ok(Ok(None))) => return Some(Err("the node ended the connection".into())),
+                Some(Ok(Err(status))) => return Some(Err(dial::explain(&status))),
+                Some(Err(leader)) => return Some(Ok(leader)),
+            }
+        }
+    }
+
+    /// Keeps the session's callers and timers served until `work` is done.
+    async fn during<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        loop {
+            if let Some(result) = self.turn(work.as_mut()).await? {
+                return Some(result);
+            }
+        }
+    }
+
+    /// Waits for `work`, an intent or a timer. The outer `None` says that the session is closed.
+    async fn turn<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> Option<Option<T>> {
+        if self.session.is_closed() {
+            return None;
+        }
+        // An alarm that is early does no harm, so it is seldom moved.
+        let due = self.session.next_tick();
+        if due < self.alarm_at {
+            self.set_alarm(due);
+        }
+        let intents = async {
+            match &mut self.intents {
+                Some(intents) => intents.recv_many(&mut self.taken, INTENTS_PER_TURN).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            result = work => return Some(Some(result)),
+            count = intents => {
+                if count == 0 {
+                    self.intents = None;
+                    self.taken.push(Intent::Close(None));
+                }
+                let now = clock::now();
+                self.taken.drain(..).for_each(|intent| self.session.take(intent, now));
+            }
+            () = &mut self.alarm => {
+                self.session.tick(clock::now());
+                self.set_alarm(self.session.next_tick());
+            }
+        }
+        Some(None)
+    }
+
+    fn set_alarm(&mut self, due: Moment) {
+        // tokio's timers stand still during a suspend, so none is trusted for long.
+        let now = clock::now();
+        let wait = due.saturating_sub(now).min(Duration::from_secs(1));
+        self.alarm_at = now + wait;
+        self.alarm.as_mut().reset(Instant::now() + wait);
+    }
+}
+
+/// A follower serves too, at the cost of two more hops.
+async fn find_leader(addresses: &[Address], patience: Duration, found: bool) -> Node {
+    if found || addresses.len() == 1 {
+        return std::future::pending().await;
+    }
+    let [mut pause, longest] = LEADER_SEARCH;
+    loop {
+        sleep(pause).await;
+        match dial::choose(addresses, patience).await {
+            Ok(node) if node.leads => return node,
+            _ => pause = longest.min(2 * pause),
+        }
+    }
+}

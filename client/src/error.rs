@@ -1,0 +1,78 @@
+//! What can go wrong, told apart by what the caller should do next.
+
+use quorlock_proto::{Code, Refusal};
+
+use crate::Holder;
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The lock was taken, and the acquire was not to wait.
+    #[error("{} is held by {}", .0.path, .0)]
+    Busy(Box<Holder>),
+
+    /// The wait ran out, and the acquire has left the queue. The holder is the one from when it
+    /// joined, if the cluster had said so by then.
+    #[error("timed out waiting for {}", match .0 {
+        Some(holder) => format!("{}, behind {holder}", holder.path),
+        None => "the lock, before the cluster had answered".into(),
+    })]
+    TimedOut(Option<Box<Holder>>),
+
+    /// The guard is no longer valid, and never will be again. Acquire the lock anew.
+    #[error("the lock was lost: {0}")]
+    Lost(Loss),
+
+    /// The request was understood and turned down. Nothing changed.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+
+    /// A write or a release was sent, and may or may not take effect. Read to find out.
+    #[error("the outcome is unknown: {0}")]
+    OutcomeUnknown(String),
+
+    /// No node was reachable, or none had a quorum. The call had no effect, and can be repeated.
+    #[error("the cluster is unavailable: {0}")]
+    Unavailable(String),
+
+    /// The session expired while the acquire waited. The client opens a new one, so try again.
+    #[error("the session expired while waiting for the lock; acquire it again")]
+    SessionExpired,
+
+    /// [`Client::close`](crate::Client::close) was called, or the client's runtime has shut down.
+    #[error("the client is closed")]
+    Closed,
+}
+
+impl Error {
+    /// The reason, if the request was refused.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Refused(refusal) => Some(refusal.code()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn unexpected_reply() -> Self {
+        Self::OutcomeUnknown("this client does not understand the node's reply; upgrade it".into())
+    }
+}
+
+/// Why a guard turned invalid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Loss {
+    /// The session was not renewed in time: the cluster was out of reach, or this process stalled.
+    #[error("its session was not renewed in time")]
+    Lapsed,
+    /// The cluster ended the session.
+    #[error("its session has ended")]
+    SessionEnded,
+    /// The maximum hold ran out.
+    #[error("its maximum hold ran out")]
+    Revoked,
+    /// The client was closed.
+    #[error("its client was closed")]
+    Closed,
+}

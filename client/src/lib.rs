@@ -1,0 +1,45 @@
+//! Fair, fenced distributed locks from a quorlock cluster.
+//!
+//! ```no_run
+//! # async fn settle(_: quorlock_client::Token) -> std::io::Result<()> { Ok(()) }
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! use quorlock_client::Client;
+//!
+//! let client = Client::connect("10.0.0.1:7181,10.0.0.2:7181,10.0.0.3:7181").await?;
+//! let guard = client.lock("orders/42").await?;
+//! guard.while_held(settle(guard.token())).await??;
+//! guard.release().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Client`] keeps its session alive, finds the leader, reconnects and sends requests again by
+//! itself. A [`Guard`] turns invalid before the lock can go to anyone else. But a process can be
+//! paused between a check and a write, so only a resource that checks the [`Token`] is safe from it.
+//!
+//! - [`Lock`] describes every kind of acquisition: exclusive, shared, permits, or several names.
+//! - [`Owner`] re-enters locks, and [`Election`] chooses a leader.
+//! - [`Client::get`], [`Transaction`] and [`Watch`] work on the tree of znodes.
+//! - [`blocking`] is for programs without async.
+
+pub mod blocking;
+mod client;
+mod clock;
+mod dial;
+mod driver;
+mod endpoints;
+mod error;
+mod locks;
+mod session;
+mod status;
+mod znodes;
+
+pub use client::{Client, Options};
+pub use endpoints::DEFAULT_ENDPOINTS;
+pub use error::{Error, Loss};
+pub use locks::{Election, Guard, Holder, Leadership, Lock, Observer, Owner, ReentrantGuard};
+pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, limits};
+pub use status::{Counters, Member, NodeStatus, status};
+pub use znodes::{
+    Applied, Change, ChangeKind, Create, Event, Page, Scope, Stat, Transaction, Watch, Znode,
+};

@@ -1,0 +1,363 @@
+//! The client's half of the session protocol. It does no I/O and reads no clock: the driver passes
+//! in callers' [`Intent`]s, the node's frames and the time, and takes frames out.
+//!
+//! This file keeps the session and its connection. [`requests`] numbers and resends,
+//! [`acquisitions`] turns grants into guards, [`watches`] resumes watches, and [`lease`] says for
+//! how long guards are valid.
+
+mod acquisitions;
+mod lease;
+mod requests;
+mod timing;
+mod watches;
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use quorlock_proto::wire::client_frame::Hello;
+use quorlock_proto::wire::reply::Outcome;
+use quorlock_proto::wire::request::Operation;
+use quorlock_proto::wire::server_message::Kind;
+use quorlock_proto::{Code, Refusal, SessionId, wire};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use self::acquisitions::Acquisitions;
+pub(crate) use self::acquisitions::Grant;
+use self::requests::{Call, Requests};
+pub(crate) use self::timing::Timing;
+use self::watches::Watches;
+use crate::clock::Moment;
+use crate::{Error, Event, Loss};
+
+/// The client's own name for an acquisition or a watch. It is known before any request is numbered.
+pub(crate) type Key = u64;
+
+pub(crate) type Waiter<T> = oneshot::Sender<Result<T, Error>>;
+
+/// What a caller wants.
+pub(crate) enum Intent {
+    /// A read or a write. One that needs a lock is sent only while that is held.
+    Call {
+        operation: Operation,
+        needs: Option<Key>,
+        waiter: Waiter<Outcome>,
+    },
+    Acquire {
+        key: Key,
+        request: wire::Acquire,
+        waiter: Waiter<Grant>,
+    },
+    /// The acquire's time is up. It is answered with a grant or with the reason why not.
+    StopWaiting(Key),
+    /// The guard, or the acquire's future, is gone. If it was never `used`, it is a cancel.
+    Release {
+        key: Key,
+        used: bool,
+        waiter: Option<Waiter<Outcome>>,
+    },
+    Watch {
+        request: wire::Watch,
+        events: mpsc::Sender<Event>,
+        waiter: Waiter<Outcome>,
+    },
+    Unwatch(Key),
+    Close(Option<Waiter<()>>),
+}
+
+/// How the session stands, for the client's handles.
+#[derive(Clone, Debug)]
+pub(crate) enum Presence {
+    Open(SessionId),
+    /// With the reason why no new one is open yet.
+    Absent(String),
+}
+
+enum Link {
+    Down { since: Moment, cause: String, hello_sent: Option<Moment> },
+    Up { heard: Moment, keep_alive_due: Moment, keep_alive: Option<(u64, Moment)> },
+}
+
+struct Credentials {
+    session: u64,
+    secret: Bytes,
+    epoch: u64,
+}
+
+pub(crate) struct Session {
+    timing: Timing,
+    open: wire::Open,
+    credentials: Option<Credentials>,
+    presence: watch::Sender<Presence>,
+    link: Link,
+    last_keep_alive: u64,
+    requests: Requests,
+    acquisitions: Acquisitions,
+    watches: Watches,
+    /// When to give up on a clean close, and who waits for it.
+    closing: Option<(Moment, Vec<Waiter<()>>)>,
+    last_tick: Moment,
+}
+
+impl Session {
+    pub fn new(timeout: Duration, host: String, pid: u32, now: Moment) -> Self {
+        let cause = String::from("no node has answered yet; check the endpoints");
+        Self {
+            timing: Timing::of(timeout),
+            open: wire::Open { timeout_ms: timeout.as_millis() as u32, host, pid },
+            credentials: None,
+            presence: watch::Sender::new(Presence::Absent(cause.clone())),
+            link: Link::Down { since: now, cause, hello_sent: None },
+            last_keep_alive: 0,
+            requests: Requests::default(),
+            acquisitions: Acquisitions::default(),
+            watches: Watches::default(),
+            closing: None,
+            last_tick: now,
+        }
+    }
+
+    pub fn timing(&self) -> &Timing {
+        &self.timing
+    }
+
+    pub fn presence(&self) -> watch::Receiver<Presence> {
+        self.presence.subscribe()
+    }
+
+    /// Whether there is nothing left to do.
+    pub fn is_closed(&self) -> bool {
+        self.closing.is_some() && self.credentials.is_none()
+    }
+
+    pub fn take(&mut self, intent: Intent, now: Moment) {
+        // Dropping an intent drops its waiter, which its caller sees as `Error::Closed`.
+        if let Some((_, waiters)) = &mut self.closing {
+            if let Intent::Close(waiter) = intent {
+                waiters.extend(waiter);
+            }
+            return;
+        }
+        let requests = &mut self.requests;
+        match intent {
+            Intent::Call { operation, needs, waiter } => {
+                requests.push(Call { operation, key: needs, waiter: Some(waiter), since: now });
+            }
+            Intent::Acquire { key, request, waiter } => {
+                self.acquisitions.begin(key, request, waiter, requests, now);
+            }
+            Intent::StopWaiting(key) => {
+                let outage = match &self.link {
+                    Link::Down { cause, .. } => Some(cause.as_str()),
+                    Link::Up { .. } => None,
+                };
+                self.acquisitions.stop_waiting(key, outage, requests, now);
+            }
+            Intent::Release { key, used, waiter } => {
+                self.acquisitions.release(key, used, waiter, requests, now);
+            }
+            Intent::Watch { request, events, waiter } => {
+                self.watches.add(request, events, waiter, requests, now);
+            }
+            Intent::Unwatch(key) => self.watches.remove(key, requests, now),
+            Intent::Close(waiter) => {
+                self.acquisitions.give_up_all(requests, now);
+                self.watches = Watches::default();
+                requests.push(Call::own(Operation::Close(wire::Empty {}), now));
+                self.closing = Some((now + self.timing.closing, waiter.into_iter().collect()));
+                if self.credentials.is_none() {
+                    self.finish_closing(&Ok(()));
+                }
+            }
+        }
+    }
+
+    /// The first frame of a new connection.
+    pub fn hello(&mut self, now: Moment) -> wire::ClientFrame {
+        if let Link::Down { hello_sent, .. } = &mut self.link {
+            *hello_sent = Some(now);
+        }
+        let hello = match &mut self.credentials {
+            Some(Credentials { session, secret, epoch }) => {
+                *epoch += 1;
+                Hello::Resume(wire::Resume {
+                    session: *session,
+                    secret: secret.clone(),
+                    epoch: *epoch,
+                })
+            }
+            None => Hello::Open(self.open.clone()),
+        };
+        wire::ClientFrame { hello: Some(hello), ..Default::default() }
+    }
+
+    pub fn disconnected(&mut self, cause: String, now: Moment) {
+        let since = match self.link {
+            Link::Down { since, .. } => since,
+            Link::Up { .. } => now,
+        };
+        if self.credentials.is_none() {
+            self.presence.send_replace(Presence::Absent(cause.clone()));
+        }
+        self.link = Link::Down { since, cause, hello_sent: None };
+    }
+
+    /// Fails if the connection should be given up.
+    pub fn check_link(&self, now: Moment) -> Result<(), String> {
+        match &self.link {
+            Link::Down { hello_sent: None, cause, .. } => Err(cause.clone()),
+            _ if self.silent_at().is_some_and(|limit| now >= limit) => {
+                Err("it has fallen silent; it may have no quorum".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// When the node will have owed an answer, and sent nothing, for too long.
+    fn silent_at(&self) -> Option<Moment> {
+        match self.link {
+            Link::Down { hello_sent, .. } => Some(hello_sent? + self.timing.connecting),
+            Link::Up { heard, keep_alive, .. } => {
+                let asked =
+                    keep_alive.map(|(_, sent)| sent).into_iter().chain(self.requests.asked_at());
+                Some(asked.min()?.max(heard) + self.timing.silence)
+            }
+        }
+    }
+
+    pub fn next_frame(&mut self, now: Moment) -> Option<wire::ClientFrame> {
+        let Link::Up { keep_alive_due, keep_alive, .. } = &mut self.link else { return None };
+        let mut frame = wire::ClientFrame::default();
+        if keep_alive.is_none() && now >= *keep_alive_due {
+            self.last_keep_alive += 1;
+            frame.keep_alive = self.last_keep_alive;
+            *keep_alive = Some((self.last_keep_alive, now));
+        }
+        let acquisitions = &mut self.acquisitions;
+        frame.requests =
+            self.requests.transmit(now, |number, call| acquisitions.admit(number, call, now));
+        frame.acknowledged = self.requests.acknowledged();
+        (frame.keep_alive != 0 || !frame.requests.is_empty()).then_some(frame)
+    }
+
+    pub fn receive(&mut self, frame: wire::ServerFrame, now: Moment) {
+        if let Link::Up { heard, .. } = &mut self.link {
+            *heard = now;
+        }
+        for kind in frame.messages.into_iter().filter_map(|message| message.kind) {
+            match kind {
+                Kind::Welcome(welcome) => self.welcomed(welcome, now),
+                Kind::Alive(alive) => self.confirmed(alive, now),
+                Kind::Reply(reply) => self.answered(reply, now),
+                Kind::Update(news) => self.acquisitions.update(news, &mut self.requests, now),
+                Kind::Change(change) => self.watches.changed(change),
+                Kind::Ended(refusal) => self.ended(refusal.into(), now),
+            }
+        }
+    }
+
+    fn welcomed(&mut self, welcome: wire::Welcome, now: Moment) {
+        let Link::Down { hello_sent: Some(sent), .. } = self.link else { return };
+        let wire::Welcome { session, secret, acquisitions } = welcome;
+        if self.credentials.is_none() {
+            self.credentials = Some(Credentials { session, secret, epoch: 0 });
+            self.presence.send_replace(Presence::Open(SessionId::new(session)));
+        }
+        self.requests.rewind();
+        self.watches.resume(&mut self.requests, now);
+        // News of revocations comes before the renewal that would extend their guards.
+        self.acquisitions.reconcile(acquisitions, &mut self.requests, now);
+        self.renewed(sent, now);
+    }
+
+    fn confirmed(&mut self, alive: wire::Alive, now: Moment) {
+        if let Link::Up { keep_alive: Some((ticket, sent)), .. } = self.link
+            && ticket == alive.keep_alive
+        {
+            self.watches.advance(alive.cursor);
+            self.renewed(sent, now);
+        }
+    }
+
+    /// Validity counts from when the renewal was sent, since the leader's count started later.
+    fn renewed(&mut self, sent: Moment, now: Moment) {
+        let keep_alive_due = sent + self.timing.keep_alive;
+        self.link = Link::Up { heard: now, keep_alive_due, keep_alive: None };
+        self.acquisitions.renew(sent + self.timing.validity, &mut self.requests, now);
+    }
+
+    fn answered(&mut self, reply: wire::Reply, now: Moment) {
+        let Some(mut call) = self.requests.answered(reply.number) else { return };
+        let outcome = match reply.outcome {
+            Some(Outcome::Refusal(refusal)) => Err(Error::Refused(refusal.into())),
+            Some(Outcome::Busy(holder)) => Err(Error::Busy(Box::new(holder.into()))),
+            Some(outcome) => Ok(outcome),
+            None => Err(Error::unexpected_reply()),
+        };
+        match (&call.operation, call.key) {
+            (Operation::Acquire(_), Some(key)) => {
+                return self.acquisitions.answered(key, outcome, &mut self.requests, now);
+            }
+            (Operation::Watch(request), _) => self.watches.answered(request.id, &outcome),
+            _ => {}
+        }
+        call.finish(outcome);
+    }
+
+    fn ended(&mut self, refusal: Refusal, now: Moment) {
+        if refusal.code() == Code::SessionEnded {
+            self.credentials = None;
+            self.acquisitions.session_ended();
+            self.requests.start_over();
+            self.watches.session_ended();
+            self.finish_closing(&Ok(()));
+        }
+        self.disconnected(refusal.to_string(), now);
+    }
+
+    /// The time by which [`Session::tick`] must be called.
+    pub fn next_tick(&self) -> Moment {
+        let link = match self.link {
+            Link::Up { keep_alive: None, keep_alive_due, .. } => Some(keep_alive_due),
+            Link::Up { .. } => None,
+            Link::Down { .. } => Some(self.last_tick + Timing::TICK_IN_OUTAGE),
+        };
+        let closing = self.closing.as_ref().map(|(give_up, _)| *give_up);
+        let times = [link, closing, self.silent_at(), self.acquisitions.valid_until()];
+        // One that has passed is the driver's to act on, and must not make it spin.
+        times.into_iter().flatten().filter(|due| *due > self.last_tick).min().unwrap_or(Moment::MAX)
+    }
+
+    pub fn tick(&mut self, now: Moment) {
+        self.last_tick = now;
+        self.acquisitions.check_lease(&mut self.requests, now);
+        if let Link::Down { since, cause, .. } = &self.link
+            && let Some(cutoff) =
+                now.checked_sub(self.timing.outage).filter(|cutoff| since <= cutoff)
+        {
+            for key in self.requests.give_up(cutoff, cause) {
+                self.acquisitions.stop_waiting(key, Some(cause), &mut self.requests, now);
+            }
+        }
+        if self.closing.as_ref().is_some_and(|(give_up, _)| now >= *give_up) {
+            self.credentials = None;
+            let problem = "the session was not closed, and will expire by itself";
+            self.finish_closing(&Err(Error::Unavailable(problem.into())));
+        }
+    }
+
+    fn finish_closing(&mut self, result: &Result<(), Error>) {
+        for waiter in self.closing.iter_mut().flat_map(|(_, waiters)| waiters.drain(..)) {
+            _ = waiter.send(result.clone());
+        }
+    }
+}
+
+/// The runtime can drop the driver at any time, and nothing renews the session after that.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.acquisitions.lose_all(Loss::Closed);
+    }
+}

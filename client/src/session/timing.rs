@@ -1,0 +1,37 @@
+//! Every wait of a session, as it follows from the session timeout T.
+
+use std::time::Duration;
+
+pub(crate) struct Timing {
+    /// How long guards are valid from the sending of an acknowledged renewal: T, less 5% in case
+    /// this clock runs slower than the leader's.
+    pub validity: Duration,
+    /// Between keep-alives.
+    pub keep_alive: Duration,
+    /// How long a node may owe an answer and send nothing. With `keep_alive`, that leaves more than
+    /// half of T in which to find another node.
+    pub silence: Duration,
+    /// For a node to answer a status call, or a hello.
+    pub connecting: Duration,
+    /// How long a request that the cluster has not answered waits for a connection.
+    pub outage: Duration,
+    /// For a close to be confirmed.
+    pub closing: Duration,
+}
+
+impl Timing {
+    /// How often requests are checked for having waited out an outage.
+    pub const TICK_IN_OUTAGE: Duration = Duration::from_millis(100);
+
+    pub fn of(timeout: Duration) -> Self {
+        let secs = Duration::from_secs;
+        Self {
+            validity: timeout - timeout / 20,
+            keep_alive: timeout / 5,
+            silence: (timeout / 5).clamp(Duration::from_millis(250), secs(3)),
+            connecting: (timeout / 4).clamp(secs(1), secs(5)),
+            outage: timeout.clamp(secs(3), secs(30)),
+            closing: timeout.min(secs(3)),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What goes into the log. Add variants only at the end of an enum.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use quorlock_proto::{Path, SequencePrefix, SessionId, Zxid};
+use serde::{Deserialize, Serialize};
+
+/// One input of the state machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are explained on their variants")]
+pub enum Command {
+    /// Starts a session on `connection`, at epoch 0.
+    Open { connection: ConnectionId, secret: Secret, timeout_ms: u32, identity: Arc<Identity> },
+    /// Moves a session to `connection`, and voids whatever carries an older epoch.
+    Resume { connection: ConnectionId, session: SessionId, secret: Secret, epoch: u64 },
+    /// A renewal. That it commits is the proof that its leader had not expired the session.
+    KeepAlive { session: SessionId, epoch: u64, ticket: u64, acknowledged: u64 },
+    /// The session's request `number`. Replies up to `acknowledged` may be forgotten.
+    Request { session: SessionId, epoch: u64, number: u64, acknowledged: u64, operation: Operation },
+    /// A timer ran out on the leader.
+    Fire(Timer),
+}
+
+/// What a request asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are explained on their variants")]
+pub enum Operation {
+    /// Changes nothing. A read that runs when its barrier is applied is linearizable.
+    Barrier,
+    /// Ends the session.
+    Close,
+    /// Joins queues. The request's number names the acquisition.
+    Acquire(Acquire),
+    /// Leaves them. To `cancel` waives the minimum hold.
+    Release { acquisition: u64, cancel: bool },
+    /// Turns held exclusive entries into shared ones.
+    Downgrade { acquisition: u64 },
+    /// Applies all steps or none, and only while the acquisition `guard` is granted.
+    Transact { guard: Option<u64>, steps: Vec<Step> },
+}
+
+/// A request for one lock, or for several at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acquire {
+    /// The locks, all of which must have room before the grant.
+    pub claims: Vec<Claim>,
+    /// Answer "busy" in place of queueing.
+    pub no_wait: bool,
+    /// Says to others what the lock is held for.
+    pub label: String,
+    /// The minimum hold, or zero.
+    pub at_least_ms: u64,
+    /// The maximum hold.
+    pub at_most_ms: Option<u64>,
+    /// The value of each entry's znode.
+    pub value: Bytes,
+}
+
+/// One lock, and how much room is needed in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Claim {
+    pub path: Path,
+    pub mode: Mode,
+}
+
+/// What "room" means for an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are explained on their variants")]
+pub enum Mode {
+    /// Nothing is ahead.
+    Exclusive,
+    /// Nothing exclusive is ahead.
+    Shared,
+    /// Nothing ahead waits, and `take` of the `of` slots are free.
+    Permits { take: u32, of: u32 },
+    /// Nothing is ahead, in a queue that only candidates of an election may join.
+    Candidate,
+}
+
+/// One step of a transaction. A `version` of `None` matches any.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Step {
+    Create { name: Name, value: Bytes, lifetime: Lifetime, parents: bool },
+    Set { path: Path, value: Bytes, version: Option<u64> },
+    Delete { path: Path, version: Option<u64> },
+    Check { path: Path, version: Option<u64> },
+}
+
+/// Where a new node goes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Name {
+    /// At this path.
+    Exact(Path),
+    /// At this prefix followed by the parent's counter.
+    Sequential(SequencePrefix),
+}
+
+/// How long a new node stays if nobody deletes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifetime {
+    /// For ever.
+    Persistent,
+    /// Until its session ends.
+    Ephemeral,
+    /// Until its last child goes.
+    Container,
+    /// Until it has no child and has not been set for this many milliseconds.
+    Ttl(u64),
+}
+
+/// Something that the leader times.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Timer {
+    /// The session has not been renewed for its timeout.
+    Session(SessionId),
+    /// The minimum hold is over.
+    MinimumHold(AcquisitionId),
+    /// The maximum hold is over.
+    MaximumHold(AcquisitionId),
+    /// A session timeout has passed since the revocation, so the guard has lapsed.
+    Revocation(AcquisitionId),
+    /// The node has not been set since this zxid, for its time to live.
+    Ttl(Path, Zxid),
+}
+
+/// Names an acquisition by the request that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct AcquisitionId {
+    pub session: SessionId,
+    pub number: u64,
+}
+
+/// A random number by which a node recognises the answer to its own `Open` or `Resume`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConnectionId(pub u64);
+
+/// The process behind a session, as it describes itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Identity {
+    pub host: String,
+    pub pid: u32,
+}
+
+/// Random bytes that a client must show to resume its session.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub [u8; 16]);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

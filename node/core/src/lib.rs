@@ -1,0 +1,32 @@
+//! The replicated state machine of quorlock: the znode tree, sessions and lock queues.
+//!
+//! [`State::apply`] takes one committed [`Command`] and returns what follows from it as
+//! [`Effect`]s. It does no I/O and reads no clock, so equal logs give equal states. Time comes in
+//! twice only: as the leader's stamp on a command, and as [`Command::Fire`], which the leader logs
+//! when one of its [`Deadlines`] passes.
+//!
+//! Commands and the state are stored, so the order of their fields and variants is a file format.
+//! This crate is a part of `quorlock-node`, and its API is not for other programs.
+
+mod acquisitions;
+mod command;
+mod deadlines;
+mod effect;
+mod queues;
+mod read;
+mod sessions;
+mod state;
+mod transactions;
+mod tree;
+
+#[cfg(test)]
+mod tests;
+
+pub use command::{
+    Acquire, AcquisitionId, Claim, Command, ConnectionId, Identity, Lifetime, Mode, Name,
+    Operation, Secret, Step, Timer,
+};
+pub use deadlines::Deadlines;
+pub use effect::{Applied, Change, ChangeKind, Effect, Holder, Outcome, Phase, Standing, Stat};
+pub use read::{Counters, Page};
+pub use state::State;

@@ -1,0 +1,190 @@
+//! The queue rule, which serves every kind of lock: an entry is admitted when the entries ahead of
+//! it leave room. Until then it watches the one that blocks it.
+//!
+//! The watchers of an entry always stand right behind it, so they need no index, and an entry that
+//! leaves costs as much as it has watchers, however long the queue is.
+
+use imbl::{OrdMap, OrdSet};
+use quorlock_proto::Path;
+use serde::{Deserialize, Serialize};
+
+use crate::tree::NodeId;
+use crate::{AcquisitionId, Mode};
+
+/// Where an entry stands: its lock, and its sequence number there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub lock: NodeId,
+    pub number: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// The entry's own znode.
+    pub path: Path,
+    pub mode: Mode,
+    /// None if a plain create made it.
+    pub owner: Option<AcquisitionId>,
+    /// None once it is admitted.
+    pub watch: Option<Watch>,
+    pub slots: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Watch {
+    /// The entry with this sequence number.
+    Entry(u64),
+    /// For a semaphore's first waiter, whom any holder's release may let in.
+    Lock,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Semaphore {
+    /// Slots from here up have never been taken.
+    untouched: u32,
+    returned: OrdSet<u32>,
+    first_waiter: Option<u64>,
+}
+
+impl Semaphore {
+    fn taken(&self) -> u32 {
+        self.untouched - self.returned.len() as u32
+    }
+
+    fn take_lowest(&mut self) -> u32 {
+        self.returned.remove_min().unwrap_or_else(|| {
+            self.untouched += 1;
+            self.untouched - 1
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Queues {
+    entries: OrdMap<Place, Entry>,
+    semaphores: OrdMap<NodeId, Semaphore>,
+    waiters: u64,
+}
+
+impl Queues {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn waiters(&self) -> u64 {
+        self.waiters
+    }
+
+    pub fn get(&self, place: Place) -> &Entry {
+        &self.entries[&place]
+    }
+
+    pub fn of(&self, lock: NodeId) -> impl Iterator<Item = &Entry> {
+        let all = Place { lock, number: 0 }..=Place { lock, number: u64::MAX };
+        self.entries.range(all).map(|(_, entry)| entry)
+    }
+
+    pub fn head(&self, lock: NodeId) -> Option<&Entry> {
+        let (first, entry) = self.entries.get_next(&Place { lock, number: 0 })?;
+        (first.lock == lock).then_some(entry)
+    }
+
+    /// Whether a newcomer would be admitted at once.
+    pub fn has_room(&self, lock: NodeId, mode: Mode) -> bool {
+        self.blocker(Place { lock, number: u64::MAX }, mode).is_none()
+    }
+
+    /// Adds an entry at the back.
+    pub fn join(&mut self, at: Place, path: Path, mode: Mode, owner: Option<AcquisitionId>) {
+        let (watch, slots) = self.settle(at, mode);
+        self.waiters += u64::from(watch.is_some());
+        self.entries.insert(at, Entry { path, mode, owner, watch, slots });
+    }
+
+    /// Removes an entry, and appends the owners of those that this admits.
+    pub fn leave(&mut self, place: Place, admitted: &mut Vec<AcquisitionId>) -> Entry {
+        let entry = self.entries.remove(&place).expect("a place in use has an entry");
+        self.waiters -= u64::from(entry.watch.is_some());
+        if let Some(semaphore) = self.semaphores.get_mut(&place.lock) {
+            semaphore.returned.extend(entry.slots.iter().copied());
+            if let Some(number) = semaphore.first_waiter.take()
+                && number != place.number
+            {
+                let first_waiter = Place { number, ..place };
+                if self.look_again(first_waiter, admitted) {
+                    self.wake_watchers(first_waiter, admitted);
+                }
+            }
+            if self.head(place.lock).is_none() {
+                self.semaphores.remove(&place.lock);
+            }
+        }
+        self.wake_watchers(place, admitted);
+        entry
+    }
+
+    /// Makes an admitted entry shared, and appends the owners of those that this admits.
+    pub fn share(&mut self, place: Place, admitted: &mut Vec<AcquisitionId>) {
+        self.entries[&place].mode = Mode::Shared;
+        self.wake_watchers(place, admitted);
+    }
+
+    /// What an entry at `place` must wait for. This is the queue rule.
+    fn blocker(&self, place: Place, mode: Mode) -> Option<Watch> {
+        let just_before = Place { number: place.number.checked_sub(1)?, ..place };
+        let (ahead, predecessor) =
+            self.entries.get_prev(&just_before).filter(|(ahead, _)| ahead.lock == place.lock)?;
+        match mode {
+            // Whatever blocks the reader ahead, if anything, is the nearest writer.
+            Mode::Shared if predecessor.mode == Mode::Shared => predecessor.watch,
+            Mode::Permits { take, of } if predecessor.watch.is_none() => {
+                let taken = self.semaphores.get(&place.lock).map_or(0, Semaphore::taken);
+                (taken + take > of).then_some(Watch::Lock)
+            }
+            _ => Some(Watch::Entry(ahead.number)),
+        }
+    }
+
+    /// Finds an entry's blocker or, if it has none, its slots.
+    fn settle(&mut self, place: Place, mode: Mode) -> (Option<Watch>, Vec<u32>) {
+        let watch = self.blocker(place, mode);
+        let mut slots = Vec::new();
+        if let Mode::Permits { take, .. } = mode {
+            let semaphore = self.semaphores.entry(place.lock).or_default();
+            match watch {
+                None => slots.extend((0..take).map(|_| semaphore.take_lowest())),
+                Some(Watch::Lock) => semaphore.first_waiter = Some(place.number),
+                Some(Watch::Entry(_)) => {}
+            }
+        }
+        (watch, slots)
+    }
+
+    /// Admits a waiter, or moves its watch to the next blocker.
+    fn look_again(&mut self, place: Place, admitted: &mut Vec<AcquisitionId>) -> bool {
+        let (watch, slots) = self.settle(place, self.get(place).mode);
+        let entry = &mut self.entries[&place];
+        (entry.watch, entry.slots) = (watch, slots);
+        if watch.is_none() {
+            self.waiters -= 1;
+            admitted.extend(entry.owner);
+        }
+        watch.is_none()
+    }
+
+    fn wake_watchers(&mut self, mut watched: Place, admitted: &mut Vec<AcquisitionId>) {
+        let mut at = watched;
+        while let Some((&next, entry)) =
+            self.entries.get_next(&Place { number: at.number + 1, ..at })
+            && next.lock == watched.lock
+            && entry.watch == Some(Watch::Entry(watched.number))
+        {
+            let counts_permits = matches!(entry.mode, Mode::Permits { .. });
+            // In a semaphore, an admission makes the next waiter the first.
+            if self.look_again(next, admitted) && counts_permits {
+                watched = next;
+            }
+            at = next;
+        }
+    }
+}

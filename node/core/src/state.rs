@@ -1,0 +1,101 @@
+//! The whole replicated state, and the one door into it.
+
+use std::time::Duration;
+
+use imbl::{OrdMap, OrdSet};
+use quorlock_proto::{Path, SessionId, Zxid};
+use serde::{Deserialize, Serialize};
+
+use crate::acquisitions::Acquisition;
+use crate::queues::Queues;
+use crate::sessions::Session;
+use crate::tree::Tree;
+use crate::{AcquisitionId, Command, Effect, Timer};
+
+/// Everything that the cluster agrees on.
+///
+/// Its maps are persistent, so a clone takes constant time. Snapshots and the rollback of a failed
+/// transaction rest on that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub(crate) zxid: Zxid,
+    pub(crate) tree: Tree,
+    pub(crate) sessions: OrdMap<SessionId, Session>,
+    /// Ephemeral nodes made by a plain create. Those made by an acquire go with their acquisition.
+    pub(crate) ephemerals: OrdSet<(SessionId, Path)>,
+    pub(crate) acquisitions: OrdMap<AcquisitionId, Acquisition>,
+    pub(crate) queues: Queues,
+    pub(crate) releases: u64,
+    pub(crate) wakeups: u64,
+}
+
+/// What all the changes of one command share.
+pub(crate) struct Context<'a> {
+    pub zxid: Zxid,
+    pub time_ms: u64,
+    pub effects: &'a mut Vec<Effect>,
+}
+
+impl Context<'_> {
+    pub fn emit(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    pub fn start_timer(&mut self, timer: Timer, after_ms: u64) {
+        self.emit(Effect::StartTimer(timer, Duration::from_millis(after_ms)));
+    }
+}
+
+impl State {
+    /// Applies a committed command, which the leader stamped with the Unix time `time_ms`, and
+    /// appends its effects.
+    pub fn apply(&mut self, command: Command, time_ms: u64, effects: &mut Vec<Effect>) {
+        let cx = &mut Context { zxid: Zxid::new(self.zxid.get() + 1), time_ms, effects };
+        let before = (self.tree.cursor(), self.sessions.len());
+        match command {
+            Command::Open { connection, secret, timeout_ms, identity } => {
+                self.open(connection, Session::new(secret, timeout_ms, identity), cx);
+            }
+            Command::Resume { connection, session, secret, epoch } => {
+                self.resume(connection, session, secret, epoch, cx);
+            }
+            Command::KeepAlive { session, epoch, ticket, acknowledged } => {
+                if self.hear(session, epoch, acknowledged).is_some() {
+                    cx.emit(Effect::Alive { session, ticket });
+                }
+            }
+            Command::Request { session, epoch, number, acknowledged, operation } => {
+                if self.hear(session, epoch, acknowledged).is_some() {
+                    self.request(session, number, operation, cx);
+                }
+            }
+            Command::Fire(Timer::Session(session)) => self.end_session(session, "expired", cx),
+            Command::Fire(Timer::MinimumHold(id)) => self.end_minimum_hold(id, cx),
+            Command::Fire(Timer::MaximumHold(id)) => self.revoke(id, cx),
+            Command::Fire(Timer::Revocation(id)) => self.release(id, false, cx),
+            Command::Fire(Timer::Ttl(path, modified)) => self.tree.lapse(&path, modified, cx),
+        }
+        if before != (self.tree.cursor(), self.sessions.len()) {
+            self.zxid = cx.zxid;
+        }
+    }
+
+    /// Every running timer, and how long a leader that starts at the Unix time `now_ms` must wait.
+    ///
+    /// Sessions and revocations get their full time again, because safety rests on them. Holds
+    /// and times to live get what the wall clock says is left.
+    pub(crate) fn timers(&self, now_ms: u64) -> impl Iterator<Item = (Timer, Duration)> {
+        let sessions =
+            self.sessions.iter().map(|(id, session)| (Timer::Session(*id), session.timeout_ms));
+        let holds = self.acquisitions.iter().flat_map(move |(id, each)| each.timers(*id, now_ms));
+        sessions
+            .chain(holds)
+            .chain(self.tree.timers(now_ms))
+            .map(|(timer, left_ms)| (timer, Duration::from_millis(left_ms)))
+    }
+}
+
+/// What is left of `length_ms`. A clock that has gone back never makes it longer than it was.
+pub(crate) fn time_left(start_ms: u64, length_ms: u64, now_ms: u64) -> u64 {
+    length_ms.saturating_sub(now_ms.saturating_sub(start_ms))
+}

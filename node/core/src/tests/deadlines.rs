@@ -1,0 +1,81 @@
+//! The leader's half of the session rules.
+
+use std::time::Duration;
+
+use super::*;
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn leader_since(bench: &Bench, now: Duration, unix_ms: u64) -> Deadlines {
+    let mut deadlines = Deadlines::default();
+    deadlines.restart(&bench.state, now, unix_ms);
+    deadlines
+}
+
+fn keep_alive(session: SessionId) -> Command {
+    Command::KeepAlive { session, epoch: 0, ticket: 1, acknowledged: 0 }
+}
+
+#[test]
+fn a_new_leader_gives_every_session_its_full_timeout() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    let mut leader = leader_since(&bench, secs(100), 1_000_000);
+    assert_eq!(leader.next_entry(&bench.state, vec![], secs(110) - Duration::from_nanos(1)), []);
+    let expiry = Command::Fire(Timer::Session(session));
+    assert_eq!(leader.next_entry(&bench.state, vec![], secs(110)), [expiry]);
+}
+
+#[test]
+fn a_keep_alive_moves_the_deadline_before_it_commits() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    let mut leader = leader_since(&bench, secs(0), 0);
+    let entry = leader.next_entry(&bench.state, vec![keep_alive(session)], secs(12));
+    assert_eq!(entry, [keep_alive(session)]);
+    assert_eq!(leader.next_due(), Some(secs(22)));
+}
+
+#[test]
+fn a_keep_alive_after_a_decided_expiry_is_not_acknowledged() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    let mut leader = leader_since(&bench, secs(0), 0);
+    let never_appended = leader.next_entry(&bench.state, vec![], secs(10));
+    assert_eq!(never_appended.len(), 1);
+
+    leader.restart(&bench.state, secs(11), 0);
+    let entry = leader.next_entry(&bench.state, vec![keep_alive(session)], secs(11));
+    let effects: Vec<_> = entry.into_iter().flat_map(|command| bench.apply(command)).collect();
+    assert!(effects.iter().any(|effect| matches!(effect, Effect::Ended { .. })));
+    assert!(!effects.iter().any(|effect| matches!(effect, Effect::Alive { .. })));
+}
+
+#[test]
+fn only_the_right_secret_renews_by_resuming() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    let mut leader = leader_since(&bench, secs(0), 0);
+    for (secret, due) in [(Secret([0; 16]), 10), (SECRET, 15)] {
+        let resume = Command::Resume { connection: ConnectionId(1), session, secret, epoch: 1 };
+        leader.next_entry(&bench.state, vec![resume], secs(5));
+        assert_eq!(leader.next_due(), Some(secs(due)));
+    }
+}
+
+#[test]
+fn a_new_leader_continues_a_hold_but_restarts_a_revocation() {
+    let mut bench = Bench { time_ms: 50_000, ..Bench::default() };
+    let session = bench.open("a");
+    let limited = Acquire { at_most_ms: Some(8000), ..exclusive("x") };
+    let (number, _) = bench.request(session, Operation::Acquire(limited));
+    assert_eq!(leader_since(&bench, secs(0), 55_000).next_due(), Some(secs(3)));
+    assert_eq!(leader_since(&bench, secs(0), 0).next_due(), Some(secs(8)), "a clock set back");
+
+    let id = AcquisitionId { session, number };
+    bench.apply(Command::Fire(Timer::MaximumHold(id)));
+    let timers: Vec<_> = bench.state.timers(u64::MAX).collect();
+    assert!(timers.contains(&(Timer::Revocation(id), secs(10))), "{timers:?}");
+}

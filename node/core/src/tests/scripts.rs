@@ -1,0 +1,280 @@
+//! Runs the transcripts in `scripts/`. `UPDATE_GOLDENFILES=1` rewrites their output.
+//!
+//! A line is `CLIENT: command arguments`. A client's first line opens its session. Requests are
+//! shown as `a#3`, the third of client `a`, and an acquisition is named by that number.
+
+use std::error::Error;
+use std::fmt::Write;
+
+use goldenscript::{ArgumentConsumer, Runner};
+use quorlock_proto::SequencePrefix;
+
+use super::*;
+use crate::queues::Watch;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+#[derive(Default)]
+struct Script {
+    bench: Bench,
+    clients: BTreeMap<String, SessionId>,
+    epochs: BTreeMap<SessionId, u64>,
+    sent: BTreeMap<(SessionId, u64), Operation>,
+    /// Steps since `begin`.
+    steps: Option<Vec<Step>>,
+    show_changes: bool,
+}
+
+fn positional<T: std::str::FromStr<Err: std::fmt::Display>>(
+    args: &mut ArgumentConsumer,
+) -> Result<T> {
+    args.next_pos().ok_or("an argument is missing")?.parse()
+}
+
+fn flag(args: &mut ArgumentConsumer, name: &str) -> Result<bool> {
+    Ok(args.lookup_parse(name)?.unwrap_or(false))
+}
+
+fn acquire(verb: &str, args: &mut ArgumentConsumer) -> Result<Acquire> {
+    let mode = match verb {
+        "lock" => Mode::Exclusive,
+        "read" => Mode::Shared,
+        "campaign" => Mode::Candidate,
+        _ => Mode::Permits {
+            take: args.lookup_parse("take")?.unwrap_or(1),
+            of: args.lookup_parse("of")?.ok_or("of= is missing")?,
+        },
+    };
+    Ok(Acquire {
+        claims: args
+            .rest_pos()
+            .iter()
+            .map(|name| Claim { path: path(&name.value), mode })
+            .collect(),
+        no_wait: flag(args, "try")?,
+        label: args.lookup_parse("label")?.unwrap_or_default(),
+        at_least_ms: args.lookup_parse("least")?.unwrap_or(0),
+        at_most_ms: args.lookup_parse("most")?,
+        ..Acquire::default()
+    })
+}
+
+fn step(verb: &str, args: &mut ArgumentConsumer) -> Result<Step> {
+    let text: String = positional(args)?;
+    let value = args.lookup_parse::<String>("value")?.unwrap_or_default().into();
+    let version = args.lookup_parse("version")?;
+    Ok(match verb {
+        "set" => Step::Set { path: path(&text), value, version },
+        "delete" => Step::Delete { path: path(&text), version },
+        "check" => Step::Check { path: path(&text), version },
+        _ => Step::Create {
+            name: match flag(args, "sequential")? {
+                true => Name::Sequential(SequencePrefix::parse(&text)?),
+                false => Name::Exact(path(&text)),
+            },
+            value,
+            lifetime: match args.next_pos().map(|word| word.value.as_str()) {
+                Some("ephemeral") => Lifetime::Ephemeral,
+                Some("container") => Lifetime::Container,
+                Some(other) => return Err(format!("no lifetime {other}").into()),
+                None => args.lookup_parse("ttl")?.map_or(Lifetime::Persistent, Lifetime::Ttl),
+            },
+            parents: flag(args, "parents")?,
+        },
+    })
+}
+
+impl Script {
+    /// What `session` sends for this line, if anything.
+    fn command(
+        &mut self,
+        session: SessionId,
+        verb: &str,
+        args: &mut ArgumentConsumer,
+    ) -> Result<Option<Command>> {
+        let epoch = args.lookup_parse("epoch")?.unwrap_or(self.epochs[&session]);
+        let acknowledged = args.lookup_parse("acknowledged")?.unwrap_or(0);
+        let request = |number, operation| Command::Request {
+            session,
+            epoch,
+            number,
+            acknowledged,
+            operation,
+        };
+        let operation = match verb {
+            "lock" | "read" | "permits" | "campaign" => Operation::Acquire(acquire(verb, args)?),
+            "release" | "cancel" => {
+                Operation::Release { acquisition: positional(args)?, cancel: verb == "cancel" }
+            }
+            "downgrade" => Operation::Downgrade { acquisition: positional(args)? },
+            "close" => Operation::Close,
+            "begin" => {
+                self.steps = Some(Vec::new());
+                return Ok(None);
+            }
+            "create" | "set" | "delete" | "check" => match &mut self.steps {
+                Some(steps) => {
+                    steps.push(step(verb, args)?);
+                    return Ok(None);
+                }
+                None => Operation::Transact { guard: None, steps: vec![step(verb, args)?] },
+            },
+            "commit" => Operation::Transact {
+                guard: args.lookup_parse("guard")?,
+                steps: self.steps.take().ok_or("no transaction")?,
+            },
+            "resend" => {
+                let number = positional(args)?;
+                return Ok(Some(request(number, self.sent[&(session, number)].clone())));
+            }
+            "keepalive" => {
+                return Ok(Some(Command::KeepAlive { session, epoch, ticket: 1, acknowledged }));
+            }
+            "resume" => {
+                self.epochs.entry(session).and_modify(|latest| *latest = epoch.max(*latest));
+                let secret = if flag(args, "wrong_secret")? { Secret([0; 16]) } else { SECRET };
+                return Ok(Some(Command::Resume {
+                    connection: ConnectionId(0),
+                    session,
+                    secret,
+                    epoch,
+                }));
+            }
+            "expire" => return Ok(Some(Command::Fire(Timer::Session(session)))),
+            _ => return Err(format!("no command {verb}").into()),
+        };
+        let number = self.bench.next_number(session);
+        self.sent.insert((session, number), operation.clone());
+        Ok((!flag(args, "lost")?).then(|| request(number, operation)))
+    }
+
+    /// Lets time pass, and fires the holds and times to live that run out.
+    fn pass(&mut self, milliseconds: u64) -> Vec<Effect> {
+        self.bench.time_ms += milliseconds;
+        let due = self.bench.state.timers(self.bench.time_ms).filter(|(timer, left)| match timer {
+            Timer::Revocation(_) => milliseconds >= TIMEOUT_MS.into(),
+            _ => left.is_zero(),
+        });
+        let due: Vec<_> = due.collect();
+        due.into_iter().flat_map(|(timer, _)| self.bench.apply(Command::Fire(timer))).collect()
+    }
+
+    fn name(&self, session: SessionId) -> &str {
+        self.clients.iter().find(|(_, id)| **id == session).map_or("?", |(name, _)| name)
+    }
+
+    fn describe(&self, effect: &Effect) -> Option<String> {
+        let holder = |holder: &Holder| format!("{} {:?}", holder.identity.host, holder.label);
+        let standing = |Standing { phase, token, slots, .. }: &Standing| match slots[..] {
+            [] => format!("{phase:?} token={token}"),
+            _ => format!("{phase:?} token={token} slots={slots:?}"),
+        };
+        Some(match effect {
+            Effect::Attached { session, .. } => format!("{} attached", self.name(*session)),
+            Effect::Rejected { refusal, .. } => format!("rejected: {refusal}"),
+            Effect::Alive { session, .. } => format!("{} alive", self.name(*session)),
+            Effect::Misnumbered { problem, .. } => format!("disconnected: {problem}"),
+            Effect::Ended { session, refusal } => {
+                format!("{} ended: {refusal}", self.name(*session))
+            }
+            Effect::Update { session, standing: new } => {
+                format!("wake {}#{} {}", self.name(*session), new.number, standing(new))
+            }
+            Effect::Reply { session, number, outcome } => {
+                let text = match outcome {
+                    Outcome::Done => "done".into(),
+                    Outcome::Refused(why) => match why.step() {
+                        Some(step @ 1..) => format!("{:?} at step {step}: {why}", why.code()),
+                        _ => format!("{:?}: {why}", why.code()),
+                    },
+                    Outcome::Acquisition(now, None) => standing(now),
+                    Outcome::Acquisition(now, Some(head)) => {
+                        format!("{} behind {}", standing(now), holder(head))
+                    }
+                    Outcome::Busy(head) => format!("busy: {}", holder(head)),
+                    Outcome::Committed(steps) => {
+                        let each = steps.iter().map(|s| format!("{} v{}", s.path, s.stat.version));
+                        each.collect::<Vec<_>>().join(", ")
+                    }
+                };
+                format!("{}#{number} {text}", self.name(*session))
+            }
+            Effect::Change(change) if self.show_changes => {
+                format!("{:?} {} zxid={}", change.kind, change.path, change.zxid)
+            }
+            _ => return None,
+        })
+    }
+
+    fn draw(&self, parent: &Path, out: &mut String) -> Result<()> {
+        for child in self.bench.state.tree.children(parent, "") {
+            let node = self.bench.state.tree.require(child)?;
+            write!(out, "{child}")?;
+            if !node.value.is_empty() {
+                write!(out, " = {}", String::from_utf8_lossy(&node.value))?;
+            }
+            if let crate::tree::Kind::Ephemeral { owner, place: Some(place) } = node.kind {
+                let entry = self.bench.state.queues.get(place);
+                write!(out, " {} {:?}", self.name(owner), entry.mode)?;
+                match entry.watch {
+                    Some(Watch::Entry(number)) => write!(out, " watches {number}")?,
+                    Some(Watch::Lock) => write!(out, " watches the lock")?,
+                    None => {}
+                }
+            }
+            writeln!(out)?;
+            self.draw(child, out)?;
+        }
+        Ok(())
+    }
+}
+
+impl Runner for Script {
+    fn run(&mut self, line: &goldenscript::Command) -> Result<String> {
+        let (mut args, mut out) = (line.consume_args(), String::new());
+        let mut effects = Vec::new();
+        match line.name.as_str() {
+            "tree" if self.bench.state.tree.len() == 0 => out.push_str("empty"),
+            "tree" => self.draw(&Path::root(), &mut out)?,
+            "stat" => write!(out, "{:?}", self.bench.state.get(&positional(&mut args)?)?.1)?,
+            "show_changes" => self.show_changes = true,
+            "pass" => effects = self.pass(positional(&mut args)?),
+            verb => {
+                let client = line.prefix.clone().ok_or("no client")?;
+                let session =
+                    *self.clients.entry(client).or_insert_with_key(|name| self.bench.open(name));
+                self.epochs.entry(session).or_default();
+                if let Some(command) = self.command(session, verb, &mut args)? {
+                    effects = self.bench.apply(command);
+                }
+            }
+        }
+        args.reject_rest()?;
+        for text in effects.iter().filter_map(|effect| self.describe(effect)) {
+            writeln!(out, "{text}")?;
+        }
+        Ok(out)
+    }
+}
+
+macro_rules! scripts {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            let file = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/", stringify!($name), ".txt");
+            goldenscript::run(&mut Script::default(), file).unwrap();
+        }
+    )*};
+}
+
+scripts!(
+    mutex,
+    exactly_once,
+    read_write,
+    semaphore,
+    multi_lock,
+    holds,
+    misuse,
+    znodes,
+    transactions
+);

@@ -1,0 +1,165 @@
+//! What a node is told at its start.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use tonic::codegen::http::uri::Authority;
+
+use crate::Error;
+
+/// The settings of one node.
+///
+/// ```
+/// let config = quorlock_node::Config::new(1, "/var/lib/quorlock")
+///     .listen("10.0.0.1:7181")
+///     .peer_listen("10.0.0.1:7281")
+///     .initial_cluster("1=10.0.0.1:7281,2=10.0.0.2:7281,3=10.0.0.3:7281".parse()?)
+///     .insecure(true);
+/// # Ok::<(), quorlock_node::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) id: u64,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) listen: String,
+    pub(crate) peer_listen: String,
+    pub(crate) initial_cluster: Option<Members>,
+    pub(crate) insecure: bool,
+    pub(crate) snapshot_after_bytes: u64,
+}
+
+impl Config {
+    /// Where clients connect unless [`Config::listen`] says otherwise.
+    pub const DEFAULT_LISTEN: &str = "127.0.0.1:7181";
+    /// Where peers connect unless [`Config::peer_listen`] says otherwise.
+    pub const DEFAULT_PEER_LISTEN: &str = "127.0.0.1:7281";
+    /// The default of [`Config::snapshot_after_bytes`].
+    pub const DEFAULT_SNAPSHOT_AFTER_BYTES: u64 = 8 << 20;
+
+    /// A one-node cluster on loopback, which keeps its data in `data_dir`.
+    pub fn new(id: u64, data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            id,
+            data_dir: data_dir.into(),
+            listen: Self::DEFAULT_LISTEN.into(),
+            peer_listen: Self::DEFAULT_PEER_LISTEN.into(),
+            initial_cluster: None,
+            insecure: false,
+            snapshot_after_bytes: Self::DEFAULT_SNAPSHOT_AFTER_BYTES,
+        }
+    }
+
+    /// The `host:port` for clients. Port 0 takes a free one.
+    pub fn listen(self, address: impl Into<String>) -> Self {
+        Self { listen: address.into(), ..self }
+    }
+
+    /// The `host:port` for the other members.
+    pub fn peer_listen(self, address: impl Into<String>) -> Self {
+        Self { peer_listen: address.into(), ..self }
+    }
+
+    /// The members that found the cluster, this one included. Every member gets the same list.
+    ///
+    /// The data folder remembers it, so later starts may leave it out.
+    pub fn initial_cluster(self, members: Members) -> Self {
+        Self { initial_cluster: Some(members), ..self }
+    }
+
+    /// Allows addresses other than loopback, although traffic is neither encrypted nor
+    /// authenticated.
+    pub fn insecure(self, insecure: bool) -> Self {
+        Self { insecure, ..self }
+    }
+
+    /// Takes a snapshot, and purges the log, each time that the log has grown by this much or by
+    /// the size of the last snapshot, whichever is more.
+    pub fn snapshot_after_bytes(self, bytes: u64) -> Self {
+        Self { snapshot_after_bytes: bytes, ..self }
+    }
+}
+
+/// Node ids with their peer addresses, written `1=host:port,2=host:port,3=host:port`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Members(pub(crate) BTreeMap<u64, String>);
+
+impl Members {
+    /// Checks a list of ids and `host:port` addresses.
+    pub fn new(members: impl IntoIterator<Item = (u64, impl ToString)>) -> Result<Self, Error> {
+        let mut checked = BTreeMap::new();
+        for (id, address) in members {
+            let address = address.to_string();
+            let has_port =
+                |a: Authority| !a.host().is_empty() && a.port_u16().is_some_and(|p| p > 0);
+            if !address.parse().is_ok_and(has_port) {
+                return Err(Error::Config(format!(
+                    "member {id} has the address {address:?}; write it as host:port"
+                )));
+            }
+            if checked.values().any(|taken| *taken == address) {
+                return Err(Error::Config(format!(
+                    "two members have {address}; give each its own"
+                )));
+            }
+            if checked.insert(id, address).is_some() {
+                return Err(Error::Config(format!("two members have id {id}; give each its own")));
+            }
+        }
+        if checked.is_empty() {
+            return Err(Error::Config("the list of members is empty; write 1=host:port,…".into()));
+        }
+        Ok(Self(checked))
+    }
+}
+
+impl FromStr for Members {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let members = items.map(|item| {
+            item.split_once('=')
+                .and_then(|(id, address)| Some((id.trim().parse().ok()?, address.trim())))
+                .ok_or_else(|| Error::Config(format!("{item:?} is no member; write 1=host:port")))
+        });
+        Self::new(members.collect::<Result<Vec<_>, _>>()?)
+    }
+}
+
+impl fmt::Display for Members {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let items: Vec<_> = self.0.iter().map(|(id, address)| format!("{id}={address}")).collect();
+        f.write_str(&items.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_as_typed_equals_the_clean_one() {
+        let members: Members = " 2 = [::1]:2, 1=one.example:1 ,".parse().unwrap();
+        assert_eq!(members.to_string(), "1=one.example:1,2=[::1]:2");
+    }
+
+    #[test]
+    fn a_bad_list_is_refused_with_its_remedy() {
+        for (text, remedy) in [
+            ("", "is empty"),
+            ("a:1", "write 1=host:port"),
+            ("one=a:1", "write 1=host:port"),
+            ("1=a", "write it as host:port"),
+            ("1=a:0", "write it as host:port"),
+            ("1=a:1,1=b:1", "two members have id 1"),
+            ("1=a:1,2=a:1", "two members have a:1"),
+        ] {
+            let error = text.parse::<Members>().unwrap_err().to_string();
+            assert!(error.contains(remedy), "{text:?}: {error}");
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Faults that keep a node from starting, or stop it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why a node did not start, or stopped by itself.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Error {
+    /// The configuration contradicts itself.
+    #[error("{0}")]
+    Config(String),
+
+    /// An address could not be listened on.
+    #[error("cannot listen on {address}: {cause}; free that port or choose another address")]
+    Listen { address: String, cause: String },
+
+    /// Another node is running on the data folder.
+    #[error("the data folder {} is in use; stop the node that has it or choose another", .0.display())]
+    FolderInUse(PathBuf),
+
+    /// The data folder is of another node, another cluster or another program.
+    #[error("the data folder {} {problem}", folder.display())]
+    WrongFolder { folder: PathBuf, problem: String },
+
+    /// A stored file is missing or fails its checks. Starting without it could lose writes.
+    #[error(
+        "{} is damaged: {problem}. This node has not started, so nothing was rolled back. \
+         The other members hold the data; keep this one out of the cluster until it is replaced",
+        file.display()
+    )]
+    Damaged { file: PathBuf, problem: String },
+
+    /// A file was written by a later version.
+    #[error("{} has format {found}, from a later quorlock; run that version", file.display())]
+    NewerFormat { file: PathBuf, found: u32 },
+
+    /// The disk failed a read or a write.
+    #[error("cannot use {}: {cause}; check its disk and permissions, then start again", file.display())]
+    Storage { file: PathBuf, cause: String },
+
+    /// Replication stopped on a fault.
+    #[error("replication stopped: {0}")]
+    Raft(String),
+}
+
+impl Error {
+    pub(crate) fn damaged(file: &Path, problem: impl ToString) -> Self {
+        Self::Damaged { file: file.into(), problem: problem.to_string() }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        io::Error::other(error)
+    }
+}
+
+/// Names the file in a storage error.
+pub(crate) trait At<T> {
+    fn at(self, file: &Path) -> Result<T, Error>;
+}
+
+impl<T, E: std::error::Error> At<T> for Result<T, E> {
+    fn at(self, file: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Storage { file: file.into(), cause: cause.to_string() })
+    }
+}

@@ -1,0 +1,117 @@
+//! The native protocol, as `quorlock.proto` defines it.
+
+mod inbound;
+mod outbound;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use prost::Message;
+use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_CLIENT_FRAME_BYTES};
+use quorlock_proto::wire::quorlock_server::{Quorlock, QuorlockServer};
+use quorlock_proto::wire::{ClientFrame, ServerFrame, StatusReply, StatusRequest};
+use tonic::service::Routes;
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use crate::lifecycle::Lifecycle;
+use crate::service::{Closed, Notices, Service, Submitter};
+
+const HELLO_PATIENCE: Duration = Duration::from_secs(10);
+
+type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
+
+pub(crate) fn routes(service: Arc<Service>, lifecycle: Lifecycle) -> Routes {
+    let server = QuorlockServer::new(Front { service, lifecycle });
+    Routes::new(server.max_decoding_message_size(MAX_CLIENT_FRAME_BYTES))
+}
+
+struct Front {
+    service: Arc<Service>,
+    lifecycle: Lifecycle,
+}
+
+impl Front {
+    async fn greet(
+        &self,
+        frames: &mut Streaming<ClientFrame>,
+    ) -> Result<(Submitter, Notices), Closed> {
+        let first = tokio::time::timeout(HELLO_PATIENCE, frames.message()).await;
+        let first = first.unwrap_or(Ok(None)).map_err(unreadable)?;
+        self.service.connect(inbound::hello(first.unwrap_or_default())?).await
+    }
+}
+
+#[tonic::async_trait]
+impl Quorlock for Front {
+    type SessionStream = Frames;
+
+    async fn session(
+        &self,
+        request: Request<Streaming<ClientFrame>>,
+    ) -> Result<Response<Frames>, Status> {
+        let mut frames = request.into_inner();
+        Ok(Response::new(match self.greet(&mut frames).await {
+            Ok((submitter, notices)) => {
+                self.lifecycle.spawn(read(frames, submitter));
+                write(notices)
+            }
+            Err(closed) => stream::iter([outbound::farewell(closed)]).boxed(),
+        }))
+    }
+
+    async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusReply>, Status> {
+        Ok(Response::new(outbound::status(self.service.status())))
+    }
+}
+
+/// A client that has finished sending still gets its notices.
+async fn read(mut frames: Streaming<ClientFrame>, submitter: Submitter) {
+    loop {
+        let frame = match frames.message().await {
+            Ok(Some(frame)) if frame.hello.is_none() => frame,
+            Ok(Some(_)) => {
+                return submitter.close(Closed::Violation("send open or resume only once".into()));
+            }
+            Ok(None) => return,
+            Err(status) => return submitter.close(unreadable(status)),
+        };
+        let keep_alive = (frame.keep_alive != 0).then_some(frame.keep_alive);
+        let requests = frame.requests.into_iter().map(inbound::request).collect();
+        if !submitter.submit(keep_alive, frame.acknowledged, requests).await {
+            return;
+        }
+    }
+}
+
+/// Each frame takes the notices that are ready.
+fn write(notices: Notices) -> Frames {
+    let batches = stream::unfold(Some(notices), |notices| async {
+        let mut notices = notices?;
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        let mut next = Some(notices.next().await);
+        while let Some(Ok(notice)) = next {
+            let message = outbound::message(notice);
+            bytes += message.encoded_len();
+            messages.push(message);
+            next = if bytes < FRAME_FILL_BYTES { notices.ready() } else { None };
+        }
+        let frame = (!messages.is_empty()).then_some(Ok(ServerFrame { messages }));
+        let farewell = next.and_then(Result::err).map(outbound::farewell);
+        let rest = farewell.is_none().then_some(notices);
+        Some((stream::iter(frame.into_iter().chain(farewell)), rest))
+    });
+    batches.flatten().boxed()
+}
+
+fn unreadable(status: Status) -> Closed {
+    match status.code() {
+        // tonic's codes for a frame that does not decode, and for one that is too large.
+        Code::Internal | Code::OutOfRange => Closed::Violation(format!(
+            "malformed frame ({}); send a ClientFrame of quorlock.proto",
+            status.message()
+        )),
+        _ => Closed::Unavailable(status.message().into()),
+    }
+}

@@ -1,0 +1,137 @@
+//! From the service to the wire.
+
+use quorlock_core::{ChangeKind, Holder, Outcome, Phase, Standing, Stat};
+use quorlock_proto::wire::server_message::Kind;
+use quorlock_proto::wire::{self, reply};
+
+use crate::service::{Answer, Closed, Notice, Status};
+
+pub(super) fn message(notice: Notice) -> wire::ServerMessage {
+    let kind = match notice {
+        Notice::Welcome { session, secret, acquisitions } => Kind::Welcome(wire::Welcome {
+            session: session.get(),
+            secret: secret.0.to_vec().into(),
+            acquisitions: acquisitions.into_iter().map(|each| acquisition(each, None)).collect(),
+        }),
+        Notice::Alive { ticket, cursor } => Kind::Alive(wire::Alive { keep_alive: ticket, cursor }),
+        Notice::Reply { number, answer } => {
+            Kind::Reply(wire::Reply { number, outcome: Some(outcome(answer)) })
+        }
+        Notice::Update(standing) => Kind::Update(acquisition(standing, None)),
+        Notice::Change { watch, change } => Kind::Change(wire::Change {
+            watch,
+            kind: match change.kind {
+                ChangeKind::Created => wire::ChangeKind::Created,
+                ChangeKind::Set => wire::ChangeKind::Set,
+                ChangeKind::Deleted => wire::ChangeKind::Deleted,
+            }
+            .into(),
+            path: change.path.to_string(),
+            zxid: change.zxid.get(),
+            cursor: change.cursor,
+        }),
+    };
+    wire::ServerMessage { kind: Some(kind) }
+}
+
+/// The last item of a connection's stream.
+pub(super) fn farewell(closed: Closed) -> Result<wire::ServerFrame, tonic::Status> {
+    match closed {
+        Closed::Unavailable(cause) => Err(tonic::Status::unavailable(cause)),
+        Closed::Violation(problem) => Err(tonic::Status::invalid_argument(problem)),
+        Closed::Ended(refusal) => {
+            let ended = wire::ServerMessage { kind: Some(Kind::Ended(refusal.into())) };
+            Ok(wire::ServerFrame { messages: vec![ended] })
+        }
+    }
+}
+
+fn outcome(answer: Answer) -> reply::Outcome {
+    use reply::Outcome as Wire;
+    match answer {
+        Answer::Outcome(Outcome::Done) => Wire::Done(wire::Empty {}),
+        Answer::Outcome(Outcome::Refused(refusal)) => Wire::Refusal(refusal.into()),
+        Answer::Outcome(Outcome::Acquisition(standing, behind)) => {
+            Wire::Acquisition(acquisition(standing, behind.map(|head| holder(*head))))
+        }
+        Answer::Outcome(Outcome::Busy(head)) => Wire::Busy(holder(*head)),
+        Answer::Outcome(Outcome::Committed(steps)) => {
+            let steps = steps.into_iter();
+            let steps = steps.map(|step| wire::Applied {
+                path: step.path.to_string(),
+                stat: Some(stat(step.stat)),
+            });
+            Wire::Committed(wire::Committed { steps: steps.collect() })
+        }
+        Answer::Node(value, metadata) => {
+            Wire::Node(wire::Node { value, stat: Some(stat(*metadata)) })
+        }
+        Answer::Children(page) => Wire::Children(wire::Children {
+            names: page.children.iter().map(|child| child.name().into()).collect(),
+            more: page.more,
+        }),
+        Answer::Holders(holders) => {
+            Wire::Holders(wire::Holders { holders: holders.into_iter().map(holder).collect() })
+        }
+        Answer::Watching { cursor, gap } => Wire::Watching(wire::Watching { cursor, gap }),
+    }
+}
+
+fn acquisition(standing: Standing, behind: Option<wire::Holder>) -> wire::Acquisition {
+    let phase = match standing.phase {
+        Phase::Waiting => wire::Phase::Waiting,
+        Phase::Granted => wire::Phase::Granted,
+        Phase::Revoked => wire::Phase::Revoked,
+        Phase::Gone => wire::Phase::Gone,
+    };
+    let Standing { number, token, slots, .. } = standing;
+    wire::Acquisition { id: number, phase: phase.into(), token: token.get(), slots, behind }
+}
+
+fn holder(Holder { lock, identity, label, token, since_ms, value }: Holder) -> wire::Holder {
+    let (host, pid) = (identity.host.clone(), identity.pid);
+    wire::Holder { path: lock.to_string(), host, pid, label, token: token.get(), since_ms, value }
+}
+
+fn stat(stat: Stat) -> wire::Stat {
+    wire::Stat {
+        created_zxid: stat.created_zxid.get(),
+        modified_zxid: stat.modified_zxid.get(),
+        children_zxid: stat.children_zxid.get(),
+        created_ms: stat.created_ms,
+        modified_ms: stat.modified_ms,
+        version: stat.version,
+        children_version: stat.children_version,
+        owner_session: stat.owner.map_or(0, |session| session.get()),
+        value_length: stat.value_length,
+        children: stat.children,
+    }
+}
+
+pub(super) fn status(status: Status) -> wire::StatusReply {
+    let Status { id, leader, progress, counters, wakeups_sent, watches } = status;
+    let members = progress.members.into_iter();
+    wire::StatusReply {
+        id,
+        cluster: progress.cluster.unwrap_or_default(),
+        leader: leader.as_ref().ok().copied(),
+        problem: leader.err().unwrap_or_default(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        members: members.map(|(id, peer_address)| wire::Member { id, peer_address }).collect(),
+        term: progress.term,
+        applied_index: progress.applied_index,
+        snapshot_index: progress.snapshot_index,
+        purged_index: progress.purged_index,
+        counters: Some(wire::Counters {
+            sessions: counters.sessions,
+            znodes: counters.znodes,
+            entries: counters.entries,
+            waiters: counters.waiters,
+            releases: counters.releases,
+            wakeups: counters.wakeups,
+            wakeups_sent,
+            watches,
+            snapshots_received: progress.snapshots_received,
+        }),
+    }
+}

@@ -1,0 +1,32 @@
+//! A quorlock node, as a library.
+//!
+//! ```
+//! use quorlock_node::{Config, Node};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let config = Config::new(1, folder.path()).listen("127.0.0.1:0").peer_listen("127.0.0.1:0");
+//! let node = Node::start(config).await?;
+//! println!("clients connect to {}", node.client_address());
+//! node.shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Imports run one way: `front` translates a protocol, `service` keeps connections and proposes
+//! their commands, `raft` replicates those, and `quorlock-core` decides what they mean.
+
+mod codec;
+mod config;
+mod error;
+mod front;
+mod lifecycle;
+mod node;
+mod raft;
+mod service;
+mod transport;
+
+pub use config::{Config, Members};
+pub use error::Error;
+pub use node::Node;

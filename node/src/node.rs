@@ -1,0 +1,103 @@
+//! Puts the layers together, and takes them apart again.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+use crate::lifecycle::Lifecycle;
+use crate::raft::Consensus;
+use crate::service::{Replica, Service};
+use crate::{Config, Error, front, transport};
+
+/// A running member of a cluster. It runs on the tokio runtime that started it.
+///
+/// Dropping it stops it in the background. [`Node::shutdown`] waits for that.
+#[must_use = "the node stops when this is dropped"]
+pub struct Node {
+    client_address: SocketAddr,
+    peer_address: SocketAddr,
+    consensus: Consensus,
+    lifecycle: Lifecycle,
+    closed: JoinHandle<()>,
+}
+
+impl Node {
+    /// Binds the addresses in `config`, opens the data folder and starts to serve.
+    ///
+    /// It does not wait for the other members. Until a quorum is up, clients are told so.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        let clients = transport::bind(&config.listen).await?;
+        let peers = transport::bind(&config.peer_listen).await?;
+        Self::start_on(config, clients, peers).await
+    }
+
+    /// As [`Node::start`], on sockets that the caller has bound in place of those in `config`.
+    pub async fn start_on(
+        config: Config,
+        clients: TcpListener,
+        peers: TcpListener,
+    ) -> Result<Self, Error> {
+        let client_address = transport::check_exposure(&clients, config.insecure)?;
+        let peer_address = transport::check_exposure(&peers, config.insecure)?;
+        let lifecycle = Lifecycle::default();
+        let replica = Arc::new(Replica::default());
+        let (consensus, storage) =
+            Consensus::start(&config, peer_address, replica.clone(), &lifecycle).await?;
+        let service = Service::start(consensus.clone(), replica, &lifecycle);
+        transport::serve(peers, consensus.peer_routes(service.clone()), &lifecycle);
+        transport::serve(clients, front::grpc::routes(service, lifecycle.clone()), &lifecycle);
+        tracing::info!(id = config.id, %client_address, %peer_address, "listening");
+
+        let closed = tokio::spawn({
+            let (lifecycle, consensus) = (lifecycle.clone(), consensus.clone());
+            async move {
+                lifecycle.stopped().await;
+                consensus.stop().await;
+                storage.close().await;
+            }
+        });
+        Ok(Self { client_address, peer_address, consensus, lifecycle, closed })
+    }
+
+    /// Where clients connect.
+    pub fn client_address(&self) -> SocketAddr {
+        self.client_address
+    }
+
+    /// Where the other members connect.
+    pub fn peer_address(&self) -> SocketAddr {
+        self.peer_address
+    }
+
+    /// Waits for a fault, such as a failed disk write, that has stopped the node.
+    pub async fn failed(&self) -> Error {
+        self.lifecycle.stopping().await;
+        self.lifecycle.fault().expect("only a fault stops a node that is still borrowed")
+    }
+
+    /// Hands leadership over if this node has it, stops, and frees the ports and the data folder.
+    ///
+    /// Sessions and locks live on in the cluster. Returns the fault that stopped the node, if any.
+    pub async fn shutdown(mut self) -> Result<(), Error> {
+        if self.lifecycle.fault().is_none() {
+            self.consensus.hand_over().await;
+        }
+        self.lifecycle.stop();
+        (&mut self.closed).await.map_err(|cause| Error::Raft(cause.to_string()))?;
+        self.lifecycle.fault().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.lifecycle.stop();
+    }
+}
+
+impl std::fmt::Debug for Node {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Node").field("client_address", &self.client_address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! The data folder: who may have it, and whose it is.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::files;
+use crate::error::At;
+use crate::{Config, Error, Members};
+
+const IDENTITY: &str = "identity";
+const LOCK: &str = "lock";
+
+/// What a first start that was cut short can leave, and what a fresh file system has.
+const HARMLESS: [&str; 5] = [LOCK, "identity.new", "log-extent", "log-extent.new", "lost+found"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub node: u64,
+    /// Random, so an emptied folder is told from the one that was there before.
+    pub folder: u128,
+    pub founders: Members,
+    /// Unset until the cluster has formed.
+    pub roster: Option<Roster>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Roster {
+    pub cluster: u128,
+    /// The folder of each member.
+    pub folders: BTreeMap<u64, u128>,
+}
+
+#[derive(Debug)]
+pub(super) struct Folder {
+    path: PathBuf,
+    lock: File,
+    as_opened: Identity,
+    roster: OnceLock<Roster>,
+}
+
+impl Folder {
+    /// Locks the folder and checks that it is this node's. A new one is first given to `prepare`.
+    pub fn open(
+        config: &Config,
+        peer_address: SocketAddr,
+        prepare: impl FnOnce(&Path) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        if let Some(members) =
+            config.initial_cluster.as_ref().filter(|m| !m.0.contains_key(&config.id))
+        {
+            return Err(Error::Config(format!(
+                "node {} is not in the initial cluster {members}; add it, or correct its id",
+                config.id
+            )));
+        }
+        let path = std::path::absolute(&config.data_dir).at(&config.data_dir)?;
+        create_durably(&path)?;
+        let file = path.join(IDENTITY);
+        if !file.try_exists().at(&file)? {
+            check_unused(&path)?;
+        }
+        let lock = File::create(path.join(LOCK)).at(&path)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(Error::FolderInUse(path)),
+            locked => locked.at(&path)?,
+        }
+
+        let identity = match files::read(&file)? {
+            Some(bytes) => files::unseal(&bytes, &file)?,
+            None => {
+                let alone = || Members([(config.id, peer_address.to_string())].into());
+                let founders = config.initial_cluster.clone().unwrap_or_else(alone);
+                let new =
+                    Identity { node: config.id, folder: rand::random(), founders, roster: None };
+                prepare(&path)?;
+                files::replace(&file, &files::seal(&new))?;
+                new
+            }
+        };
+        let roster = identity.roster.clone().map_or_else(OnceLock::new, OnceLock::from);
+        let mut folder = Self { path, lock, as_opened: identity, roster };
+        folder.check_owner(config)?;
+        Ok(folder)
+    }
+
+    fn check_owner(&mut self, config: &Config) -> Result<(), Error> {
+        let Identity { node, founders, .. } = &self.as_opened;
+        if *node != config.id {
+            return Err(self.wrong(format!(
+                "belongs to node {node}, not {}; correct the id or the folder",
+                config.id
+            )));
+        }
+        match &config.initial_cluster {
+            Some(given) if given == founders => {}
+            Some(given) if self.roster().is_some() => {
+                return Err(self.wrong(format!(
+                    "belongs to another cluster, founded as {founders} and not as {given}; \
+                     correct the list or the folder"
+                )));
+            }
+            // Until the cluster has formed, a mistake in the list can be corrected.
+            Some(given) => {
+                self.as_opened.founders = given.clone();
+                files::replace(&self.path.join(IDENTITY), &files::seal(&self.as_opened))?;
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn node(&self) -> u64 {
+        self.as_opened.node
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity { roster: self.roster().cloned(), ..self.as_opened.clone() }
+    }
+
+    pub fn roster(&self) -> Option<&Roster> {
+        self.roster.get()
+    }
+
+    /// Records, durably and for good, which cluster this folder is in.
+    pub fn enrol(&self, roster: Roster) -> Result<(), Error> {
+        let identity = Identity { roster: Some(roster.clone()), ..self.as_opened.clone() };
+        files::replace(&self.path.join(IDENTITY), &files::seal(&identity))?;
+        self.roster.get_or_init(|| roster);
+        Ok(())
+    }
+
+    pub fn wrong(&self, problem: String) -> Error {
+        Error::WrongFolder { folder: self.path.clone(), problem }
+    }
+
+    /// A connection that is still closing may keep this value alive, so dropping is not enough.
+    pub fn unlock(&self) {
+        _ = self.lock.unlock();
+    }
+}
+
+fn create_durably(path: &Path) -> Result<(), Error> {
+    let missing: Vec<_> = path.ancestors().take_while(|each| !each.exists()).collect();
+    // The log holds sessions' secrets.
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)?;
+    missing.into_iter().try_for_each(files::sync_name)
+}
+
+fn check_unused(path: &Path) -> Result<(), Error> {
+    if path.join("log").exists() && path.join("log-extent").exists() {
+        return Err(Error::damaged(&path.join(IDENTITY), "it is missing"));
+    }
+    for entry in fs::read_dir(path).at(path)? {
+        let name = entry.at(path)?.file_name();
+        if !HARMLESS.iter().any(|harmless| name == *harmless) {
+            let problem = format!("holds {name:?} but no quorlock data; choose an empty folder");
+            return Err(Error::WrongFolder { folder: path.into(), problem });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! One sled database, made durable.
+//!
+//! sled 0.34 is not durable by itself. On Linux its `flush` calls `sync_file_range` and never
+//! fsync, and a large page goes to a file under `blobs/` that nothing syncs. So each write ends
+//! with an fsync of sled's `db` file, and records are cut into pieces too small to make a blob.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::Record;
+use crate::Error;
+use crate::error::At;
+use crate::raft::files;
+
+/// sled splits a page past 16 values, and makes a blob of one past 128 KiB.
+const PIECE_BYTES: usize = 4000;
+
+/// What sled spends on a value beside its bytes, mostly in rewriting its page. Measured roughly.
+const PIECE_OVERHEAD: usize = 128;
+
+pub(super) struct Segment {
+    path: PathBuf,
+    db: sled::Db,
+    file: File,
+    bytes: usize,
+}
+
+/// The record's number, the piece's number, and how many pieces the record has.
+fn key(record: u64, piece: u32, pieces: u32) -> [u8; 16] {
+    (u128::from(record) << 64 | u128::from(piece) << 32 | u128::from(pieces)).to_be_bytes()
+}
+
+impl Segment {
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        let segment = Self::connect(path)?;
+        // sled syncs neither its settings nor any directory.
+        files::sync(&path.join("conf"))?;
+        files::sync(path)?;
+        files::sync_name(path)?;
+        Ok(segment)
+    }
+
+    /// Opens a segment, and reads its whole records from number `first` on.
+    pub fn open(path: &Path, first: u64) -> Result<(Self, Vec<Record>), Error> {
+        let file = path.join("db");
+        if !file.try_exists().at(&file)? {
+            return Err(Error::damaged(&file, "it is missing"));
+        }
+        wait_until_closed(&file)?;
+        // sled panics on some kinds of damage.
+        let opened = std::panic::catch_unwind(|| {
+            let mut segment = Self::connect(path)?;
+            segment.read(first).map(|records| (segment, records))
+        });
+        opened.unwrap_or_else(|_| Err(Error::damaged(path, "sled cannot read it")))
+    }
+
+    fn connect(path: &Path) -> Result<Self, Error> {
+        let config = sled::Config::new()
+            .path(path)
+            // It is read only when it is opened.
+            .cache_capacity(1 << 20)
+            // The background flusher would rewrite synced pages without syncing them in order.
+            .flush_every_ms(None)
+            .mode(sled::Mode::HighThroughput);
+        let db = config.open().map_err(|cause| fault(path, cause))?;
+        let file = File::open(path.join("db")).at(path)?;
+        Ok(Self { path: path.into(), db, file, bytes: 0 })
+    }
+
+    fn read(&mut self, first: u64) -> Result<Vec<Record>, Error> {
+        let (mut records, mut sealed, mut piece) = (Vec::new(), Vec::new(), 0);
+        for item in self.db.iter() {
+            let (found, value) = item.map_err(|cause| fault(&self.path, cause))?;
+            let pieces = found.last_chunk().copied().map_or(0, u32::from_be_bytes);
+            if found != key(first + records.len() as u64, piece, pieces) {
+                // A write was cut off. The journal knows whether it had been acknowledged.
+                break;
+            }
+            self.bytes += value.len() + PIECE_OVERHEAD;
+            sealed.extend_from_slice(&value);
+            piece += 1;
+            if piece == pieces {
+                records.push(files::unseal(&sealed, &self.path)?);
+                sealed.clear();
+                piece = 0;
+            }
+        }
+        Ok(records)
+    }
+
+    /// Removes the remains of a write that was cut off, and syncs what a killed process had not.
+    pub fn resume_at(&mut self, record: u64) -> Result<(), Error> {
+        for found in self.db.range(key(record, 0, 0)..).keys() {
+            found.and_then(|found| self.db.remove(found)).at(&self.path)?;
+        }
+        files::sync(&self.path)?;
+        self.sync()
+    }
+
+    pub fn append(&mut self, first: u64, records: &[Record]) -> Result<(), Error> {
+        for (number, record) in (first..).zip(records) {
+            let sealed = files::seal(record);
+            let pieces = sealed.len().div_ceil(PIECE_BYTES) as u32;
+            for (piece, value) in (0..).zip(sealed.chunks(PIECE_BYTES)) {
+                self.db.insert(key(number, piece, pieces), value).at(&self.path)?;
+                self.bytes += value.len() + PIECE_OVERHEAD;
+            }
+        }
+        self.sync()?;
+        self.check_no_blobs()
+    }
+
+    fn sync(&self) -> Result<(), Error> {
+        self.db.flush().at(&self.path)?;
+        self.file.sync_data().at(&self.path)
+    }
+
+    fn check_no_blobs(&self) -> Result<(), Error> {
+        let blobs = self.path.join("blobs");
+        match fs::read_dir(&blobs).at(&blobs)?.next() {
+            None => Ok(()),
+            Some(_) => Err(Error::Storage {
+                file: blobs,
+                cause: "sled wrote a file that it does not sync".into(),
+            }),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+fn fault(path: &Path, cause: sled::Error) -> Error {
+    match cause {
+        sled::Error::Io(cause) => Error::Storage { file: path.into(), cause: cause.to_string() },
+        other => Error::damaged(path, other),
+    }
+}
+
+/// sled's own threads keep its file locked for a moment after a database in this process is dropped.
+fn wait_until_closed(file: &Path) -> Result<(), Error> {
+    let give_up = Instant::now() + Duration::from_secs(10);
+    let handle = File::open(file).at(file)?;
+    loop {
+        match handle.try_lock() {
+            Err(fs::TryLockError::WouldBlock) if Instant::now() < give_up => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            locked => return locked.at(file).and_then(|()| handle.unlock().at(file)),
+        }
+    }
+}

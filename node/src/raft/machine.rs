@@ -1,0 +1,162 @@
+//! Hands committed entries to the service, and takes its snapshots.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
+use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
+use quorlock_core::State;
+use tokio::sync::Notify;
+
+use super::records::{self, RaftLogId, RaftMeta};
+use super::snapshot::{Image, Snapshots};
+use super::{Batch, Types, blocking};
+use crate::Error;
+use crate::lifecycle::Lifecycle;
+
+/// The owner of the state. None of its methods may block.
+pub(crate) trait Machine: Send + Sync {
+    /// Applies the next committed batch.
+    fn apply(&self, batch: Batch);
+    /// A copy of the present state.
+    fn state(&self) -> State;
+    /// Jumps to a later state, whose effects nobody here has seen.
+    fn replace(&self, state: State);
+}
+
+pub(super) struct StateMachine {
+    machine: Arc<dyn Machine>,
+    snapshots: Arc<Snapshots>,
+    applied: RaftMeta,
+    bytes_since_snapshot: u64,
+    snapshot_after_bytes: u64,
+    snapshot_due: Arc<Notify>,
+    lifecycle: Lifecycle,
+}
+
+impl StateMachine {
+    pub fn new(
+        machine: Arc<dyn Machine>,
+        snapshots: Arc<Snapshots>,
+        snapshot_after_bytes: u64,
+        lifecycle: Lifecycle,
+    ) -> Self {
+        let (applied, state) = snapshots.take_loaded().unwrap_or_default();
+        machine.replace(state);
+        Self {
+            machine,
+            snapshots,
+            applied,
+            bytes_since_snapshot: 0,
+            snapshot_after_bytes,
+            snapshot_due: Arc::default(),
+            lifecycle,
+        }
+    }
+
+    /// Notified when the log has grown enough to be worth a snapshot.
+    pub fn snapshot_due(&self) -> Arc<Notify> {
+        self.snapshot_due.clone()
+    }
+}
+
+/// Stops the node with our own error, of which openraft would keep only the text.
+fn fatal(lifecycle: &Lifecycle, fault: Error) -> io::Error {
+    if !lifecycle.is_stopping() {
+        lifecycle.fail(fault.clone());
+    }
+    fault.into()
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Image;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<RaftLogId>, StoredMembershipOf<Types>)> {
+        Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.bytes_since_snapshot += records::weight(&entry) as u64;
+            self.applied.last_log_id = Some(entry.log_id);
+            match entry.payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Normal(payload) => {
+                    self.machine.apply(payload.batch().map_err(|cause| {
+                        let problem =
+                            format!("entry {} cannot be read: {cause}", entry.log_id.index);
+                        fatal(&self.lifecycle, Error::Raft(problem))
+                    })?)
+                }
+                EntryPayload::Membership(new) => {
+                    self.applied.last_membership =
+                        StoredMembershipOf::<Types>::new(Some(entry.log_id), new);
+                }
+            }
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+            // A long replay must not keep heartbeats waiting.
+            tokio::task::coop::consume_budget().await;
+        }
+        // Waiting for as many bytes as the last snapshot has keeps the cost per command constant.
+        if self.bytes_since_snapshot >= self.snapshot_after_bytes.max(self.snapshots.size()) {
+            self.snapshot_due.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        self.bytes_since_snapshot = 0;
+        Builder {
+            meta: self.applied.clone(),
+            state: self.machine.state(),
+            snapshots: self.snapshots.clone(),
+            lifecycle: self.lifecycle.clone(),
+        }
+    }
+
+    async fn install_snapshot(&mut self, meta: &RaftMeta, image: Image) -> io::Result<()> {
+        let (snapshots, covered) = (self.snapshots.clone(), meta.clone());
+        let installed = blocking(move || snapshots.install(&covered, image)).await;
+        self.machine.replace(installed.map_err(|fault| fatal(&self.lifecycle, fault))?);
+        self.applied = meta.clone();
+        self.bytes_since_snapshot = 0;
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Image>>> {
+        let current = self.snapshots.current().map_err(|fault| fatal(&self.lifecycle, fault))?;
+        Ok(current.map(|(meta, snapshot)| Snapshot { meta, snapshot }))
+    }
+}
+
+/// Holds a copy of the state, so that it is written out while later entries are applied.
+pub(super) struct Builder {
+    meta: RaftMeta,
+    state: State,
+    snapshots: Arc<Snapshots>,
+    lifecycle: Lifecycle,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = Image;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Image>> {
+        let (snapshots, meta) = (self.snapshots.clone(), self.meta.clone());
+        let state = std::mem::take(&mut self.state);
+        let saved =
+            blocking(move || snapshots.save(&meta, &state).and_then(|()| snapshots.current()));
+        let current = saved.await.map_err(|fault| fatal(&self.lifecycle, fault))?;
+        let (_, snapshot) = current.expect("a snapshot was just saved");
+        Ok(Snapshot { meta: self.meta.clone(), snapshot })
+    }
+}

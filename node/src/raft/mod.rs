@@ -1,0 +1,302 @@
+//! Replication: a durable log of command batches, agreed through openraft.
+//!
+//! Only this module names openraft or sled. It knows nothing of sessions or locks. Above it are
+//! [`Consensus`], which appends batches, and [`Machine`], to which every member hands each
+//! committed batch.
+
+mod files;
+mod folder;
+mod formation;
+mod log;
+mod machine;
+mod peer;
+mod records;
+mod settings;
+mod snapshot;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::ProgressResponder;
+use openraft::{BasicNode, Instant, ServerState};
+use quorlock_core::Command;
+use tokio::sync::mpsc;
+use tonic::service::Routes;
+
+use self::folder::Folder;
+use self::log::LogStore;
+use self::machine::StateMachine;
+use self::peer::Network;
+use self::records::Payload;
+use self::snapshot::Snapshots;
+use crate::lifecycle::Lifecycle;
+use crate::{Config, Error};
+
+pub(crate) use self::machine::Machine;
+pub(crate) use self::peer::{Intake, Relay};
+pub(crate) use self::records::Batch;
+
+openraft::declare_raft_types!(
+    pub(crate) Types:
+        D = Payload,
+        R = (),
+        // Textbook Raft. The default allows several leaders in one term.
+        LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>,
+);
+
+type Raft = openraft::Raft<Types, StateMachine>;
+
+/// A way into the log of one leadership. It keeps its order, and closes when it may have lost some.
+pub(crate) type Route = mpsc::Sender<Vec<Command>>;
+
+/// One node's time as leader. A term has one leader at most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Leadership {
+    pub leader: u64,
+    pub term: u64,
+}
+
+/// The batch was not appended, or it is unknown whether it will commit.
+#[derive(Debug)]
+pub(crate) struct NotCommitted;
+
+/// What an operator may want to know of this member's replication.
+#[derive(Debug)]
+pub(crate) struct Progress {
+    pub cluster: Option<String>,
+    pub members: BTreeMap<u64, String>,
+    pub term: u64,
+    pub applied_index: u64,
+    pub snapshot_index: u64,
+    pub purged_index: u64,
+    pub snapshots_received: u64,
+}
+
+/// This member's part in the cluster.
+#[derive(Clone)]
+pub(crate) struct Consensus {
+    raft: Raft,
+    folder: Arc<Folder>,
+    snapshots: Arc<Snapshots>,
+    lifecycle: Lifecycle,
+}
+
+/// The open files of a member.
+pub(crate) struct Storage {
+    folder: Arc<Folder>,
+    log: LogStore,
+    snapshots: Arc<Snapshots>,
+}
+
+impl Storage {
+    fn open(
+        config: &Config,
+        peer_address: SocketAddr,
+        lifecycle: Lifecycle,
+    ) -> Result<Self, Error> {
+        let folder = Arc::new(Folder::open(config, peer_address, log::create)?);
+        let snapshots = Arc::new(Snapshots::open(folder.path())?);
+        let log = LogStore::open(folder.path(), snapshots.last_index(), lifecycle)?;
+        Ok(Self { folder, log, snapshots })
+    }
+
+    /// Finishes the writes under way, then lets another node have the folder.
+    pub async fn close(self) {
+        self.log.close().await;
+        blocking(move || {
+            self.snapshots.close();
+            self.folder.unlock();
+        })
+        .await;
+    }
+}
+
+impl Consensus {
+    pub async fn start(
+        config: &Config,
+        peer_address: SocketAddr,
+        machine: Arc<dyn Machine>,
+        lifecycle: &Lifecycle,
+    ) -> Result<(Self, Storage), Error> {
+        let opening = (config.clone(), lifecycle.clone());
+        let storage = blocking(move || Storage::open(&opening.0, peer_address, opening.1)).await?;
+        let (folder, snapshots) = (storage.folder.clone(), storage.snapshots.clone());
+        let state_machine = StateMachine::new(
+            machine,
+            snapshots.clone(),
+            config.snapshot_after_bytes,
+            lifecycle.clone(),
+        );
+        let snapshot_due = state_machine.snapshot_due();
+        let network = Network::new(folder.clone());
+        let started =
+            Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
+                .await;
+        let raft = match started {
+            Ok(raft) => raft,
+            Err(cause) => {
+                storage.close().await;
+                return Err(lifecycle.fault().unwrap_or_else(|| Error::Raft(cause.to_string())));
+            }
+        };
+
+        let consensus =
+            Self { raft: raft.clone(), folder, snapshots, lifecycle: lifecycle.clone() };
+        lifecycle.spawn(consensus.clone().supervise());
+        lifecycle.spawn(async move {
+            loop {
+                snapshot_due.notified().await;
+                _ = raft.trigger().snapshot().await;
+            }
+        });
+        Ok((consensus, storage))
+    }
+
+    /// Joins the cluster, then stops the node if openraft ever stops by itself.
+    async fn supervise(self) {
+        if let Err(fault) = formation::join(&self.folder, &self.raft).await {
+            return self.lifecycle.fail(fault);
+        }
+        let mut updates = self.raft.server_metrics();
+        while updates.changed().await.is_ok() {}
+        let state = self.raft.metrics().borrow_watched().running_state.clone();
+        let cause = state.map_or_else(|fatal| fatal.to_string(), |()| "its task panicked".into());
+        self.lifecycle.fail(Error::Raft(cause));
+    }
+
+    pub fn id(&self) -> u64 {
+        *self.raft.node_id()
+    }
+
+    /// The services for the other members. Commands that they relay go to `intake`.
+    pub fn peer_routes(&self, intake: Arc<dyn Intake>) -> Routes {
+        peer::routes(self.clone(), intake)
+    }
+
+    /// Who leads, as far as this member knows. It is a hint, and authorises nothing.
+    pub fn leadership(&self) -> Option<Leadership> {
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        let leader = metrics.current_leader?;
+        let acting = leader != self.id() || metrics.state == ServerState::Leader;
+        acting.then_some(Leadership { leader, term: metrics.vote.leader_id.term })
+    }
+
+    /// Waits until [`Consensus::leadership`] is no longer `known`.
+    pub async fn leadership_changed(&self, known: Option<Leadership>) {
+        let mut updates = self.raft.server_metrics();
+        while self.leadership() == known {
+            if updates.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    /// Appends `batch` under `leadership` and no other, and waits until it is applied here.
+    ///
+    /// It waits for ever if the quorum is lost after the append. Race it with
+    /// [`Consensus::quorum_lost`].
+    pub async fn commit(&self, leadership: Leadership, batch: &Batch) -> Result<(), NotCommitted> {
+        let payload = Payload::of(batch);
+        loop {
+            let (responder, result) = ProgressResponder::complete_only();
+            let write = self.raft.write(payload.clone()).with_leader(leadership.term);
+            write.responder(responder).await.map_err(|_| NotCommitted)?;
+            match result.await {
+                Ok(Ok(_)) => return Ok(()),
+                // Nothing was appended. A leader whose lease has lapsed for a moment says this too.
+                Ok(Err(openraft::errors::ClientWriteError::ForwardToLeader(_))) => {
+                    tokio::time::sleep(settings::RETRY_PAUSE).await;
+                    if self.leadership() != Some(leadership) {
+                        return Err(NotCommitted);
+                    }
+                }
+                _ => return Err(NotCommitted),
+            }
+        }
+    }
+
+    /// Waits until this leader has not heard from a quorum for a while.
+    ///
+    /// An isolated leader does not step down by itself, and its writes hang.
+    pub async fn quorum_lost(&self) {
+        loop {
+            let acked = self.raft.metrics().borrow_watched().last_quorum_acked;
+            let silence = acked.map_or(Duration::MAX, |at| at.into_inner().elapsed());
+            match settings::SILENCE_LIMIT.checked_sub(silence) {
+                Some(left) => tokio::time::sleep(left).await,
+                None => return,
+            }
+        }
+    }
+
+    /// Opens a way for this follower's commands to reach `leader`.
+    pub async fn relay_to(&self, leader: u64) -> Result<Relay, String> {
+        let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        let node = membership.get_node(&leader).ok_or("its address is not known yet")?;
+        Relay::open(&self.folder, leader, &node.addr).await
+    }
+
+    /// Whether every initial member has been seen.
+    pub fn has_formed(&self) -> bool {
+        self.folder.roster().is_some()
+    }
+
+    pub fn progress(&self) -> Progress {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let index = |id: Option<records::RaftLogId>| id.map_or(0, |id| id.index);
+        let address = |(id, node): (&u64, &BasicNode)| (*id, node.addr.clone());
+        let mut members: BTreeMap<_, _> = metrics.membership_config.nodes().map(address).collect();
+        if members.is_empty() {
+            members = self.folder.identity().founders.0;
+        }
+        Progress {
+            cluster: self.folder.roster().map(|roster| format!("{:032x}", roster.cluster)),
+            members,
+            term: metrics.current_term,
+            applied_index: index(metrics.last_applied),
+            snapshot_index: index(metrics.snapshot),
+            purged_index: index(metrics.purged),
+            snapshots_received: self.snapshots.received.load(Ordering::Relaxed),
+        }
+    }
+
+    /// If this member leads, asks the follower that has most of the log to take over.
+    pub async fn hand_over(&self) {
+        let Some(mine) = self.leadership().filter(|now| now.leader == self.id()) else { return };
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let last_heard = |id| metrics.heartbeat.as_ref()?.get(id)?.map(|at| at.into_inner());
+        let followers = metrics.replication.iter().flatten().filter(|(id, _)| {
+            **id != mine.leader
+                && last_heard(*id).is_some_and(|at| at.elapsed() < settings::SILENCE_LIMIT)
+        });
+        let Some((heir, _)) = followers.max_by_key(|(_, matched)| **matched) else { return };
+        if self.raft.trigger().transfer_leader(*heir).await.is_ok() {
+            let wait = self.raft.wait(Some(settings::SILENCE_LIMIT));
+            _ = wait
+                .metrics(|now| now.current_leader.is_some_and(|id| id != mine.leader), "")
+                .await;
+        }
+    }
+
+    pub async fn stop(&self) {
+        _ = self.raft.shutdown().await;
+    }
+}
+
+/// Runs disk work or a long computation off the runtime's threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,184 @@
+//! What members say to each other, and how that maps to openraft's types.
+
+use openraft::raft::{
+    AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
+    VoteRequest, VoteResponse,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tonic::Status;
+
+use super::wire::Frame;
+use crate::codec;
+use crate::raft::Types;
+use crate::raft::records::{Entry, LogId, Vote};
+
+/// The version of this protocol. It leads every message.
+const VERSION: u8 = 1;
+
+pub(super) fn pack(message: &impl Serialize) -> Vec<u8> {
+    codec::encode(&(VERSION, message))
+}
+
+pub(super) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Status> {
+    match bytes.split_first() {
+        Some((&VERSION, body)) => codec::decode(body)
+            .map_err(|cause| Status::invalid_argument(format!("malformed peer message: {cause}"))),
+        _ => Err(Status::invalid_argument(format!(
+            "this node speaks peer protocol {VERSION}; run compatible versions on all members"
+        ))),
+    }
+}
+
+impl Frame {
+    pub(super) fn of(message: &impl Serialize) -> Self {
+        Self { body: pack(message).into() }
+    }
+
+    pub(super) fn read<T: DeserializeOwned>(&self) -> Result<T, Status> {
+        unpack(&self.body)
+    }
+}
+
+/// Who calls whom. A reused address or a swapped folder must not reach the wrong log.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Caller {
+    pub cluster: u128,
+    pub from: u64,
+    pub folder: u128,
+    pub to: u64,
+}
+
+impl Caller {
+    pub const HEADER: &str = "quorlock-caller-bin";
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Elect {
+    Vote(Campaign),
+    PreVote(Campaign),
+    /// Answered with nothing: an ordinary election follows if it fails.
+    Transfer {
+        from: Vote,
+        to: u64,
+        last: Option<LogId>,
+    },
+}
+
+impl From<TransferLeaderRequest<Types>> for Elect {
+    fn from(request: TransferLeaderRequest<Types>) -> Self {
+        Self::Transfer {
+            from: (*request.from_leader()).into(),
+            to: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Campaign {
+    vote: Vote,
+    last: Option<LogId>,
+    by_transfer: bool,
+}
+
+impl From<VoteRequest<Types>> for Campaign {
+    fn from(request: VoteRequest<Types>) -> Self {
+        let last = request.last_log_id.map(Into::into);
+        Self { vote: request.vote.into(), last, by_transfer: request.leadership_transfer }
+    }
+}
+
+impl From<Campaign> for VoteRequest<Types> {
+    fn from(Campaign { vote, last, by_transfer }: Campaign) -> Self {
+        Self {
+            vote: vote.into(),
+            last_log_id: last.map(Into::into),
+            leadership_transfer: by_transfer,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Ballot {
+    vote: Vote,
+    last: Option<LogId>,
+    granted: bool,
+}
+
+impl From<VoteResponse<Types>> for Ballot {
+    fn from(response: VoteResponse<Types>) -> Self {
+        let last = response.last_log_id.map(Into::into);
+        Self { vote: response.vote.into(), last, granted: response.vote_granted }
+    }
+}
+
+impl From<Ballot> for VoteResponse<Types> {
+    fn from(Ballot { vote, last, granted }: Ballot) -> Self {
+        Self { vote: vote.into(), last_log_id: last.map(Into::into), vote_granted: granted }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Append {
+    vote: Vote,
+    previous: Option<LogId>,
+    entries: Vec<Entry>,
+    committed: Option<LogId>,
+}
+
+impl From<AppendEntriesRequest<Types>> for Append {
+    fn from(request: AppendEntriesRequest<Types>) -> Self {
+        Self {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        }
+    }
+}
+
+impl From<Append> for AppendEntriesRequest<Types> {
+    fn from(append: Append) -> Self {
+        Self {
+            vote: append.vote.into(),
+            prev_log_id: append.previous.map(Into::into),
+            entries: append.entries.into_iter().map(Into::into).collect(),
+            leader_commit: append.committed.map(Into::into),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Appended {
+    UpTo(Option<LogId>),
+    Conflict(LogId),
+    HigherVote(Vote),
+}
+
+impl From<StreamAppendResult<Types>> for Appended {
+    fn from(result: StreamAppendResult<Types>) -> Self {
+        match result {
+            Ok(matching) => Self::UpTo(matching.map(Into::into)),
+            Err(StreamAppendError::Conflict(id)) => Self::Conflict(id.into()),
+            Err(StreamAppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
+        }
+    }
+}
+
+impl From<Appended> for StreamAppendResult<Types> {
+    fn from(appended: Appended) -> Self {
+        match appended {
+            Appended::UpTo(matching) => Ok(matching.map(Into::into)),
+            Appended::Conflict(id) => Err(StreamAppendError::Conflict(id.into())),
+            Appended::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote.into())),
+        }
+    }
+}
+
+/// Opens a snapshot transfer. Raw chunks follow, and the last answer is the follower's [`Vote`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Install {
+    pub vote: Vote,
+    pub bytes: u64,
+}

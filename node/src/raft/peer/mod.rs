@@ -1,0 +1,16 @@
+//! The protocol between members: gRPC calls that carry the project's own [`messages`].
+
+mod link;
+mod messages;
+mod network;
+mod relay;
+mod server;
+
+pub(super) use self::link::introduce;
+pub(super) use self::network::Network;
+pub(crate) use self::relay::{Intake, Relay};
+pub(super) use self::server::routes;
+
+mod wire {
+    tonic::include_proto!("quorlock.peer");
+}

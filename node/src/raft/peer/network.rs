@@ -1,0 +1,246 @@
+//! openraft's calls to other members.
+//!
+//! Three of its defaults only look like features: appends go one at a time, a pre-vote is always
+//! granted, and a transfer fails. All three are implemented here.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{
+    Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
+};
+use openraft::raft::{
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::SnapshotOf;
+use openraft::{AnyError, BasicNode, RaftNetworkFactory};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::link::{self, Link, within};
+use super::messages::{Append, Appended, Ballot, Elect, Install};
+use super::wire::Frame;
+use crate::raft::folder::Folder;
+use crate::raft::records::{RaftVote, Vote};
+use crate::raft::settings::{
+    INSTALL_LIMIT, PIPELINE_DEPTH, SILENCE_LIMIT, SNAPSHOT_CHUNK_BYTES, STALL_LIMIT,
+};
+use crate::raft::snapshot::Image;
+use crate::raft::{Types, blocking};
+
+pub(in crate::raft) struct Network(Arc<Folder>);
+
+impl Network {
+    pub fn new(folder: Arc<Folder>) -> Self {
+        Self(folder)
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    /// openraft asks separately for entries, heartbeats and snapshots, so each gets a connection of
+    /// its own, and a heartbeat never queues behind data.
+    async fn new_client(&mut self, target: u64, node: &BasicNode) -> Peer {
+        Peer { link: Link::new(self.0.clone(), target, &node.addr), unanswered_since: None }
+    }
+}
+
+pub(in crate::raft) struct Peer {
+    link: Link,
+    /// openraft drops a slow heartbeat without telling us, so this outlives the call.
+    unanswered_since: Option<Instant>,
+}
+
+fn unreachable(status: Status) -> Unreachable<Types> {
+    Unreachable::new(&AnyError::error(link::explain(&status)))
+}
+
+impl Peer {
+    async fn elect<T: DeserializeOwned>(&mut self, message: Elect) -> Result<T, RPCError<Types>> {
+        let call = async {
+            let (mut client, request) = self.link.prepare(Frame::of(&message))?;
+            client.elect(request).await?.into_inner().read()
+        };
+        Ok(within(SILENCE_LIMIT, call).await.map_err(unreachable)?)
+    }
+
+    async fn send_snapshot(&mut self, vote: RaftVote, image: Image) -> Result<Vote, Status> {
+        let read = blocking(|| image.read()).await;
+        let bytes = Bytes::from(read.map_err(|fault| Status::internal(fault.to_string()))?.0);
+        let opening = Frame::of(&Install { vote: vote.into(), bytes: bytes.len() as u64 });
+        let chunks: Vec<_> = bytes
+            .chunks(SNAPSHOT_CHUNK_BYTES)
+            .map(|chunk| Frame { body: bytes.slice_ref(chunk) })
+            .collect();
+        let count = chunks.len();
+
+        let (mut client, request) =
+            self.link.prepare(stream::iter([opening].into_iter().chain(chunks)))?;
+        let mut answers = within(STALL_LIMIT, client.install(request)).await?.into_inner();
+        for _ in 0..count {
+            within(STALL_LIMIT, next_answer(&mut answers)).await?;
+        }
+        within(INSTALL_LIMIT, next_answer(&mut answers)).await?.read()
+    }
+}
+
+async fn next_answer(answers: &mut Streaming<Frame>) -> Result<Frame, Status> {
+    answers.message().await?.ok_or_else(|| Status::unavailable("the peer ended the stream"))
+}
+
+/// Appends on their way to a follower, which answers them in order.
+///
+/// openraft's stream of requests holds a lock of its own while it waits. It is polled here and not
+/// given to the transport, so that it is dropped as soon as openraft drops the answers.
+struct Pipeline<'a, S> {
+    peer: &'a mut Peer,
+    requests: S,
+    /// None once the requests have ended.
+    outgoing: Option<mpsc::UnboundedSender<Frame>>,
+    answers: Streaming<Frame>,
+    in_flight: usize,
+}
+
+impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
+    async fn next(&mut self) -> Option<Result<StreamAppendResult<Types>, Status>> {
+        loop {
+            let may_send = self.outgoing.is_some() && self.in_flight < PIPELINE_DEPTH;
+            let give_up = self.peer.unanswered_since.map(|since| since + STALL_LIMIT);
+            tokio::select! {
+                biased;
+                answer = self.answers.message() => return self.take(answer),
+                request = self.requests.next(), if may_send => self.send(request),
+                () = async { tokio::time::sleep_until(give_up.unwrap_or_else(Instant::now)).await },
+                    if give_up.is_some() => return Some(Err(link::silent(STALL_LIMIT))),
+            }
+        }
+    }
+
+    fn send(&mut self, request: Option<AppendEntriesRequest<Types>>) {
+        let (Some(request), Some(outgoing)) = (request, &self.outgoing) else {
+            self.outgoing = None;
+            return;
+        };
+        // If the connection has failed, the answers say so.
+        _ = outgoing.send(Frame::of(&Append::from(request)));
+        self.in_flight += 1;
+        self.peer.unanswered_since.get_or_insert_with(Instant::now);
+    }
+
+    fn take(
+        &mut self,
+        answer: Result<Option<Frame>, Status>,
+    ) -> Option<Result<StreamAppendResult<Types>, Status>> {
+        match answer {
+            Ok(None) if self.in_flight == 0 && self.outgoing.is_none() => None,
+            Ok(None) => Some(Err(Status::unavailable("the peer ended the stream"))),
+            Ok(Some(frame)) => {
+                self.in_flight = self.in_flight.saturating_sub(1);
+                self.peer.unanswered_since = (self.in_flight > 0).then(Instant::now);
+                Some(frame.read::<Appended>().map(Into::into))
+            }
+            Err(status) => Some(Err(status)),
+        }
+    }
+}
+
+type Answers<'a> = BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+
+impl NetStreamAppend<Types> for Peer {
+    fn stream_append<'s, S>(
+        &'s mut self,
+        mut requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Result<Answers<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(async move {
+            // openraft backs off inside this stream, so dialling first would spin on a dead peer.
+            let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            if self.unanswered_since.get_or_insert_with(Instant::now).elapsed() > SILENCE_LIMIT {
+                self.link.reset();
+                self.unanswered_since = Some(Instant::now());
+            }
+            let (outgoing, frames) = mpsc::unbounded_channel();
+            _ = outgoing.send(Frame::of(&Append::from(first)));
+            let call = async {
+                let (mut client, request) =
+                    self.link.prepare(UnboundedReceiverStream::new(frames))?;
+                client.append(request).await
+            };
+            let answers = within(STALL_LIMIT, call).await.map_err(unreachable)?.into_inner();
+            let pipeline =
+                Pipeline { peer: self, requests, outgoing: Some(outgoing), answers, in_flight: 1 };
+            Ok(stream::unfold(Some(pipeline), |pipeline| async {
+                let mut pipeline = pipeline?;
+                let result = pipeline.next().await?.map_err(|status| unreachable(status).into());
+                let goes_on = matches!(result, Ok(Ok(_)));
+                Some((result, goes_on.then_some(pipeline)))
+            })
+            .boxed())
+        })
+    }
+}
+
+impl NetVote<Types> for Peer {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.elect::<Ballot>(Elect::Vote(request.into())).await.map(Into::into)
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.elect::<Ballot>(Elect::PreVote(request.into())).await.map(Into::into)
+    }
+}
+
+impl NetTransferLeader<Types> for Peer {
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        self.elect(request.into()).await.map(Ok)
+    }
+}
+
+impl NetSnapshot<Types> for Peer {
+    type SnapshotData = Image;
+
+    async fn full_snapshot(
+        &mut self,
+        vote: RaftVote,
+        snapshot: SnapshotOf<Types, Image>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let sent = tokio::select! {
+            closed = cancel => return Err(closed.into()),
+            sent = self.send_snapshot(vote, snapshot.snapshot) => sent,
+        };
+        let theirs = sent.inspect_err(|_| self.link.reset()).map_err(unreachable)?;
+        Ok(SnapshotResponse::new(theirs.into()))
+    }
+}
+
+impl NetBackoff<Types> for Peer {
+    fn backoff(&self) -> Option<Backoff> {
+        None
+    }
+}

@@ -1,0 +1,90 @@
+//! A follower's clients' commands, on their way to the leader.
+//!
+//! Only commands travel here. Their answers come out of the follower's own state machine.
+
+use std::sync::Arc;
+
+use quorlock_core::Command;
+use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::link::{Link, explain, within};
+use super::wire::Frame;
+use crate::raft::Route;
+use crate::raft::folder::Folder;
+use crate::raft::settings::SILENCE_LIMIT;
+
+/// Frames waiting to be sent. When they are this many, the clients' connections are not read.
+const BACKLOG: usize = 64;
+
+/// Where a leader puts the commands that are relayed to it.
+pub(crate) trait Intake: Send + Sync {
+    /// The way into the log, if this node leads and has a quorum.
+    fn leading_route(&self) -> Option<Route>;
+}
+
+/// The follower's end.
+pub(crate) struct Relay {
+    route: Route,
+    signs_of_life: Streaming<Frame>,
+    _link: Link,
+}
+
+impl Relay {
+    pub(in crate::raft) async fn open(
+        folder: &Arc<Folder>,
+        leader: u64,
+        address: &str,
+    ) -> Result<Self, String> {
+        let mut link = Link::new(folder.clone(), leader, address);
+        let (route, commands) = mpsc::channel::<Vec<Command>>(BACKLOG);
+        let frames = ReceiverStream::new(commands).map(|commands| Frame::of(&commands));
+        let call = async {
+            let (mut client, request) = link.prepare(frames)?;
+            client.relay(request).await
+        };
+        let answer = within(SILENCE_LIMIT, call).await.map_err(|status| explain(&status))?;
+        Ok(Self { route, signs_of_life: answer.into_inner(), _link: link })
+    }
+
+    pub fn route(&self) -> Route {
+        self.route.clone()
+    }
+
+    /// Waits until commands may have been lost, and says why.
+    pub async fn broken(&mut self) -> String {
+        loop {
+            match within(SILENCE_LIMIT, self.signs_of_life.message()).await {
+                Ok(Some(_)) => {}
+                Ok(None) => return "it has lost its quorum, or has stopped leading".into(),
+                Err(status) => return explain(&status),
+            }
+        }
+    }
+}
+
+/// The leader's end. It returns when the follower or the route has gone.
+pub(super) async fn forward(
+    mut frames: Streaming<Frame>,
+    route: Route,
+    answers: &mpsc::Sender<Result<Frame, Status>>,
+) -> Result<(), Status> {
+    let forward_all = async {
+        while let Some(frame) = frames.message().await?
+            && route.send(frame.read()?).await.is_ok()
+        {}
+        Ok(())
+    };
+    let show_life = async {
+        while answers.send(Ok(Frame::default())).await.is_ok() {
+            tokio::time::sleep(SILENCE_LIMIT / 4).await;
+        }
+    };
+    tokio::select! {
+        forwarded = forward_all => forwarded,
+        () = show_life => Ok(()),
+        () = route.closed() => Ok(()),
+    }
+}

@@ -1,0 +1,151 @@
+//! Answers the other members.
+
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, future};
+use openraft::Snapshot;
+use openraft::raft::TransferLeaderRequest;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::link::within;
+use super::messages::{self, Append, Appended, Ballot, Caller, Elect, Install};
+use super::relay::{self, Intake};
+use super::wire::Frame;
+use super::wire::peer_server::{Peer, PeerServer};
+use crate::raft::records::Vote;
+use crate::raft::settings::{MAX_PEER_FRAME_BYTES, STALL_LIMIT};
+use crate::raft::snapshot::Image;
+use crate::raft::{Consensus, Raft, blocking};
+
+type Answer<T> = Result<Response<T>, Status>;
+type Frames = BoxStream<'static, Result<Frame, Status>>;
+type Sender = mpsc::Sender<Result<Frame, Status>>;
+
+pub(in crate::raft) fn routes(consensus: Consensus, intake: Arc<dyn Intake>) -> Routes {
+    let server = PeerServer::new(Server { consensus, intake });
+    Routes::new(server.max_decoding_message_size(MAX_PEER_FRAME_BYTES))
+}
+
+struct Server {
+    consensus: Consensus,
+    intake: Arc<dyn Intake>,
+}
+
+fn stopped(cause: impl ToString) -> Status {
+    Status::unavailable(cause.to_string())
+}
+
+impl Server {
+    /// The request's content, if a member of this cluster meant it for this node.
+    fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
+        let header = request.metadata().get_bin(Caller::HEADER).and_then(|h| h.to_bytes().ok());
+        let header =
+            header.ok_or_else(|| Status::invalid_argument("this port is for members only"))?;
+        let caller: Caller = messages::unpack(&header)?;
+        let folder = &self.consensus.folder;
+        let roster =
+            folder.roster().ok_or_else(|| stopped("the cluster has not formed here yet"))?;
+        let problem = if caller.cluster != roster.cluster {
+            "is in another cluster"
+        } else if caller.to != folder.node() {
+            "is not the one called"
+        } else if roster.folders.get(&caller.from) != Some(&caller.folder) {
+            "knows the caller by another data folder"
+        } else {
+            return Ok(request.into_inner());
+        };
+        Err(Status::permission_denied(format!("node {} {problem}", folder.node())))
+    }
+
+    /// Answers with the frames that `work` sends, and then its error if it fails.
+    fn stream<F>(&self, work: impl FnOnce(Sender) -> F) -> Answer<Frames>
+    where
+        F: Future<Output = Result<(), Status>> + Send + 'static,
+    {
+        let (answers, frames) = mpsc::channel(4);
+        let work = work(answers.clone());
+        self.consensus.lifecycle.spawn(async move {
+            if let Err(status) = work.await {
+                _ = answers.send(Err(status)).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(frames).boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl Peer for Server {
+    type AppendStream = Frames;
+    type InstallStream = Frames;
+    type RelayStream = Frames;
+
+    async fn introduce(&self, _: Request<Frame>) -> Answer<Frame> {
+        Ok(Response::new(Frame::of(&self.consensus.folder.identity())))
+    }
+
+    async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {
+        let raft = &self.consensus.raft;
+        let response = match self.admit(request)?.read()? {
+            Elect::Vote(campaign) => raft.vote(campaign.into()).await,
+            Elect::PreVote(campaign) => raft.pre_vote(campaign.into()).await,
+            Elect::Transfer { from, to, last } => {
+                let transfer = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
+                _ = raft.handle_transfer_leader(transfer).await.map_err(stopped)?;
+                return Ok(Response::new(Frame::of(&())));
+            }
+        };
+        Ok(Response::new(Frame::of(&Ballot::from(response.map_err(stopped)?))))
+    }
+
+    async fn append(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
+        // A bad frame ends the stream, which the leader takes as a failure and starts over from.
+        let requests = self.admit(request)?.scan((), |(), frame| {
+            future::ready(frame.and_then(|frame| frame.read::<Append>()).ok().map(Into::into))
+        });
+        let requests = requests.take_until(self.consensus.lifecycle.stopping());
+        let results = self.consensus.raft.stream_append(requests);
+        let answers =
+            results.map(|result| result.map(|r| Frame::of(&Appended::from(r))).map_err(stopped));
+        Ok(Response::new(answers.boxed()))
+    }
+
+    async fn install(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
+        let (frames, raft) = (self.admit(request)?, self.consensus.raft.clone());
+        self.stream(|answers| receive_snapshot(frames, raft, answers))
+    }
+
+    async fn relay(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
+        let frames = self.admit(request)?;
+        let route = self.intake.leading_route().ok_or_else(|| stopped("it has no quorum"))?;
+        self.stream(|answers| async move { relay::forward(frames, route, &answers).await })
+    }
+}
+
+/// Nothing is changed until the whole file has come and has passed its checks.
+async fn receive_snapshot(
+    mut frames: Streaming<Frame>,
+    raft: Raft,
+    answers: Sender,
+) -> Result<(), Status> {
+    let mut next = async || {
+        let frame = within(STALL_LIMIT, frames.message()).await?;
+        frame.ok_or_else(|| Status::aborted("the snapshot was cut off"))
+    };
+    let opening: Install = next().await?.read()?;
+    let mut bytes = Vec::new();
+    while (bytes.len() as u64) < opening.bytes {
+        bytes.extend_from_slice(&next().await?.body);
+        answers.send(Ok(Frame::default())).await.map_err(stopped)?;
+    }
+    let checked = blocking(|| Image::receive(bytes)).await;
+    let (meta, snapshot) =
+        checked.map_err(|_| Status::data_loss("the snapshot fails its checks"))?;
+    let installed =
+        raft.install_full_snapshot(opening.vote.into(), Snapshot { meta, snapshot }).await;
+    let vote = Vote::from(installed.map_err(stopped)?.vote);
+    answers.send(Ok(Frame::of(&vote))).await.map_err(stopped)
+}

@@ -1,0 +1,192 @@
+//! Raft's words in the project's own types. Only these are stored or sent, so that a new openraft
+//! cannot change a format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
+use openraft::{BasicNode, EntryPayload};
+use quorlock_core::Command;
+use serde::{Deserialize, Serialize};
+
+use super::Types;
+use crate::codec::{self, DecodeError};
+
+pub(super) type RaftEntry = EntryOf<Types>;
+pub(super) type RaftLogId = LogIdOf<Types>;
+pub(super) type RaftVote = VoteOf<Types>;
+pub(super) type RaftMeta = SnapshotMetaOf<Types>;
+
+/// The commands of one log entry.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    /// The leader's Unix time.
+    pub time_ms: u64,
+    pub commands: Vec<Command>,
+}
+
+/// A [`Batch`], encoded once and then shared by the log, the disk and every follower's stream.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Payload(Bytes);
+
+/// An entry says how its batch is encoded, since it may be replayed by a later version.
+#[derive(Serialize, Deserialize)]
+enum Versioned<B> {
+    V1(B),
+}
+
+impl Payload {
+    pub fn of(batch: &Batch) -> Self {
+        Self(codec::encode(&Versioned::V1(batch)).into())
+    }
+
+    pub fn batch(&self) -> Result<Batch, DecodeError> {
+        codec::decode(&self.0).map(|Versioned::V1(batch)| batch)
+    }
+}
+
+impl fmt::Display for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
+}
+
+/// Shows no content, which includes sessions' secrets.
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Roughly what an entry takes, in memory or on disk.
+pub(super) fn weight(entry: &RaftEntry) -> usize {
+    const OVERHEAD: usize = 128;
+    match &entry.payload {
+        EntryPayload::Normal(payload) => OVERHEAD + payload.0.len(),
+        _ => OVERHEAD,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct LogId {
+    pub term: u64,
+    pub index: u64,
+}
+
+impl From<RaftLogId> for LogId {
+    fn from(id: RaftLogId) -> Self {
+        Self { term: id.leader_id.term, index: id.index }
+    }
+}
+
+impl From<LogId> for RaftLogId {
+    fn from(id: LogId) -> Self {
+        Self::new_term_index(id.term, id.index)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Vote {
+    term: u64,
+    candidate: u64,
+    won: bool,
+}
+
+impl From<RaftVote> for Vote {
+    fn from(vote: RaftVote) -> Self {
+        Self { term: vote.leader_id.term, candidate: vote.leader_id.voted_for, won: vote.committed }
+    }
+}
+
+impl From<Vote> for RaftVote {
+    fn from(vote: Vote) -> Self {
+        Self { committed: vote.won, ..Self::new(vote.term, vote.candidate) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Membership {
+    /// Two sets while the voters are changing.
+    voters: Vec<BTreeSet<u64>>,
+    addresses: BTreeMap<u64, String>,
+}
+
+impl From<&openraft::Membership<u64, BasicNode>> for Membership {
+    fn from(membership: &openraft::Membership<u64, BasicNode>) -> Self {
+        Self {
+            voters: membership.get_joint_config().clone(),
+            addresses: membership.nodes().map(|(id, node)| (*id, node.addr.clone())).collect(),
+        }
+    }
+}
+
+impl From<Membership> for openraft::Membership<u64, BasicNode> {
+    fn from(Membership { voters, addresses }: Membership) -> Self {
+        let nodes: BTreeMap<_, _> =
+            addresses.into_iter().map(|(id, address)| (id, BasicNode::new(address))).collect();
+        // Only the membership from before the first entry, which has no voters, is "invalid".
+        Self::new(voters, nodes).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub id: LogId,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Content {
+    Blank,
+    Batch(Payload),
+    Membership(Membership),
+}
+
+impl From<&RaftEntry> for Entry {
+    fn from(entry: &RaftEntry) -> Self {
+        let content = match &entry.payload {
+            EntryPayload::Blank => Content::Blank,
+            EntryPayload::Normal(payload) => Content::Batch(payload.clone()),
+            EntryPayload::Membership(membership) => Content::Membership(membership.into()),
+        };
+        Self { id: entry.log_id.into(), content }
+    }
+}
+
+impl From<Entry> for RaftEntry {
+    fn from(entry: Entry) -> Self {
+        let payload = match entry.content {
+            Content::Blank => EntryPayload::Blank,
+            Content::Batch(payload) => EntryPayload::Normal(payload),
+            Content::Membership(membership) => EntryPayload::Membership(membership.into()),
+        };
+        Self { log_id: entry.id.into(), payload }
+    }
+}
+
+/// How much of the log a snapshot covers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Coverage {
+    last: Option<LogId>,
+    membership_id: Option<LogId>,
+    membership: Membership,
+}
+
+impl From<&RaftMeta> for Coverage {
+    fn from(meta: &RaftMeta) -> Self {
+        Self {
+            last: meta.last_log_id.map(Into::into),
+            membership_id: meta.last_membership.log_id().map(Into::into),
+            membership: meta.last_membership.membership().into(),
+        }
+    }
+}
+
+impl From<Coverage> for RaftMeta {
+    fn from(Coverage { last, membership_id, membership }: Coverage) -> Self {
+        let last_membership =
+            StoredMembershipOf::<Types>::new(membership_id.map(Into::into), membership.into());
+        Self { last_log_id: last.map(Into::into), last_membership }
+    }
+}

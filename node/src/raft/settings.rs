@@ -1,0 +1,55 @@
+//! Timing and sizes of replication, and the openraft defaults that must not be kept.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+const HEARTBEAT_MS: u64 = 80;
+
+/// A follower campaigns after the leader's lease, which is the maximum, plus one such timeout.
+const ELECTION_TIMEOUT_MS: [u64; 2] = [200, 350];
+
+/// A leader that has not heard from a quorum for this long, or a follower that has not heard from
+/// its leader, sends its clients away.
+pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(1);
+
+/// A stream to a peer is given up when it has made no progress for this long. openraft's own
+/// deadlines are shorter than a slow fsync.
+pub(super) const STALL_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long a follower may take to check, store and load a snapshot that it has received.
+pub(super) const INSTALL_LIMIT: Duration = Duration::from_secs(300);
+
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// Entries sent in one message. A single larger entry goes alone.
+pub(super) const APPEND_BYTES: usize = 1 << 20;
+
+/// Messages sent to a follower ahead of its answers.
+pub(super) const PIPELINE_DEPTH: usize = 32;
+
+pub(super) const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
+
+/// Above the largest entry: a nearly full batch, and then a full frame from a client.
+pub(super) const MAX_PEER_FRAME_BYTES: usize = 32 << 20;
+
+pub(super) fn raft() -> Arc<openraft::Config> {
+    let config = openraft::Config {
+        cluster_name: "quorlock".into(),
+        heartbeat_interval: HEARTBEAT_MS,
+        election_timeout_min: ELECTION_TIMEOUT_MS[0],
+        election_timeout_max: ELECTION_TIMEOUT_MS[1],
+        // A restarted leader would resume its old term, and could give one log id to two entries.
+        enable_leader_restore: Some(false),
+        // A member that was cut off must not unseat a working leader on its return.
+        enable_pre_vote: Some(true),
+        // A leader that reaches only a minority must go quiet, or it holds up their election.
+        quorum_loss_probe_interval: Some(2 * ELECTION_TIMEOUT_MS[1]),
+        // Its policy counts entries, whose sizes differ a millionfold. `machine` counts bytes.
+        snapshot_policy: openraft::SnapshotPolicy::Never,
+        // Spares a follower that is a moment behind from needing the whole snapshot.
+        max_in_snapshot_log_to_keep: 256,
+        backoff: "20ms 40ms ...150ms".into(),
+        ..Default::default()
+    };
+    Arc::new(config.validate().expect("the settings are constants, and are tested"))
+}

@@ -1,0 +1,116 @@
+//! The one API that every front end calls: connect a session, submit its requests, and receive its
+//! notices in commit order.
+//!
+//! Requests go to the leader by the present [`Route`]. Answers do not come back that way: every
+//! member applies every command, and the one that has the session's connection passes the effects
+//! on. So a follower never answers on its own, and a client sees one order on any node.
+//!
+//! Nothing is retried here. When a route may have lost a command it closes, and its connections
+//! close with it. Their clients resume and send again, and the core ignores what it has seen.
+
+mod connection;
+mod hub;
+mod leader;
+mod replica;
+mod routing;
+mod watches;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorlock_core::{Command, ConnectionId, Counters, Identity, Secret};
+use quorlock_proto::SessionId;
+use tokio::sync::watch;
+
+pub(crate) use self::connection::{Closed, Notices, Request, Submitter};
+pub(crate) use self::hub::{Answer, Notice, Query};
+pub(crate) use self::replica::Replica;
+use self::routing::Routing;
+pub(crate) use self::watches::Scope;
+use crate::lifecycle::Lifecycle;
+use crate::raft::{Consensus, Intake, Progress, Route};
+
+/// How long a new connection waits for an election to end before it is sent away.
+const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
+
+/// How a connection gets its session.
+pub(crate) enum Hello {
+    Open { timeout_ms: u32, identity: Identity },
+    Resume { session: SessionId, secret: Secret, epoch: u64 },
+}
+
+/// This node's view, for an operator or for a client that seeks the leader.
+pub(crate) struct Status {
+    pub id: u64,
+    /// Or why this node cannot serve.
+    pub leader: Result<u64, String>,
+    pub progress: Progress,
+    pub counters: Counters,
+    pub wakeups_sent: u64,
+    pub watches: u64,
+}
+
+pub(crate) struct Service {
+    consensus: Consensus,
+    replica: Arc<Replica>,
+    routing: watch::Receiver<Routing>,
+}
+
+impl Service {
+    pub fn start(consensus: Consensus, replica: Arc<Replica>, lifecycle: &Lifecycle) -> Arc<Self> {
+        let (publish, routing) = watch::channel(Routing::leaderless());
+        lifecycle.spawn(routing::maintain(consensus.clone(), replica.clone(), publish));
+        Arc::new(Self { consensus, replica, routing })
+    }
+
+    /// Returns once the log has given this connection its session. The first notice says so.
+    pub async fn connect(&self, hello: Hello) -> Result<(Submitter, Notices), Closed> {
+        let mut routing = self.routing.clone();
+        let open = routing.wait_for(|now| matches!(now, Routing::Open { .. }));
+        _ = tokio::time::timeout(ROUTE_PATIENCE, open).await;
+        let (_, route) = self.route().map_err(Closed::Unavailable)?;
+
+        let connection = ConnectionId(rand::random());
+        let (command, epoch) = match hello {
+            Hello::Open { timeout_ms, identity } => {
+                let (secret, identity) = (Secret(rand::random()), identity.into());
+                (Command::Open { connection, secret, timeout_ms, identity }, 0)
+            }
+            Hello::Resume { session, secret, epoch } => {
+                (Command::Resume { connection, session, secret, epoch }, epoch)
+            }
+        };
+        connection::establish(self.replica.clone(), route, connection, command, epoch).await
+    }
+
+    pub fn status(&self) -> Status {
+        let (counters, wakeups_sent, watches) = self.replica.counts();
+        Status {
+            id: self.consensus.id(),
+            leader: self.route().map(|(leader, _)| leader),
+            progress: self.consensus.progress(),
+            counters,
+            wakeups_sent,
+            watches,
+        }
+    }
+
+    fn route(&self) -> Result<(u64, Route), String> {
+        match &*self.routing.borrow() {
+            Routing::Open { leader, route } => Ok((*leader, route.clone())),
+            Routing::Closed(_) if !self.consensus.has_formed() => {
+                Err("no quorum: the cluster has not formed; start all its initial members".into())
+            }
+            Routing::Closed(cause) => {
+                Err(format!("no quorum: {cause}; a majority of members must be up and in touch"))
+            }
+        }
+    }
+}
+
+impl Intake for Service {
+    fn leading_route(&self) -> Option<Route> {
+        let (leader, route) = self.route().ok()?;
+        (leader == self.consensus.id()).then_some(route)
+    }
+}

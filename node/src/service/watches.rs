@@ -1,0 +1,117 @@
+//! Watches on znodes. They belong to a connection and are not replicated, unlike a waiter's watch
+//! on its predecessor. A short history lets one continue on a new connection without a gap.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use quorlock_core::{Change, ChangeKind, ConnectionId};
+use quorlock_proto::limits::MAX_WATCHES;
+use quorlock_proto::{Code, Path, Refusal};
+
+/// Changes kept for watches that resume. One that has missed more is told of a gap.
+const HISTORY: usize = 16_384;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Scope {
+    Data,
+    Children,
+    Subtree,
+}
+
+impl Scope {
+    /// Whether it covers a change this many levels below the watched path.
+    fn covers(self, levels_below: usize, kind: ChangeKind) -> bool {
+        match self {
+            Self::Data => levels_below == 0,
+            Self::Children => levels_below <= 1 && kind != ChangeKind::Set,
+            Self::Subtree => true,
+        }
+    }
+}
+
+/// The changed path and each one above it, with the number of levels between.
+fn lineage(change: &Change) -> impl Iterator<Item = (usize, &str)> {
+    std::iter::once(change.path.as_str()).chain(change.path.ancestors()).enumerate()
+}
+
+#[derive(Default)]
+pub(super) struct Watches {
+    by_path: HashMap<Path, BTreeMap<(ConnectionId, u64), Scope>>,
+    by_connection: HashMap<ConnectionId, HashMap<u64, Path>>,
+    /// The latest changes, with no gap.
+    history: VecDeque<Change>,
+}
+
+impl Watches {
+    pub fn len(&self) -> usize {
+        self.by_path.values().map(BTreeMap::len).sum()
+    }
+
+    pub fn add(
+        &mut self,
+        connection: ConnectionId,
+        id: u64,
+        path: Path,
+        scope: Scope,
+    ) -> Result<(), Refusal> {
+        self.remove(connection, id);
+        let theirs = self.by_connection.entry(connection).or_default();
+        if theirs.len() >= MAX_WATCHES {
+            let message =
+                format!("a client may have {MAX_WATCHES} watches; watch a subtree instead");
+            return Err(Refusal::new(Code::LimitExceeded, message));
+        }
+        theirs.insert(id, path.clone());
+        self.by_path.entry(path).or_default().insert((connection, id), scope);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, connection: ConnectionId, id: u64) {
+        if let Some(path) = self.by_connection.get_mut(&connection).and_then(|ids| ids.remove(&id))
+        {
+            self.unindex(&path, connection, id);
+        }
+    }
+
+    pub fn remove_all(&mut self, connection: ConnectionId) {
+        for (id, path) in self.by_connection.remove(&connection).unwrap_or_default() {
+            self.unindex(&path, connection, id);
+        }
+    }
+
+    fn unindex(&mut self, path: &Path, connection: ConnectionId, id: u64) {
+        let Some(watchers) = self.by_path.get_mut(path) else { return };
+        watchers.remove(&(connection, id));
+        if watchers.is_empty() {
+            self.by_path.remove(path);
+        }
+    }
+
+    pub fn matching(&self, change: &Change) -> Vec<(ConnectionId, u64)> {
+        if self.by_path.is_empty() {
+            return Vec::new();
+        }
+        let at_each_level = lineage(change).flat_map(|(levels, path)| {
+            let watchers = self.by_path.get(path).into_iter().flatten();
+            watchers.filter(move |(_, scope)| scope.covers(levels, change.kind))
+        });
+        at_each_level.map(|(watcher, _)| *watcher).collect()
+    }
+
+    pub fn remember(&mut self, change: Change) {
+        if self.history.len() == HISTORY {
+            self.history.pop_front();
+        }
+        self.history.push_back(change);
+    }
+
+    /// What such a watch would have seen between two cursors, unless some of it is forgotten.
+    pub fn replay(&self, path: &Path, scope: Scope, after: u64, now: u64) -> Option<Vec<Change>> {
+        let missed = usize::try_from(now.checked_sub(after)?).ok()?;
+        let changes = self.history.range(self.history.len().checked_sub(missed)?..);
+        let seen = changes.filter(|change| {
+            lineage(change)
+                .any(|(levels, at)| at == path.as_str() && scope.covers(levels, change.kind))
+        });
+        Some(seen.cloned().collect())
+    }
+}

@@ -1,0 +1,81 @@
+//! Every bound that a client can meet, with its reason. Past one, a request is refused.
+
+use std::time::Duration;
+
+use crate::{Code, Refusal};
+
+/// Paths are repeated in the log, in events and in messages.
+pub const MAX_PATH_BYTES: usize = 4096;
+
+/// One acquire may have to create, and one release to delete, a node at each level.
+pub const MAX_PATH_DEPTH: usize = 64;
+
+/// A node's value. Every member holds all values in memory.
+pub const MAX_VALUE_BYTES: usize = 1 << 20;
+
+/// A label, a host name or a candidate's value, which go to everyone who finds the lock busy.
+pub const MAX_LABEL_BYTES: usize = 1024;
+
+/// One encoded request, such as a whole transaction. It must fit in one log entry.
+pub const MAX_REQUEST_BYTES: usize = 2 << 20;
+
+/// A frame to a node. A sender stops filling a frame at [`FRAME_FILL_BYTES`].
+pub const MAX_CLIENT_FRAME_BYTES: usize = 4 << 20;
+
+/// A frame from a node, which may list a full page of the longest names.
+pub const MAX_SERVER_FRAME_BYTES: usize = 16 << 20;
+
+/// A frame this large is sent without waiting for more messages.
+pub const FRAME_FILL_BYTES: usize = 256 << 10;
+
+/// Steps in a transaction. Nothing else is applied while one runs.
+pub const MAX_STEPS: usize = 1000;
+
+/// Names in a multi-lock.
+pub const MAX_CLAIMS: usize = 256;
+
+/// The size of a semaphore. A grant lists each slot that it takes.
+pub const MAX_PERMITS: u32 = 65_536;
+
+/// Children or holders in one reply.
+pub const MAX_PAGE: usize = 1000;
+
+/// Requests of a session whose replies the client has not acknowledged. The cluster keeps those
+/// replies, so that it can repeat them. The client crate holds further requests back.
+pub const MAX_UNACKNOWLEDGED: u64 = 4096;
+
+/// Queue entries and ephemeral nodes of one session, which all go in one step when it ends.
+pub const MAX_OWNED_PER_SESSION: usize = 65_536;
+
+/// Watches on one connection.
+pub const MAX_WATCHES: usize = 65_536;
+
+/// A shorter session would not outlast a busy moment on the client's host.
+pub const MIN_SESSION_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A dead holder blocks its locks for this long at most.
+pub const MAX_SESSION_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// A minimum hold, a maximum hold or a time to live: ten years. More is a mistake of units.
+pub const MAX_TIMER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Refuses `what` if its size in bytes is past `limit`.
+pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Refusal> {
+    if size <= limit {
+        return Ok(());
+    }
+    let message = format!("{what} has {size} bytes; shorten it to {limit} or fewer");
+    Err(Refusal::new(Code::LimitExceeded, message))
+}
+
+/// Refuses a session timeout outside the permitted range.
+pub fn check_session_timeout(timeout: Duration) -> Result<(), Refusal> {
+    if (MIN_SESSION_TIMEOUT..=MAX_SESSION_TIMEOUT).contains(&timeout) {
+        return Ok(());
+    }
+    let message = format!(
+        "a session timeout of {timeout:?} is out of range; \
+         choose from {MIN_SESSION_TIMEOUT:?} to {MAX_SESSION_TIMEOUT:?}"
+    );
+    Err(Refusal::new(Code::InvalidArgument, message))
+}
