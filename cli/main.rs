@@ -26,6 +26,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+/// Under load, glibc's allocator takes a sixth of a node's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Fair, fenced distributed locks on a small Raft cluster
 #[derive(Parser)]
 #[command(name = "quorlock", version)]

@@ -78,6 +78,11 @@ impl Requests {
         self.unnumbered.push_back(call);
     }
 
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.unnumbered.is_empty() && self.numbered.is_empty() && self.bytes == 0
+    }
+
     pub fn acknowledged(&self) -> u64 {
         self.acknowledged
     }

@@ -1,1 +1,247 @@
+//! The client's half of the session rules, on a clock that the tests move.
 
+use quorlock_proto::wire::Phase;
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::*;
+
+type Answer<T> = oneshot::Receiver<Result<T, Error>>;
+
+fn at(milliseconds: u64) -> Moment {
+    Duration::from_millis(milliseconds)
+}
+
+/// A session with a timeout of 10 s, which was opened at time 0.
+fn opened() -> Session {
+    let mut session = Session::new(at(10_000), "host".into(), 1, at(0));
+    connect(&mut session, vec![], 0);
+    session
+}
+
+fn hear(session: &mut Session, kind: Kind, now: u64) {
+    session.receive(
+        wire::ServerFrame { messages: vec![wire::ServerMessage { kind: Some(kind) }] },
+        at(now),
+    );
+}
+
+fn connect(session: &mut Session, acquisitions: Vec<wire::Acquisition>, now: u64) -> Hello {
+    session.disconnected("cut off".into(), at(now));
+    let hello = session.hello(at(now)).hello.unwrap();
+    hear(
+        session,
+        Kind::Welcome(wire::Welcome { session: 1, secret: "s".into(), acquisitions }),
+        now,
+    );
+    hello
+}
+
+fn standing(id: u64, phase: Phase) -> wire::Acquisition {
+    wire::Acquisition { id, phase: phase.into(), token: 40 + id, ..Default::default() }
+}
+
+fn reply(session: &mut Session, number: u64, outcome: Outcome, now: u64) {
+    hear(session, Kind::Reply(wire::Reply { number, outcome: Some(outcome) }), now);
+}
+
+fn expire(session: &mut Session, now: u64) {
+    hear(session, Kind::Ended(Refusal::new(Code::SessionEnded, "expired").into()), now);
+}
+
+fn sent(session: &mut Session, now: u64) -> Vec<(u64, Operation)> {
+    let requests = session.next_frame(at(now)).unwrap_or_default().requests;
+    requests.into_iter().map(|request| (request.number, request.operation.unwrap())).collect()
+}
+
+fn acquire(session: &mut Session, key: Key, now: u64) -> Answer<Grant> {
+    let (waiter, answer) = oneshot::channel();
+    session.take(Intent::Acquire { key, request: wire::Acquire::default(), waiter }, at(now));
+    answer
+}
+
+fn write(session: &mut Session, needs: Option<Key>, now: u64) -> Answer<Outcome> {
+    let (waiter, answer) = oneshot::channel();
+    let operation = Operation::Transaction(wire::Transaction::default());
+    session.take(Intent::Call { operation, needs, waiter }, at(now));
+    answer
+}
+
+/// Acquisition 1, answered at time 0.
+fn first(session: &mut Session, phase: Phase) -> Answer<Grant> {
+    let answer = acquire(session, 1, 0);
+    sent(session, 0);
+    reply(session, 1, Outcome::Acquisition(standing(1, phase)), 0);
+    answer
+}
+
+fn held(session: &mut Session) -> Grant {
+    first(session, Phase::Granted).try_recv().unwrap().unwrap()
+}
+
+fn renew(session: &mut Session, sent_at: u64, confirmed_at: u64) {
+    let keep_alive = session.next_frame(at(sent_at)).unwrap().keep_alive;
+    hear(session, Kind::Alive(wire::Alive { keep_alive, cursor: 0 }), confirmed_at);
+}
+
+fn release(acquisition: u64, cancel: bool) -> Operation {
+    Operation::Release(wire::Release { acquisition, cancel })
+}
+
+#[test]
+fn validity_counts_from_when_the_keep_alive_was_sent() {
+    let mut session = opened();
+    let grant = held(&mut session);
+    renew(&mut session, 2000, 9000);
+    assert_eq!(grant.hold.loss(at(11_499)), None);
+    assert_eq!(grant.hold.loss(at(11_500)), Some(Loss::Lapsed));
+}
+
+#[test]
+fn lost_is_final_and_the_entry_is_released_if_the_session_survived() {
+    let mut session = opened();
+    let grant = held(&mut session);
+    renew(&mut session, 2000, 9600);
+    assert_eq!(grant.hold.loss(at(9600)), Some(Loss::Lapsed));
+    assert_eq!(sent(&mut session, 9600), [(2, release(1, false))]);
+}
+
+#[test]
+fn a_lapse_that_a_guard_has_seen_is_not_undone_by_a_renewal_under_way() {
+    let mut session = opened();
+    let grant = held(&mut session);
+    assert_eq!(grant.hold.loss(at(9500)), Some(Loss::Lapsed));
+    renew(&mut session, 2000, 9499);
+    assert_eq!(grant.hold.loss(at(9501)), Some(Loss::Lapsed));
+}
+
+#[test]
+fn a_grant_counts_only_under_a_valid_lease() {
+    let mut session = opened();
+    let mut answer = first(&mut session, Phase::Waiting);
+    hear(&mut session, Kind::Update(standing(1, Phase::Granted)), 9600);
+    assert_eq!(answer.try_recv().unwrap_err(), TryRecvError::Empty);
+    renew(&mut session, 9600, 9700);
+    assert_eq!(answer.try_recv().unwrap().unwrap().hold.loss(at(9700)), None);
+}
+
+#[test]
+fn a_revocation_missed_on_one_connection_comes_before_the_next_renewal() {
+    let mut session = opened();
+    let grant = held(&mut session);
+    connect(&mut session, vec![standing(1, Phase::Revoked)], 5000);
+    assert_eq!(grant.hold.loss(at(5000)), Some(Loss::Revoked));
+    assert_eq!(grant.hold.reserved_until(), at(9500));
+    assert_eq!(sent(&mut session, 5000), [], "the guard may still be in use");
+}
+
+#[test]
+fn a_waiter_that_the_cluster_no_longer_lists_does_not_wait_for_ever() {
+    let mut session = opened();
+    let mut answer = first(&mut session, Phase::Waiting);
+    connect(&mut session, vec![], 5000);
+    assert!(matches!(answer.try_recv(), Ok(Err(Error::Lost(_)))));
+}
+
+#[test]
+fn each_connection_has_a_higher_epoch_and_carries_the_unanswered_requests_again() {
+    let mut session = opened();
+    let _answers = (write(&mut session, None, 0), acquire(&mut session, 1, 0));
+    let before = sent(&mut session, 0);
+    reply(&mut session, 1, Outcome::Done(wire::Empty {}), 0);
+    for epoch in 1..3 {
+        let hello = connect(&mut session, vec![], 100);
+        assert_eq!(hello, Hello::Resume(wire::Resume { session: 1, secret: "s".into(), epoch }));
+        assert_eq!(sent(&mut session, 100), before[1..]);
+    }
+}
+
+#[test]
+fn a_cancel_is_sent_only_if_its_acquire_was_and_leaves_nothing() {
+    let mut session = opened();
+    let _answers = [acquire(&mut session, 1, 0)];
+    sent(&mut session, 0);
+    let _unsent = acquire(&mut session, 2, 0);
+    for key in [1, 2] {
+        session.take(Intent::Release { key, used: false, waiter: None }, at(0));
+    }
+    assert_eq!(sent(&mut session, 0), [(2, release(1, true))]);
+    reply(&mut session, 1, Outcome::Acquisition(standing(1, Phase::Granted)), 0);
+    reply(&mut session, 2, Outcome::Done(wire::Empty {}), 0);
+    assert!(session.acquisitions.is_empty() && session.requests.is_empty());
+}
+
+#[test]
+fn a_hundred_thousand_timeouts_leave_nothing() {
+    let mut session = opened();
+    for key in 1..=100_000 {
+        let (mut answer, number) = (acquire(&mut session, key, 0), 2 * key - 1);
+        sent(&mut session, 0);
+        reply(&mut session, number, Outcome::Acquisition(standing(number, Phase::Waiting)), 0);
+        session.take(Intent::StopWaiting(key), at(0));
+        assert!(matches!(answer.try_recv(), Ok(Err(Error::TimedOut(_)))));
+        assert_eq!(sent(&mut session, 0), [(number + 1, release(number, true))]);
+        reply(&mut session, number + 1, Outcome::Done(wire::Empty {}), 0);
+    }
+    assert!(session.acquisitions.is_empty() && session.requests.is_empty());
+}
+
+#[test]
+fn nothing_of_an_old_guard_reaches_the_next_session() {
+    let mut session = opened();
+    let old = held(&mut session);
+    let mut guarded = write(&mut session, Some(1), 0);
+    let mut new = acquire(&mut session, 2, 0);
+    expire(&mut session, 100);
+    assert!(matches!(connect(&mut session, vec![], 200), Hello::Open(_)));
+    assert_eq!(old.hold.loss(at(200)), Some(Loss::SessionEnded));
+
+    // The new acquisition has the number that the old one had.
+    assert!(matches!(sent(&mut session, 200)[..], [(1, Operation::Acquire(_))]));
+    assert!(matches!(guarded.try_recv(), Ok(Err(Error::Lost(_)))));
+    reply(&mut session, 1, Outcome::Acquisition(standing(1, Phase::Granted)), 200);
+    session.take(Intent::Release { key: 1, used: true, waiter: None }, at(200));
+    assert_eq!(sent(&mut session, 200), []);
+    assert_eq!(new.try_recv().unwrap().unwrap().hold.loss(at(200)), None);
+}
+
+#[test]
+fn an_outage_tells_a_sent_write_from_an_unsent_one_and_neither_is_sent_later() {
+    let mut session = opened();
+    let mut in_flight = write(&mut session, None, 0);
+    sent(&mut session, 0);
+    session.disconnected("no quorum".into(), at(0));
+    let (mut unsent, mut acquiring) = (write(&mut session, None, 0), acquire(&mut session, 1, 0));
+    session.tick(at(9999));
+    assert_eq!(in_flight.try_recv().unwrap_err(), TryRecvError::Empty);
+    session.tick(at(10_000));
+    assert!(matches!(in_flight.try_recv(), Ok(Err(Error::OutcomeUnknown(_)))));
+    assert!(matches!(unsent.try_recv(), Ok(Err(Error::Unavailable(_)))));
+    assert!(matches!(acquiring.try_recv(), Ok(Err(Error::Unavailable(_)))));
+    connect(&mut session, vec![], 11_000);
+    assert_eq!(sent(&mut session, 11_000), [(1, Operation::Barrier(wire::Empty {}))]);
+}
+
+#[test]
+fn a_silent_node_is_left_with_over_half_the_timeout_to_spare() {
+    let mut session = opened();
+    assert_eq!(session.next_tick(), at(2000));
+    session.next_frame(at(2000)).unwrap();
+    assert!(session.check_link(at(3999)).is_ok());
+    assert!(session.check_link(at(4000)).is_err());
+}
+
+#[test]
+fn a_reader_that_falls_behind_gets_one_gap_and_then_later_changes() {
+    let mut session = opened();
+    let ((events, mut reader), (waiter, _answer)) = (mpsc::channel(3), oneshot::channel());
+    let request = wire::Watch { id: 1, ..Default::default() };
+    session.take(Intent::Watch { request, events, waiter }, at(0));
+    sent(&mut session, 0);
+    reply(&mut session, 1, Outcome::Watching(wire::Watching::default()), 0);
+    let change = |zxid| wire::Change { watch: 1, zxid, cursor: zxid, ..Default::default() };
+    let mut read = || std::iter::from_fn(|| reader.try_recv().ok()).collect::<Vec<_>>();
+    (1..=5).for_each(|zxid| hear(&mut session, Kind::Change(change(zxid)), 0));
+    assert_eq!(read(), [change(1).into(), change(2).into(), Event::Gap]);
+    hear(&mut session, Kind::Change(change(6)), 0);
+    assert_eq!(read(), [change(6).into()]);
+}

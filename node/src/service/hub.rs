@@ -101,6 +101,10 @@ impl Hub {
         *self = Self { wakeups_sent: self.wakeups_sent, ..Self::default() };
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.connections.is_empty()
+    }
+
     pub fn wakeups_sent(&self) -> u64 {
         self.wakeups_sent
     }

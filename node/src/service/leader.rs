@@ -63,6 +63,8 @@ pub(super) async fn lead(
 async fn gather(backlog: &mut mpsc::Receiver<Vec<Command>>, limit: Duration) -> Vec<Command> {
     let first = tokio::time::timeout(limit, backlog.recv()).await;
     let mut commands = first.ok().flatten().unwrap_or_default();
+    // Clients answer one entry at about the same time. This lets their sockets be read first.
+    tokio::task::yield_now().await;
     let mut bytes = codec::encoded_size(&commands);
     while bytes < ENTRY_FILL_BYTES
         && let Ok(more) = backlog.try_recv()

@@ -113,4 +113,8 @@ impl Intake for Service {
         let (leader, route) = self.route().ok()?;
         (leader == self.consensus.id()).then_some(route)
     }
+
+    fn has_clients(&self) -> bool {
+        !self.replica.hub().is_empty()
+    }
 }

@@ -22,9 +22,6 @@ use crate::raft::records::{LogId, Vote};
 
 const EXTENT: &str = "log-extent";
 
-/// Bounds sled's memory, and how much purged data stays on the disk.
-const SEGMENT_BYTES: usize = 4 << 20;
-
 /// Big-endian numbers, so that the file keeps one size and is overwritten within one sector.
 #[derive(Serialize, Deserialize)]
 struct Extent {
@@ -127,7 +124,7 @@ impl Journal {
 
     /// Starts a new segment if one is due, and deletes those that hold only purged entries.
     pub fn tidy(&mut self) -> Result<(), Error> {
-        if self.active.as_ref().is_some_and(|segment| segment.bytes() >= SEGMENT_BYTES) {
+        if self.active.as_ref().map_or(Ok(true), Segment::is_full)? {
             self.start_segment()?;
         }
         let purged = self.purged.map(|id| id.index);
@@ -143,7 +140,7 @@ impl Journal {
 
     fn start_segment(&mut self) -> Result<(), Error> {
         let start = self.next_record;
-        self.active = Some(Segment::create(&self.segment_path(start))?);
+        self.active = Some(Segment::create(&self.segment_path(start), self.active.as_ref())?);
         self.spans.push_back(Span { first_record: start, highest_entry: None });
         self.append(&[Record::Checkpoint { vote: self.vote, purged: self.purged }])?;
         // Opening deletes a segment beyond the extent, so nothing more may go in before this.

@@ -29,6 +29,8 @@ use crate::error::At;
 use crate::lifecycle::Lifecycle;
 
 pub(super) use self::journal::create;
+#[cfg(test)]
+pub(super) use self::segment::cut_off_a_write;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Record {

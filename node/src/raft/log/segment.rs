@@ -5,6 +5,7 @@
 //! with an fsync of sled's `db` file, and records are cut into pieces too small to make a blob.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -16,14 +17,17 @@ use crate::raft::files;
 /// sled splits a page past 16 values, and makes a blob of one past 128 KiB.
 const PIECE_BYTES: usize = 4000;
 
-/// What sled spends on a value beside its bytes, mostly in rewriting its page. Measured roughly.
-const PIECE_OVERHEAD: usize = 128;
+/// Bounds sled's memory, and how much purged data stays on the disk.
+const FULL_BYTES: u64 = 4 << 20;
+
+/// Filling a segment in advance costs about as much as it saves on 150 fsyncs.
+const SYNCS_WORTH_FILLING: u64 = 500;
 
 pub(super) struct Segment {
     path: PathBuf,
     db: sled::Db,
     file: File,
-    bytes: usize,
+    syncs: u64,
 }
 
 /// The record's number, the piece's number, and how many pieces the record has.
@@ -32,7 +36,12 @@ fn key(record: u64, piece: u32, pieces: u32) -> [u8; 16] {
 }
 
 impl Segment {
-    pub fn create(path: &Path) -> Result<Self, Error> {
+    /// `before` is the segment that this one follows.
+    pub fn create(path: &Path, before: Option<&Self>) -> Result<Self, Error> {
+        fs::create_dir(path).at(path)?;
+        if before.is_none_or(|before| before.syncs >= SYNCS_WORTH_FILLING) {
+            fill_with_zeros(&path.join("db")).at(path)?;
+        }
         let segment = Self::connect(path)?;
         // sled syncs neither its settings nor any directory.
         files::sync(&path.join("conf"))?;
@@ -50,7 +59,7 @@ impl Segment {
         wait_until_closed(&file)?;
         // sled panics on some kinds of damage.
         let opened = std::panic::catch_unwind(|| {
-            let mut segment = Self::connect(path)?;
+            let segment = Self::connect(path)?;
             segment.read(first).map(|records| (segment, records))
         });
         opened.unwrap_or_else(|_| Err(Error::damaged(path, "sled cannot read it")))
@@ -66,10 +75,10 @@ impl Segment {
             .mode(sled::Mode::HighThroughput);
         let db = config.open().map_err(|cause| fault(path, cause))?;
         let file = File::open(path.join("db")).at(path)?;
-        Ok(Self { path: path.into(), db, file, bytes: 0 })
+        Ok(Self { path: path.into(), db, file, syncs: 0 })
     }
 
-    fn read(&mut self, first: u64) -> Result<Vec<Record>, Error> {
+    fn read(&self, first: u64) -> Result<Vec<Record>, Error> {
         let (mut records, mut sealed, mut piece) = (Vec::new(), Vec::new(), 0);
         for item in self.db.iter() {
             let (found, value) = item.map_err(|cause| fault(&self.path, cause))?;
@@ -78,7 +87,6 @@ impl Segment {
                 // A write was cut off. The journal knows whether it had been acknowledged.
                 break;
             }
-            self.bytes += value.len() + PIECE_OVERHEAD;
             sealed.extend_from_slice(&value);
             piece += 1;
             if piece == pieces {
@@ -105,14 +113,14 @@ impl Segment {
             let pieces = sealed.len().div_ceil(PIECE_BYTES) as u32;
             for (piece, value) in (0..).zip(sealed.chunks(PIECE_BYTES)) {
                 self.db.insert(key(number, piece, pieces), value).at(&self.path)?;
-                self.bytes += value.len() + PIECE_OVERHEAD;
             }
         }
         self.sync()?;
         self.check_no_blobs()
     }
 
-    fn sync(&self) -> Result<(), Error> {
+    fn sync(&mut self) -> Result<(), Error> {
+        self.syncs += 1;
         self.db.flush().at(&self.path)?;
         self.file.sync_data().at(&self.path)
     }
@@ -128,9 +136,18 @@ impl Segment {
         }
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn is_full(&self) -> Result<bool, Error> {
+        Ok(self.file.metadata().at(&self.path)?.len() > FULL_BYTES)
     }
+}
+
+/// An fsync of blocks that a file already has needs no commit of the file system's journal. To sled,
+/// zeros are free space.
+fn fill_with_zeros(file: &Path) -> io::Result<()> {
+    // Small writes, or the kernel caches the file in large pieces that each fsync must walk.
+    const ZEROS: [u8; 16_384] = [0; _];
+    let mut handle = File::create(file)?;
+    (0..FULL_BYTES / ZEROS.len() as u64).try_for_each(|_| handle.write_all(&ZEROS))
 }
 
 fn fault(path: &Path, cause: sled::Error) -> Error {
@@ -152,4 +169,12 @@ fn wait_until_closed(file: &Path) -> Result<(), Error> {
             locked => return locked.at(file).and_then(|()| handle.unlock().at(file)),
         }
     }
+}
+
+/// Leaves the first of a record's three pieces at the end of a segment that starts at record 1.
+#[cfg(test)]
+pub(in crate::raft) fn cut_off_a_write(path: &Path) {
+    let (mut segment, records) = Segment::open(path, 1).unwrap();
+    segment.db.insert(key(records.len() as u64 + 1, 0, 3), "a first piece").unwrap();
+    segment.sync().unwrap();
 }

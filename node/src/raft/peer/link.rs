@@ -71,6 +71,10 @@ pub(super) fn silent(limit: Duration) -> Status {
     Status::deadline_exceeded(format!("no answer within {limit:?}"))
 }
 
+pub(super) fn ended() -> Status {
+    Status::unavailable("the peer ended the stream")
+}
+
 /// The innermost cause, which is the one that says "connection refused".
 pub(super) fn explain(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());

@@ -149,6 +149,14 @@ impl From<Append> for AppendEntriesRequest<Types> {
     }
 }
 
+/// The answer to an [`Append`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub appended: Appended,
+    /// Someone waits on this follower for news of each commit.
+    pub has_clients: bool,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum Appended {
     UpTo(Option<LogId>),

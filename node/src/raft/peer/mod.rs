@@ -3,6 +3,7 @@
 mod link;
 mod messages;
 mod network;
+mod pipeline;
 mod relay;
 mod server;
 

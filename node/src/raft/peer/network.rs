@@ -20,19 +20,16 @@ use openraft::raft::{
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{AnyError, BasicNode, RaftNetworkFactory};
 use serde::de::DeserializeOwned;
-use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::link::{self, Link, within};
-use super::messages::{Append, Appended, Ballot, Elect, Install};
+use super::messages::{Ballot, Elect, Install};
+use super::pipeline::Pipeline;
 use super::wire::Frame;
 use crate::raft::folder::Folder;
 use crate::raft::records::{RaftVote, Vote};
-use crate::raft::settings::{
-    INSTALL_LIMIT, PIPELINE_DEPTH, SILENCE_LIMIT, SNAPSHOT_CHUNK_BYTES, STALL_LIMIT,
-};
+use crate::raft::settings::{INSTALL_LIMIT, SILENCE_LIMIT, SNAPSHOT_CHUNK_BYTES, STALL_LIMIT};
 use crate::raft::snapshot::Image;
 use crate::raft::{Types, blocking};
 
@@ -56,7 +53,6 @@ impl RaftNetworkFactory<Types> for Network {
 
 pub(in crate::raft) struct Peer {
     link: Link,
-    /// openraft drops a slow heartbeat without telling us, so this outlives the call.
     unanswered_since: Option<Instant>,
 }
 
@@ -94,63 +90,7 @@ impl Peer {
 }
 
 async fn next_answer(answers: &mut Streaming<Frame>) -> Result<Frame, Status> {
-    answers.message().await?.ok_or_else(|| Status::unavailable("the peer ended the stream"))
-}
-
-/// Appends on their way to a follower, which answers them in order.
-///
-/// openraft's stream of requests holds a lock of its own while it waits. It is polled here and not
-/// given to the transport, so that it is dropped as soon as openraft drops the answers.
-struct Pipeline<'a, S> {
-    peer: &'a mut Peer,
-    requests: S,
-    /// None once the requests have ended.
-    outgoing: Option<mpsc::UnboundedSender<Frame>>,
-    answers: Streaming<Frame>,
-    in_flight: usize,
-}
-
-impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
-    async fn next(&mut self) -> Option<Result<StreamAppendResult<Types>, Status>> {
-        loop {
-            let may_send = self.outgoing.is_some() && self.in_flight < PIPELINE_DEPTH;
-            let give_up = self.peer.unanswered_since.map(|since| since + STALL_LIMIT);
-            tokio::select! {
-                biased;
-                answer = self.answers.message() => return self.take(answer),
-                request = self.requests.next(), if may_send => self.send(request),
-                () = async { tokio::time::sleep_until(give_up.unwrap_or_else(Instant::now)).await },
-                    if give_up.is_some() => return Some(Err(link::silent(STALL_LIMIT))),
-            }
-        }
-    }
-
-    fn send(&mut self, request: Option<AppendEntriesRequest<Types>>) {
-        let (Some(request), Some(outgoing)) = (request, &self.outgoing) else {
-            self.outgoing = None;
-            return;
-        };
-        // If the connection has failed, the answers say so.
-        _ = outgoing.send(Frame::of(&Append::from(request)));
-        self.in_flight += 1;
-        self.peer.unanswered_since.get_or_insert_with(Instant::now);
-    }
-
-    fn take(
-        &mut self,
-        answer: Result<Option<Frame>, Status>,
-    ) -> Option<Result<StreamAppendResult<Types>, Status>> {
-        match answer {
-            Ok(None) if self.in_flight == 0 && self.outgoing.is_none() => None,
-            Ok(None) => Some(Err(Status::unavailable("the peer ended the stream"))),
-            Ok(Some(frame)) => {
-                self.in_flight = self.in_flight.saturating_sub(1);
-                self.peer.unanswered_since = (self.in_flight > 0).then(Instant::now);
-                Some(frame.read::<Appended>().map(Into::into))
-            }
-            Err(status) => Some(Err(status)),
-        }
-    }
+    answers.message().await?.ok_or_else(link::ended)
 }
 
 type Answers<'a> = BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>>;
@@ -167,23 +107,13 @@ impl NetStreamAppend<Types> for Peer {
         Box::pin(async move {
             // openraft backs off inside this stream, so dialling first would spin on a dead peer.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
-            if self.unanswered_since.get_or_insert_with(Instant::now).elapsed() > SILENCE_LIMIT {
-                self.link.reset();
-                self.unanswered_since = Some(Instant::now());
-            }
-            let (outgoing, frames) = mpsc::unbounded_channel();
-            _ = outgoing.send(Frame::of(&Append::from(first)));
-            let call = async {
-                let (mut client, request) =
-                    self.link.prepare(UnboundedReceiverStream::new(frames))?;
-                client.append(request).await
-            };
-            let answers = within(STALL_LIMIT, call).await.map_err(unreachable)?.into_inner();
-            let pipeline =
-                Pipeline { peer: self, requests, outgoing: Some(outgoing), answers, in_flight: 1 };
+            let opening =
+                Pipeline::open(&mut self.link, &mut self.unanswered_since, first, requests);
+            let pipeline = opening.await.map_err(unreachable)?;
             Ok(stream::unfold(Some(pipeline), |pipeline| async {
                 let mut pipeline = pipeline?;
-                let result = pipeline.next().await?.map_err(|status| unreachable(status).into());
+                let result =
+                    pipeline.next().await.transpose()?.map_err(|status| unreachable(status).into());
                 let goes_on = matches!(result, Ok(Ok(_)));
                 Some((result, goes_on.then_some(pipeline)))
             })

@@ -19,10 +19,12 @@ use crate::raft::settings::SILENCE_LIMIT;
 /// Frames waiting to be sent. When they are this many, the clients' connections are not read.
 const BACKLOG: usize = 64;
 
-/// Where a leader puts the commands that are relayed to it.
+/// What the peer protocol needs from the service.
 pub(crate) trait Intake: Send + Sync {
     /// The way into the log, if this node leads and has a quorum.
     fn leading_route(&self) -> Option<Route>;
+    /// Whether any client is connected to this node.
+    fn has_clients(&self) -> bool;
 }
 
 /// The follower's end.

@@ -12,7 +12,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::link::within;
-use super::messages::{self, Append, Appended, Ballot, Caller, Elect, Install};
+use super::messages::{self, Append, Ballot, Caller, Elect, Install, Receipt};
 use super::relay::{self, Intake};
 use super::wire::Frame;
 use super::wire::peer_server::{Peer, PeerServer};
@@ -108,8 +108,11 @@ impl Peer for Server {
         });
         let requests = requests.take_until(self.consensus.lifecycle.stopping());
         let results = self.consensus.raft.stream_append(requests);
-        let answers =
-            results.map(|result| result.map(|r| Frame::of(&Appended::from(r))).map_err(stopped));
+        let intake = self.intake.clone();
+        let answers = results.map(move |result| {
+            let appended = result.map_err(stopped)?.into();
+            Ok(Frame::of(&Receipt { appended, has_clients: intake.has_clients() }))
+        });
         Ok(Response::new(answers.boxed()))
     }
 

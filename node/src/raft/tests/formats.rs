@@ -1,0 +1,146 @@
+//! Golden bytes. bincode names no fields, so only these notice that a stored type has changed.
+//!
+//! A change here is a new format, which needs a new version number and a migration.
+
+use quorlock_core::*;
+use quorlock_proto::{Path, SequencePrefix, SessionId, Zxid};
+
+use crate::codec;
+use crate::raft::log::Record;
+use crate::raft::records::{Content, Entry, LogId, Payload, RaftMeta, RaftVote};
+use crate::raft::{Batch, files, records};
+
+/// Every kind of command, which between them leave every kind of thing in the state.
+fn commands() -> Vec<Command> {
+    let path = |text| Path::parse(text).unwrap();
+    let acquire = |name, mode| {
+        Operation::Acquire(Acquire {
+            claims: vec![Claim { path: path(name), mode }],
+            no_wait: false,
+            label: "label".into(),
+            at_least_ms: 5,
+            at_most_ms: Some(6),
+            value: "value".into(),
+        })
+    };
+    let create = |name, lifetime| Step::Create { name, value: "v".into(), lifetime, parents: true };
+    let steps = vec![
+        create(Name::Exact(path("p")), Lifetime::Persistent),
+        create(Name::Exact(path("c")), Lifetime::Container),
+        create(Name::Exact(path("t")), Lifetime::Ttl(9)),
+        create(Name::Exact(path("d")), Lifetime::Persistent),
+        create(Name::Sequential(SequencePrefix::parse("x/n-").unwrap()), Lifetime::Ephemeral),
+        Step::Set { path: path("p"), value: "w".into(), version: Some(0) },
+        Step::Check { path: path("p"), version: None },
+        Step::Delete { path: path("d"), version: None },
+    ];
+    let busy = Acquire {
+        claims: vec![Claim { path: path("e"), mode: Mode::Candidate }],
+        no_wait: true,
+        ..Acquire::default()
+    };
+    let operations = [
+        acquire("x", Mode::Exclusive),
+        acquire("x", Mode::Shared),
+        acquire("s", Mode::Permits { take: 2, of: 3 }),
+        acquire("s", Mode::Permits { take: 2, of: 3 }),
+        acquire("e", Mode::Candidate),
+        acquire("e", Mode::Shared),
+        Operation::Acquire(busy),
+        Operation::Transact { guard: Some(1), steps },
+        Operation::Downgrade { acquisition: 1 },
+        Operation::Release { acquisition: 2, cancel: false },
+        Operation::Barrier,
+    ];
+    let (session, connection, secret) = (SessionId::new(1), ConnectionId(77), Secret([9; 16]));
+    let identity = Identity { host: "host".into(), pid: 300 }.into();
+    let id = AcquisitionId { session, number: 5 };
+    let mut commands = vec![
+        Command::Open { connection, secret, timeout_ms: 10_000, identity },
+        Command::Resume { connection, session, secret, epoch: 1 },
+        Command::KeepAlive { session, epoch: 1, ticket: 2, acknowledged: 0 },
+    ];
+    let request = |(number, operation)| Command::Request {
+        session,
+        epoch: 1,
+        number,
+        acknowledged: 0,
+        operation,
+    };
+    commands.extend((1..).zip(operations).map(request));
+    commands.push(Command::Request {
+        session,
+        epoch: 0,
+        number: 12,
+        acknowledged: 0,
+        operation: Operation::Close,
+    });
+    commands.extend(
+        [
+            Timer::MinimumHold(id),
+            Timer::MaximumHold(id),
+            Timer::Revocation(AcquisitionId { number: 99, ..id }),
+            Timer::Ttl(path("t"), Zxid::new(1)),
+            Timer::Session(SessionId::new(99)),
+        ]
+        .map(Command::Fire),
+    );
+    commands
+}
+
+fn state() -> State {
+    let mut state = State::default();
+    commands().into_iter().for_each(|command| state.apply(command, 1000, &mut Vec::new()));
+    state
+}
+
+fn log() -> Vec<Record> {
+    let (id, vote) = (LogId { term: 2, index: 300 }, RaftVote::new_committed(2, 3).into());
+    let nodes = std::collections::BTreeMap::from([(1, openraft::BasicNode::new("a:1"))]);
+    let membership = openraft::Membership::new(vec![[1].into()], nodes).unwrap();
+    let batch = Payload::of(&Batch { time_ms: 1000, commands: commands() });
+    let contents =
+        [Content::Blank, Content::Batch(batch), Content::Membership((&membership).into())];
+    let mut records = vec![Record::Checkpoint { vote: Some(vote), purged: Some(id) }];
+    records.extend(contents.map(|content| Record::Entry(Entry { id, content })));
+    records.extend([Record::Vote(vote), Record::Truncate(7), Record::Purge(id)]);
+    records
+}
+
+fn check<T>(name: &str, value: &T)
+where
+    T: serde::Serialize + serde::de::DeserializeOwned + PartialEq + std::fmt::Debug,
+{
+    let file =
+        std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1").join(name);
+    let stored = std::fs::read(&file).unwrap();
+    assert_eq!(files::unseal::<T>(&stored, &file).unwrap(), *value);
+    assert_eq!(files::seal(value), stored);
+}
+
+#[test]
+fn log_records_keep_their_bytes() {
+    check("records", &log());
+}
+
+#[test]
+fn a_snapshot_keeps_its_bytes() {
+    check("snapshot", &(records::Coverage::from(&RaftMeta::default()), state()));
+}
+
+#[test]
+fn no_cut_or_changed_byte_makes_a_decoder_panic() {
+    fn mangle<T: serde::de::DeserializeOwned>(whole: &[u8]) {
+        for at in 0..whole.len() {
+            assert!(codec::decode::<T>(&whole[..at]).is_err());
+            // 253 announces a 64-bit length.
+            for byte in [0, 1, 253, 255] {
+                let mut changed = whole.to_vec();
+                changed[at] = byte;
+                _ = codec::decode::<T>(&changed);
+            }
+        }
+    }
+    mangle::<Vec<Command>>(&codec::encode(&commands()));
+    mangle::<Vec<Record>>(&codec::encode(&log()));
+}
