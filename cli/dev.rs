@@ -1,6 +1,5 @@
 //! `quorlock dev`
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,15 +27,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let folder = args.data_dir.as_deref().unwrap_or(scratch.path());
     // Checked here, or another cluster's nodes would be taken for ours when they answer.
     let take = |port| {
-        let port = Port::fixed(port);
-        let taken = || {
-            format!(
-                "cannot listen on {}; stop what uses it, or choose another --port",
-                port.address
-            )
-        };
-        TcpListener::bind(port.address).with_context(taken)?;
-        anyhow::Ok(port)
+        let taken =
+            || format!("port {port} is in use; stop what uses it, or choose another --port");
+        Port::claim(port).with_context(taken)
     };
     let ports = |id| Ok([take(args.port + id - 1)?, take(args.port + id + 99)?]);
     let mut cluster = LocalCluster::new(std::env::current_exe()?, folder, ports)?;

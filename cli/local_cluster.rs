@@ -14,24 +14,22 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 /// A loopback port that stays ours while its node is down.
 pub struct Port {
     pub address: SocketAddr,
-    /// The UDP port of the same number. Holding it keeps other callers of [`Port::free`] away.
-    _claim: Option<UdpSocket>,
+    /// The UDP port of the same number. Holding it keeps other claims away.
+    _claim: UdpSocket,
 }
 
 impl Port {
-    pub fn fixed(port: u16) -> Self {
-        Self { address: (Ipv4Addr::LOCALHOST, port).into(), _claim: None }
+    /// Takes this port, unless something listens on it.
+    pub fn claim(port: u16) -> Option<Self> {
+        let address = (Ipv4Addr::LOCALHOST, port).into();
+        let claim = UdpSocket::bind(address).ok()?;
+        // Binding to find out would not do: a child forked just then would keep the port.
+        TcpStream::connect(address).is_err().then_some(Self { address, _claim: claim })
     }
 
     /// Takes one below the range from which the kernel gives ports to outgoing connections.
     pub fn free() -> anyhow::Result<Self> {
-        let claim = |_| {
-            let address = Self::fixed(rand::random_range(10_000..32_000)).address;
-            let claim = UdpSocket::bind(address).ok()?;
-            // Binding to find out would not do: a child forked just then would keep the port.
-            let is_free = TcpStream::connect(address).is_err();
-            is_free.then_some(Self { address, _claim: Some(claim) })
-        };
+        let claim = |_| Self::claim(rand::random_range(10_000..32_000));
         (0..1000).find_map(claim).context("found no free port on loopback")
     }
 }

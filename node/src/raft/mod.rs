@@ -278,11 +278,10 @@ impl Consensus {
                 && last_heard(*id).is_some_and(|at| at.elapsed() < settings::SILENCE_LIMIT)
         });
         let Some((heir, _)) = followers.max_by_key(|(_, matched)| **matched) else { return };
-        if self.raft.trigger().transfer_leader(*heir).await.is_ok() {
-            let wait = self.raft.wait(Some(settings::SILENCE_LIMIT));
-            _ = wait
-                .metrics(|now| now.current_leader.is_some_and(|id| id != mine.leader), "")
-                .await;
+        _ = self.raft.trigger().transfer_leader(*heir).await;
+        let wait = self.raft.wait(Some(settings::SILENCE_LIMIT));
+        if wait.metrics(|now| now.current_leader == Some(*heir), "hand-over").await.is_ok() {
+            tracing::info!("handed over to node {heir}");
         }
     }
 

@@ -1,0 +1,168 @@
+//! A three-node cluster of real processes, and ways to get between it and a client.
+
+mod kinds;
+#[path = "../../../cli/local_cluster.rs"]
+mod local_cluster;
+mod program;
+mod proxy;
+mod raw;
+
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+use quorlock_client::{Client, Counters, NodeStatus, Options};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+pub use self::kinds::Kind;
+use self::local_cluster::LocalCluster;
+pub use self::local_cluster::Port;
+pub use self::program::{PROGRAM, Ran, Running, program, run, signal};
+pub use self::proxy::{Flow, Proxy};
+pub use self::raw::Raw;
+
+/// For sessions that a test lets expire.
+pub const T: Duration = Duration::from_secs(2);
+
+/// For sessions that must outlast whatever a test does to the cluster.
+pub const LONG: Duration = Duration::from_secs(60);
+
+/// Far more than anything should take. It only keeps a failure from hanging.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn scaled(full: usize, default: usize) -> usize {
+    if std::env::var_os("QUORLOCK_FULL_SCALE").is_some() { full } else { default }
+}
+
+pub async fn soon<T>(work: impl IntoFuture<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.expect("it never happened")
+}
+
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !condition().await {
+        assert!(started.elapsed() < PATIENCE, "it never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub async fn finished<T>(task: JoinHandle<T>) -> T {
+    soon(task).await.unwrap()
+}
+
+pub async fn connect(endpoints: impl AsRef<str>, timeout: Duration) -> Client {
+    let options = Options::new().session_timeout(timeout).connect_timeout(PATIENCE);
+    Client::connect_with(endpoints, options).await.unwrap()
+}
+
+pub struct Cluster {
+    nodes: LocalCluster,
+    pub folder: TempDir,
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    pub async fn start_with(flags: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut nodes = LocalCluster::on_free_ports(PROGRAM.into(), folder.path()).unwrap();
+        nodes.flags = flags.iter().map(ToString::to_string).collect();
+        nodes.start_all().await.unwrap();
+        Self { nodes, folder }
+    }
+
+    pub async fn client(&self, timeout: Duration) -> Client {
+        connect(self.endpoints(), timeout).await
+    }
+
+    pub fn address(&self, id: u64) -> String {
+        self.members[id as usize - 1].client.address.to_string()
+    }
+
+    pub fn pid(&self, id: u64) -> u32 {
+        self.members[id as usize - 1].process.as_ref().unwrap().id()
+    }
+
+    pub async fn follower(&mut self) -> u64 {
+        self.leader().await.unwrap() % 3 + 1
+    }
+
+    pub async fn kill_leader(&mut self) -> u64 {
+        let leader = self.leader().await.unwrap();
+        self.kill(leader);
+        leader
+    }
+
+    pub async fn crash_and_restart(&mut self) {
+        (1..=3).for_each(|id| self.kill(id));
+        self.start_all().await.unwrap();
+    }
+
+    /// A proxy to the leader.
+    pub async fn proxy(&mut self) -> Proxy {
+        let leader = self.leader().await.unwrap();
+        Proxy::to(self.address(leader)).await
+    }
+
+    pub async fn status(&self, id: u64) -> NodeStatus {
+        quorlock_client::status(self.address(id)).await.unwrap().remove(0).1.unwrap()
+    }
+
+    /// Those of the node that has applied most.
+    pub async fn counters(&self) -> Counters {
+        let answers = quorlock_client::status(self.endpoints()).await.unwrap();
+        let reached = answers.into_iter().flat_map(|(_, answer)| answer);
+        reached.max_by_key(|node| node.applied_index).unwrap().counters
+    }
+
+    pub async fn until_entries(&self, count: usize) {
+        until(&format!("{count} entries"), async || self.counters().await.entries == count as u64)
+            .await;
+    }
+
+    /// Waits until no node, entry or watch is left.
+    pub async fn until_empty(&self) {
+        let is_empty =
+            |now: Counters| [now.znodes, now.entries, now.waiters, now.watches] == [0; 4];
+        until("an empty tree", async || is_empty(self.counters().await)).await;
+    }
+
+    /// The program, pointed at this cluster.
+    pub fn command(&self, arguments: &[&str]) -> tokio::process::Command {
+        let mut command = program(arguments);
+        command.env("QUORLOCK_ENDPOINTS", self.endpoints()).current_dir(&self.folder);
+        command
+    }
+
+    pub async fn run(&self, arguments: &[&str]) -> Ran {
+        run(&mut self.command(arguments)).await
+    }
+}
+
+impl Deref for Cluster {
+    type Target = LocalCluster;
+
+    fn deref(&self) -> &LocalCluster {
+        &self.nodes
+    }
+}
+
+impl DerefMut for Cluster {
+    fn deref_mut(&mut self) -> &mut LocalCluster {
+        &mut self.nodes
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let logs: Vec<_> =
+            (1..=3).flat_map(|id| std::fs::read_to_string(self.log_file(id))).collect();
+        if std::thread::panicking() {
+            eprintln!("{}", logs.join("\n"));
+        } else {
+            assert!(!logs.iter().any(|log| log.contains("panicked")), "{}", logs.join("\n"));
+        }
+    }
+}

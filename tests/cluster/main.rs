@@ -1,0 +1,16 @@
+//! Whole-cluster tests, against real node processes. They are one binary, to keep the build quick.
+//!
+//! T is the session timeout. `QUORLOCK_FULL_SCALE=1` runs the large counts unscaled.
+
+mod bad_input;
+mod commands;
+mod embedding;
+mod examples;
+mod failover;
+mod flock;
+mod harness;
+mod kinds;
+mod lost_messages;
+mod outages;
+mod queues;
+mod znodes;
