@@ -20,9 +20,9 @@ fn job(cluster: &Cluster, flags: &[&str], script: &str) -> tokio::process::Comma
 /// Leaves a grandchild that ignores signals, has a session of its own, and writes until it is killed
 /// or its folder goes. It says when that has begun, and who its supervisor is.
 const STUBBORN: &str = r#"
-    (setsid sh -c 'trap "" TERM HUP INT; echo first >> out; echo $0; while echo first >> out; do sleep 0.01; done' $PPID &)
     trap 'echo warned >> out' TERM HUP INT
-    while [ -e out ] || sleep 0.1 && [ -d "$PWD" ]; do sleep 0.1; done"#;
+    (setsid sh -c 'trap "" TERM HUP INT; echo first >> out; echo $0; while echo first >> out; do sleep 0.01; done' $PPID &)
+    while [ -d "$PWD" ]; do sleep 0.1; done"#;
 
 #[derive(Clone, Copy, Debug)]
 enum Mishap {

@@ -228,8 +228,11 @@ impl Consensus {
     /// An isolated leader does not step down by itself, and its writes hang.
     pub async fn quorum_lost(&self) {
         loop {
+            // A sole voter is its own quorum, and openraft records no acknowledgement for it.
+            let alone = self.raft.voter_ids().eq([self.id()]);
             let acked = self.raft.metrics().borrow_watched().last_quorum_acked;
             let silence = acked.map_or(Duration::MAX, |at| at.into_inner().elapsed());
+            let silence = if alone { Duration::ZERO } else { silence };
             match settings::SILENCE_LIMIT.checked_sub(silence) {
                 Some(left) => tokio::time::sleep(left).await,
                 None => return,
