@@ -53,12 +53,15 @@ enum Command {
     },
     #[command(hide = true)]
     Supervise(lock::supervisor::Args),
+    #[command(hide = true)]
+    Tether(lock::tether::Args),
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Lock(args) => return lock::run(args).await,
+            Self::Tether(args) => return lock::tether::run(args),
             Self::Supervise(args) => lock::supervisor::run(args).await,
             Self::Demo(args) => demo::run(args).await,
             Self::Dev(args) => dev::run(args).await,

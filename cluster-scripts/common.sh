@@ -68,6 +68,5 @@ signal_node() {
   fail "node $2 (pid $pid) has not stopped; use kill-node"
 }
 
-show_status() {
-  "$program" status --endpoints "$(endpoints)" "$@"
-}
+QUORLOCK_ENDPOINTS=$(endpoints)
+export QUORLOCK_ENDPOINTS

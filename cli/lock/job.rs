@@ -61,37 +61,43 @@ pub async fn run(
     let mut orphans = ProcessTree::adopt()?;
     let (mut supervisor, mut line) = start_supervisor(command, guard, timing).await?;
     let (mut typed, mut lost) = (None, None);
-    let mut order = Some(Order::KillBy(timing.kill_by(guard)));
+    let mut stop = None;
     let report = loop {
-        if let Some(order) = order.take() {
-            // If the supervisor has gone, receiving says so.
-            _ = line.send(&order).await;
+        let kill_by = timing.kill_by(guard);
+        for order in std::iter::once(Order::KillBy(kill_by)).chain(stop.take().map(Order::Stop)) {
+            // A supervisor that has gone or is frozen is noticed below.
+            _ = tokio::time::timeout(timing.period, line.send(&order)).await;
         }
+        let is_overdue = orders::now() >= kill_by + timing.period;
         tokio::select! {
             biased;
             report = line.receive::<Report>() => break report,
             loss = guard.lost(), if lost.is_none() => {
-                lost = Some(loss);
-                _ = line.send(&Order::KillBy(timing.kill_by(guard))).await;
-                order = Some(Order::Stop(Signal::TERM.as_raw()));
+                (lost, stop) = (Some(loss), Some(Signal::TERM.as_raw()));
+            }
+            () = std::future::ready(()), if is_overdue => {
+                lost.get_or_insert(Loss::Lapsed);
+                supervisor.start_kill()?;
+                break None;
             }
             received = signals.next() => match received.typed {
                 // The job has it too, and may well carry on, as an editor or a shell does.
                 true => typed = Some(received),
-                false => order = Some(Order::Stop(received.signal)),
+                false => stop = Some(received.signal),
             },
-            () = tokio::time::sleep(timing.period) => order = Some(Order::KillBy(timing.kill_by(guard))),
+            () = tokio::time::sleep(timing.period) => {}
         }
     };
     supervisor.wait().await?;
-
-    let Some(Report { status, ran_out }) = report else {
+    if report.is_none() {
         orphans.end(Signal::TERM, timing.kill_by(guard).min(orders::now() + timing.grace)).await;
-        bail!("the job's supervisor was killed, so the job was stopped");
-    };
+    }
+
+    let ran_out = report.as_ref().is_some_and(|report| report.ran_out);
     if let Some(loss) = lost.or(ran_out.then_some(Loss::Lapsed)) {
         return Err(Error::Lost(loss)).context("the command was stopped");
     }
+    let status = report.context("the job's supervisor was killed, so the job was stopped")?.status;
     guard.check()?;
     Ok(match typed {
         Some(received) if i32::from(status) == 128 + received.signal => {
@@ -117,9 +123,7 @@ async fn start_supervisor(
         format!("cannot listen on {}; set TMPDIR to a short path", socket.display())
     })?;
     let slots: Vec<_> = guard.slots().iter().map(u32::to_string).collect();
-    let mut supervisor = Command::new(own_program()?)
-        .arg0("quorlock")
-        .arg("supervise")
+    let mut supervisor = Command::from(super::own_program("supervise")?)
         .arg(&socket)
         .arg(timing.grace.as_millis().to_string())
         .arg("--")
@@ -132,9 +136,4 @@ async fn start_supervisor(
         accepted = listener.accept() => Ok((supervisor, Line::new(accepted?.0))),
         status = supervisor.wait() => bail!("the job's supervisor ended at its start ({})", status?),
     }
-}
-
-/// The file on disk may have been upgraded during a long wait. On Linux this is still our own code.
-fn own_program() -> std::io::Result<std::path::PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

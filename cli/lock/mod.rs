@@ -2,16 +2,18 @@
 //!
 //! Three processes take part. This one, the wrapper, holds the session. Its child, the
 //! [`supervisor`], starts the job and ends the job's whole [`process_tree`] before the lock can
-//! move, even if the wrapper is killed or frozen. If the supervisor is killed, the wrapper does it.
+//! move, even if the wrapper is killed or frozen. If the supervisor is, the wrapper does it.
 
 mod job;
 mod orders;
 mod process_tree;
 pub mod supervisor;
+pub mod tether;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
@@ -28,8 +30,8 @@ const QUIET_WAIT: Duration = Duration::from_millis(300);
 
 /// Run a command under a lock
 ///
-/// The command gets the fencing token in QUORLOCK_TOKEN. It and all its descendants are stopped
-/// before the lock can move. The exit status is the command's, or 75 (busy or timed out), 69 (no
+/// The command gets the fencing token in QUORLOCK_TOKEN. It and every descendant that this user
+/// may signal are stopped before the lock can move. The exit status is the command's, or 75 (busy or timed out), 69 (no
 /// cluster) or 76 (lock lost).
 #[derive(clap::Args)]
 pub struct Args {
@@ -163,4 +165,14 @@ async fn say_for_whom(client: &Client, name: &Path) -> std::convert::Infallible 
             note(format_args!("waiting for {name}, held by {first}{others}"));
         }
     }
+}
+
+/// This program, with one of its hidden subcommands.
+fn own_program(subcommand: &str) -> std::io::Result<Command> {
+    // The file on disk may have been upgraded during a long wait. On Linux this is still our code.
+    let program =
+        if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = Command::new(program);
+    command.arg0("lock-supervisor").arg(subcommand);
+    Ok(command)
 }

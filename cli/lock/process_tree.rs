@@ -4,6 +4,7 @@
 //! fork or a new session, and the tree is dead exactly when this process has no child. Other
 //! systems offer no such thing, and there only the job's own process is covered.
 
+use std::collections::HashSet;
 use std::io;
 use std::process::Command;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::orders;
+use crate::output::note;
 
 /// Between rounds of KILL, each of which catches what was forked during the one before.
 const ROUND: Duration = Duration::from_millis(10);
@@ -22,13 +24,20 @@ pub struct ProcessTree {
     /// Until it has been reaped, after which its pid may be anybody's.
     job: Option<Pid>,
     status: u8,
+    /// Processes that were reported as out of reach.
+    untouchable: HashSet<Pid>,
 }
 
 impl ProcessTree {
     pub fn adopt() -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        Ok(Self { child_changed: unix::signal(SignalKind::child())?, job: None, status: 0 })
+        Ok(Self {
+            child_changed: unix::signal(SignalKind::child())?,
+            job: None,
+            status: 0,
+            untouchable: HashSet::new(),
+        })
     }
 
     pub fn start(&mut self, job: &mut Command) -> io::Result<()> {
@@ -74,10 +83,13 @@ impl ProcessTree {
         }
     }
 
-    fn send(&self, signals: &[Signal]) {
+    fn send(&mut self, signals: &[Signal]) {
         for pid in self.members() {
-            // It may have just ended, or belong to another user.
-            signals.iter().for_each(|signal| _ = kill_process(pid, *signal));
+            let sent = signals.iter().try_for_each(|signal| kill_process(pid, *signal));
+            if sent == Err(Errno::PERM) && self.untouchable.insert(pid) {
+                let pid = pid.as_raw_nonzero();
+                note(format_args!("may not stop process {pid}, which can outlive the lock"));
+            }
         }
     }
 

@@ -1,9 +1,7 @@
 //! The job's parent. It lets the job live only while the wrapper keeps saying that the lock is safe.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -11,7 +9,6 @@ use tokio::net::UnixStream;
 
 use super::orders::{self, Line, Order, Report};
 use super::process_tree::ProcessTree;
-use crate::output::note;
 use crate::signals::Signals;
 
 /// Timers stand still during a suspend, so the clock is read at least this often.
@@ -39,17 +36,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let report = if orders::now() >= kill_by {
         Report { status: crate::exit::LOST, ran_out: true }
     } else {
-        match tree.start(Command::new(&args.command[0]).args(&args.command[1..])) {
-            Ok(()) => watch_over(&mut tree, &mut line, kill_by, grace).await,
-            Err(cause) => {
-                note(format_args!("cannot run {:?}: {cause}", args.command[0]));
-                // As a shell reports it.
-                Report {
-                    status: if cause.kind() == ErrorKind::NotFound { 127 } else { 126 },
-                    ran_out: false,
-                }
-            }
-        }
+        tree.start(&mut super::tether::command(&args.command)?)?;
+        watch_over(&mut tree, &mut line, kill_by, grace).await
     };
     // The wrapper may be long gone.
     _ = line.send(&report).await;

@@ -66,7 +66,7 @@ impl Driver {
                     if started.elapsed() > 10 * LONGEST_PAUSE {
                         pause = FIRST_PAUSE;
                     }
-                    next = ending.as_ref().ok().map(Node::clone);
+                    next = ending.as_ref().ok().cloned();
                     format!("{name}: {}", ending.err().unwrap_or("moving to the leader".into()))
                 }
                 Err(cause) => cause,

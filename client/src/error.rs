@@ -28,7 +28,7 @@ pub enum Error {
     #[error(transparent)]
     Refused(#[from] Refusal),
 
-    /// A write or a release was sent, and may or may not take effect. Read to find out.
+    /// A write, a release or a minimum hold was sent, and may or may not take effect. Read to find out.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
 

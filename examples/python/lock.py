@@ -19,7 +19,7 @@ from typing import Any
 import grpc
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "proto"))
-wire, services = grpc.protos_and_services("quorlock.proto")  # type: ignore[attr-defined]
+wire, services = grpc.protos_and_services("quorlock.proto")
 
 TIMEOUT = 2.0
 

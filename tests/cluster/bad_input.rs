@@ -92,6 +92,10 @@ async fn a_broken_protocol_ends_that_connection_only() {
     raw.next().await.unwrap();
     raw.send(2, Some(Raw::acquire(&"x".repeat(5 << 20))));
     violation(raw.next().await, "too large");
+    let mut raw = Raw::resume(&address, &welcome, 2).await;
+    raw.next().await.unwrap();
+    raw.send_all(vec![wire::Request::default(); 5000]);
+    violation(raw.next().await, "at most 4096 requests in a frame");
 
     // A message whose first field has the wrong type.
     let channel = tonic::transport::Endpoint::from_shared(format!("http://{address}"))

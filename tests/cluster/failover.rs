@@ -76,7 +76,9 @@ async fn a_client_leaves_a_frozen_leader_in_time_and_the_thawed_leader_expires_n
     let leader = cluster.leader().await.unwrap();
     let client = cluster.client(2 * T).await;
     let guard = client.lock("x").await.unwrap();
+    let (mut on_follower, _) = Raw::open(&cluster.address(leader % 3 + 1)).await;
     signal(cluster.pid(leader), Signal::STOP);
+    assert_eq!(on_follower.next().await.unwrap_err().code(), tonic::Code::Unavailable);
     guard.while_held(tokio::time::sleep(2 * T + Duration::from_secs(1))).await.unwrap();
     signal(cluster.pid(leader), Signal::CONT);
 

@@ -30,6 +30,7 @@ enum Mishap {
     ToWrapper(Signal),
     GroupKilled,
     SupervisorKilled,
+    SupervisorFrozenAndNetworkCut,
     MaximumHold,
 }
 
@@ -52,13 +53,19 @@ async fn the_job_is_dead_before_the_next_starts(mishap: Mishap) -> Ran {
             kill_process_group(Pid::from_raw(first.pid() as i32).unwrap(), Signal::KILL).unwrap()
         }
         Mishap::SupervisorKilled => signal(supervisor, Signal::KILL),
+        Mishap::SupervisorFrozenAndNetworkCut => {
+            signal(supervisor, Signal::STOP);
+            proxy.set(Flow::Nothing);
+        }
         Mishap::MaximumHold => {}
     }
 
     next.wait().await.succeeded();
     let out = std::fs::read_to_string(cluster.folder.path().join("out")).unwrap();
     assert!(out.starts_with("first\n") && out.ends_with("\nnext\n"), "{mishap:?}: {out}");
-    assert_eq!(out.contains("warned"), !matches!(mishap, Mishap::GroupKilled), "{mishap:?}");
+    let has_grace =
+        matches!(mishap, Mishap::NetworkCut | Mishap::ToWrapper(_) | Mishap::MaximumHold);
+    assert_eq!(out.contains("warned"), has_grace, "{mishap:?}");
     first.stop(Signal::CONT).await
 }
 
@@ -96,6 +103,24 @@ async fn the_job_is_dead_first_when_the_supervisor_is_killed() {
     the_job_is_dead_before_the_next_starts(Mishap::SupervisorKilled)
         .await
         .failed(1, "supervisor was killed");
+}
+
+#[tokio::test]
+async fn the_job_is_dead_first_when_the_supervisor_is_frozen() {
+    the_job_is_dead_before_the_next_starts(Mishap::SupervisorFrozenAndNetworkCut)
+        .await
+        .failed(76, "the lock was lost");
+}
+
+#[tokio::test]
+async fn the_jobs_own_process_dies_when_both_its_guardians_are_killed() {
+    let cluster = Cluster::start().await;
+    let mut running = Running::start(&mut job(&cluster, &["x"], "echo $PPID; exec sleep 100"));
+    let supervisor = running.line().await.parse().unwrap();
+    signal(running.pid(), Signal::STOP);
+    signal(supervisor, Signal::KILL);
+    // This returns only when the job, which has the output open, is dead.
+    assert_eq!(running.stop(Signal::KILL).await.status.signal(), Some(9));
 }
 
 #[tokio::test]

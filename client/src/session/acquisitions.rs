@@ -27,6 +27,7 @@ struct Acquisition {
     /// That of its acquire, once it has been sent in this session.
     number: Option<u64>,
     at_most: Option<Duration>,
+    has_minimum: bool,
     stage: Stage,
 }
 
@@ -54,8 +55,8 @@ impl Acquisitions {
         now: Moment,
     ) {
         let at_most = request.at_most_ms.map(Duration::from_millis);
-        self.all
-            .insert(key, Acquisition { number: None, at_most, stage: Stage::Wanted(waiter, None) });
+        let (has_minimum, stage) = (request.at_least_ms > 0, Stage::Wanted(waiter, None));
+        self.all.insert(key, Acquisition { number: None, at_most, has_minimum, stage });
         requests.push(Call { key: Some(key), ..Call::own(Operation::Acquire(request), now) });
     }
 
@@ -123,9 +124,10 @@ impl Acquisitions {
         requests: &mut Requests,
         now: Moment,
     ) {
-        let answered = self.by_number.range(..=requests.acknowledged());
-        let gone = |(&id, _)| (id, wire::Acquisition { id, ..Default::default() });
-        let mut news: BTreeMap<_, _> = answered.map(gone).collect();
+        let spoken_of =
+            self.all.values().filter(|each| !matches!(each.stage, Stage::Wanted(_, None)));
+        let gone = |id| (id, wire::Acquisition { id, ..Default::default() });
+        let mut news: BTreeMap<_, _> = spoken_of.filter_map(|each| each.number).map(gone).collect();
         news.extend(listed.into_iter().map(|each| (each.id, each)));
         news.into_values().for_each(|each| self.update(each, requests, now));
     }
@@ -253,6 +255,14 @@ impl Acquisitions {
         self.lose_all(Loss::SessionEnded);
         for (key, acquisition) in std::mem::take(self).all {
             match acquisition.stage {
+                // Sent again, it could find itself in the way and take that for another holder.
+                Stage::Wanted(waiter, None)
+                    if acquisition.has_minimum && acquisition.number.is_some() =>
+                {
+                    let problem =
+                        "the session ended before the reply, and a minimum hold may have begun";
+                    _ = waiter.send(Err(Error::OutcomeUnknown(problem.into())));
+                }
                 Stage::Wanted(_, None) => {
                     _ = self.all.insert(key, Acquisition { number: None, ..acquisition })
                 }

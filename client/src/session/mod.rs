@@ -220,9 +220,11 @@ impl Session {
         match self.link {
             Link::Down { hello_sent, .. } => Some(hello_sent? + self.timing.connecting),
             Link::Up { heard, keep_alive, .. } => {
-                let asked =
-                    keep_alive.map(|(_, sent)| sent).into_iter().chain(self.requests.asked_at());
-                Some(asked.min()?.max(heard) + self.timing.silence)
+                let renewing = keep_alive.map(|(_, sent)| sent);
+                let asked = renewing.into_iter().chain(self.requests.asked_at()).min()?;
+                // Other traffic buys time, but a node can send events and still pass nothing on.
+                let latest = renewing.map_or(Moment::MAX, |sent| sent + self.timing.silence);
+                Some(asked.max(heard).min(latest) + self.timing.silence)
             }
         }
     }

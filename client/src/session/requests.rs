@@ -182,7 +182,6 @@ impl Requests {
                     self.push(call);
                 }
                 Operation::Barrier(_) | Operation::Close(_) => {}
-                // Any entry of an unanswered acquire went with the session.
                 _ => self.push(call),
             }
         }

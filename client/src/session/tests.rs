@@ -245,3 +245,38 @@ fn a_reader_that_falls_behind_gets_one_gap_and_then_later_changes() {
     hear(&mut session, Kind::Change(change(6)), 0);
     assert_eq!(read(), [change(6).into()]);
 }
+
+#[test]
+fn a_grant_from_one_welcome_does_not_outlive_the_next() {
+    let mut session = opened();
+    let mut answer = acquire(&mut session, 1, 0);
+    sent(&mut session, 0);
+    session.disconnected("cut off".into(), at(0));
+    session.hello(at(0));
+    let acquisitions = vec![standing(1, Phase::Granted)];
+    hear(&mut session, Kind::Welcome(wire::Welcome { acquisitions, ..Default::default() }), 9600);
+    connect(&mut session, vec![], 30_000);
+    assert!(matches!(answer.try_recv(), Ok(Err(Error::Lost(_)))));
+}
+
+#[test]
+fn an_unanswered_minimum_hold_is_not_tried_again_in_the_next_session() {
+    let mut session = opened();
+    let (waiter, mut answer) = oneshot::channel();
+    let request = wire::Acquire { at_least_ms: 1, ..Default::default() };
+    session.take(Intent::Acquire { key: 1, request, waiter }, at(0));
+    sent(&mut session, 0);
+    expire(&mut session, 100);
+    connect(&mut session, vec![], 200);
+    assert!(matches!(answer.try_recv(), Ok(Err(Error::OutcomeUnknown(_)))));
+    assert_eq!(sent(&mut session, 200), []);
+}
+
+#[test]
+fn a_node_that_talks_but_confirms_no_keep_alive_is_left_too() {
+    let mut session = opened();
+    session.next_frame(at(2000)).unwrap();
+    hear(&mut session, Kind::Change(wire::Change::default()), 5900);
+    assert!(session.check_link(at(5999)).is_ok());
+    assert!(session.check_link(at(6000)).is_err());
+}

@@ -45,10 +45,11 @@ impl Raw {
     }
 
     pub fn send(&self, number: u64, operation: Option<Operation>) {
-        _ = self.outgoing.send(ClientFrame {
-            requests: vec![wire::Request { number, operation }],
-            ..Default::default()
-        });
+        self.send_all(vec![wire::Request { number, operation }]);
+    }
+
+    pub fn send_all(&self, requests: Vec<wire::Request>) {
+        _ = self.outgoing.send(ClientFrame { requests, ..Default::default() });
     }
 
     pub async fn next(&mut self) -> Result<Kind, Status> {

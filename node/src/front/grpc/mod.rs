@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use prost::Message;
-use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_CLIENT_FRAME_BYTES};
+use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_CLIENT_FRAME_BYTES, MAX_UNACKNOWLEDGED};
 use quorlock_proto::wire::quorlock_server::{Quorlock, QuorlockServer};
 use quorlock_proto::wire::{ClientFrame, ServerFrame, StatusReply, StatusRequest};
 use tonic::service::Routes;
@@ -70,6 +70,11 @@ impl Quorlock for Front {
 async fn read(mut frames: Streaming<ClientFrame>, submitter: Submitter) {
     loop {
         let frame = match frames.message().await {
+            // Tiny requests grow on their way into the log, and could outgrow an entry.
+            Ok(Some(frame)) if frame.requests.len() as u64 > MAX_UNACKNOWLEDGED => {
+                let problem = format!("send at most {MAX_UNACKNOWLEDGED} requests in a frame");
+                return submitter.close(Closed::Violation(problem));
+            }
             Ok(Some(frame)) if frame.hello.is_none() => frame,
             Ok(Some(_)) => {
                 return submitter.close(Closed::Violation("send open or resume only once".into()));

@@ -17,6 +17,10 @@ use crate::raft::files;
 /// sled splits a page past 16 values, and makes a blob of one past 128 KiB.
 const PIECE_BYTES: usize = 4000;
 
+/// As sled writes, it moves older pages, and it reuses their space once it has written a further
+/// 512 KiB. An fsync must come in between, or a power cut could take records synced long before.
+const PIECES_PER_SYNC: u32 = 8;
+
 /// Bounds sled's memory, and how much purged data stays on the disk.
 const FULL_BYTES: u64 = 4 << 20;
 
@@ -57,6 +61,9 @@ impl Segment {
             return Err(Error::damaged(&file, "it is missing"));
         }
         wait_until_closed(&file)?;
+        // Opening makes sled write a summary of the file, which must not describe unsynced bytes.
+        files::sync(&file)?;
+        remove_unfinished_summaries(path).at(path)?;
         // sled panics on some kinds of damage.
         let opened = std::panic::catch_unwind(|| {
             let segment = Self::connect(path)?;
@@ -108,11 +115,17 @@ impl Segment {
     }
 
     pub fn append(&mut self, first: u64, records: &[Record]) -> Result<(), Error> {
+        let mut unsynced = 0;
         for (number, record) in (first..).zip(records) {
             let sealed = files::seal(record);
             let pieces = sealed.len().div_ceil(PIECE_BYTES) as u32;
             for (piece, value) in (0..).zip(sealed.chunks(PIECE_BYTES)) {
+                if unsynced == PIECES_PER_SYNC {
+                    self.sync()?;
+                    unsynced = 0;
+                }
                 self.db.insert(key(number, piece, pieces), value).at(&self.path)?;
+                unsynced += 1;
             }
         }
         self.sync()?;
@@ -148,6 +161,17 @@ fn fill_with_zeros(file: &Path) -> io::Result<()> {
     const ZEROS: [u8; 16_384] = [0; _];
     let mut handle = File::create(file)?;
     (0..FULL_BYTES / ZEROS.len() as u64).try_for_each(|_| handle.write_all(&ZEROS))
+}
+
+/// sled takes a summary that a crash cut short for its newest, and then refuses to open.
+fn remove_unfinished_summaries(segment: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(segment)? {
+        let file = entry?.path();
+        if file.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(file)?;
+        }
+    }
+    Ok(())
 }
 
 fn fault(path: &Path, cause: sled::Error) -> Error {

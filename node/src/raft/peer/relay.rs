@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use quorlock_core::Command;
 use tokio::sync::mpsc;
-use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
@@ -30,6 +29,10 @@ pub(crate) trait Intake: Send + Sync {
 /// The follower's end.
 pub(crate) struct Relay {
     route: Route,
+    /// Kept here, so that the route closes with the relay. The transport would keep it for as long
+    /// as a frozen leader's connection stays open.
+    commands: mpsc::Receiver<Vec<Command>>,
+    outgoing: mpsc::Sender<Frame>,
     signs_of_life: Streaming<Frame>,
     _link: Link,
 }
@@ -42,13 +45,13 @@ impl Relay {
     ) -> Result<Self, String> {
         let mut link = Link::new(folder.clone(), leader, address);
         let (route, commands) = mpsc::channel::<Vec<Command>>(BACKLOG);
-        let frames = ReceiverStream::new(commands).map(|commands| Frame::of(&commands));
+        let (outgoing, frames) = mpsc::channel(BACKLOG);
         let call = async {
-            let (mut client, request) = link.prepare(frames)?;
+            let (mut client, request) = link.prepare(ReceiverStream::new(frames))?;
             client.relay(request).await
         };
         let answer = within(SILENCE_LIMIT, call).await.map_err(|status| explain(&status))?;
-        Ok(Self { route, signs_of_life: answer.into_inner(), _link: link })
+        Ok(Self { route, commands, outgoing, signs_of_life: answer.into_inner(), _link: link })
     }
 
     pub fn route(&self) -> Route {
@@ -57,13 +60,24 @@ impl Relay {
 
     /// Waits until commands may have been lost, and says why.
     pub async fn broken(&mut self) -> String {
-        loop {
-            match within(SILENCE_LIMIT, self.signs_of_life.message()).await {
-                Ok(Some(_)) => {}
-                Ok(None) => return "it has lost its quorum, or has stopped leading".into(),
-                Err(status) => return explain(&status),
-            }
-        }
+        let send = async {
+            while let Some(commands) = self.commands.recv().await
+                && self.outgoing.send(Frame::of(&commands)).await.is_ok()
+            {}
+            Ok(())
+        };
+        let listen = async {
+            while within(SILENCE_LIMIT, self.signs_of_life.message()).await?.is_some() {}
+            Ok(())
+        };
+        let ended: Result<(), Status> = tokio::select! {
+            ended = send => ended,
+            ended = listen => ended,
+        };
+        ended.map_or_else(
+            |status| explain(&status),
+            |()| "it has no quorum, or no longer leads".into(),
+        )
     }
 }
 

@@ -113,6 +113,13 @@ async fn a_segment_that_was_being_made_is_discarded() {
 }
 
 #[tokio::test]
+async fn a_crash_while_opening_does_no_harm() {
+    let (folder, entries) = used_folder().await;
+    fs::write(segments(folder.path())[0].join("snap.00000000FFFFFFFF.generating"), "").unwrap();
+    assert_eq!(contents(folder.path()).await.unwrap().0, entries);
+}
+
+#[tokio::test]
 async fn a_record_that_was_being_written_is_discarded() {
     let (folder, mut entries) = used_folder().await;
     let db = segments(folder.path()).pop().unwrap();
