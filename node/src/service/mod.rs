@@ -8,6 +8,7 @@
 //! Nothing is retried here. When a route may have lost a command it closes, and its connections
 //! close with it. Their clients resume and send again, and the core ignores what it has seen.
 
+mod batcher;
 mod connection;
 mod hub;
 mod leader;
