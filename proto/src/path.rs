@@ -41,7 +41,9 @@ impl Path {
         Ok(path)
     }
 
-    fn well_formed(text: &str) -> Result<Self, Refusal> {
+    /// As [`Path::parse`] without its limits, for a path that the cluster already has.
+    #[doc(hidden)]
+    pub fn well_formed(text: &str) -> Result<Self, Refusal> {
         if text.is_empty() {
             return Err(invalid(text, "it is empty; give a name such as orders/42"));
         }

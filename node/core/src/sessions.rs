@@ -80,7 +80,8 @@ impl State {
     pub(crate) fn hear(&mut self, id: SessionId, epoch: u64, acknowledged: u64) -> Option<()> {
         let session = self.sessions.get_mut(&id).filter(|session| session.epoch == epoch)?;
         session.acknowledged = acknowledged.clamp(session.acknowledged, session.applied);
-        while let Some(&(number, _)) = session.answers.get_min()
+        while !session.answers.is_empty()
+            && let Some(&(number, _)) = session.answers.get_min()
             && number <= session.acknowledged
         {
             session.answers.remove(&number);

@@ -126,13 +126,14 @@ impl Comparable<Key> for Probe<'_> {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Tree {
-    nodes: OrdMap<Key, Znode>,
+    /// Boxed, because each insertion and removal moves its neighbours in the map.
+    nodes: OrdMap<Key, Box<Znode>>,
     cursor: u64,
 }
 
 impl Default for Tree {
     fn default() -> Self {
-        Self { nodes: OrdMap::unit(Key(0, Path::root()), Znode::default()), cursor: 0 }
+        Self { nodes: OrdMap::unit(Key(0, Path::root()), Box::default()), cursor: 0 }
     }
 }
 
@@ -148,11 +149,11 @@ impl Tree {
     }
 
     pub fn get(&self, path: &Path) -> Option<&Znode> {
-        self.nodes.get(&Probe::of(path))
+        self.nodes.get(&Probe::of(path)).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, path: &Path) -> Option<&mut Znode> {
-        self.nodes.get_mut(&Probe::of(path))
+        self.nodes.get_mut(&Probe::of(path)).map(Box::as_mut)
     }
 
     pub fn require(&self, path: &Path) -> Result<&Znode, Refusal> {
@@ -173,9 +174,9 @@ impl Tree {
     /// The node at `path` if there is one. Refuses if `path` could never have a child.
     pub fn check_parent(&self, path: &Path) -> Result<Option<&Znode>, Refusal> {
         let itself = self.get(path);
-        let nearest = itself
-            .map(|node| (path.as_str(), node))
-            .or_else(|| Probe::above(path).find_map(|at| Some((at.1, self.nodes.get(&at)?))));
+        let nearest = itself.map(|node| (path.as_str(), node)).or_else(|| {
+            Probe::above(path).find_map(|at| Some((at.1, self.nodes.get(&at)?.as_ref())))
+        });
         if let Some((at, Znode { kind: Kind::Ephemeral { .. }, .. })) = nearest {
             let message = format!("{at} is ephemeral and can have no children; use another path");
             return Err(Refusal::new(Code::EphemeralParent, message));
@@ -216,7 +217,7 @@ impl Tree {
         };
         node.start_timer(&path, cx);
         let stat = node.stat();
-        self.nodes.insert(Key(path.depth(), path), node);
+        self.nodes.insert(Key(path.depth(), path), node.into());
         stat
     }
 
@@ -240,7 +241,7 @@ impl Tree {
     }
 
     /// The node must exist, have no children, and not be the root.
-    pub fn remove(&mut self, path: &Path, cx: &mut Context) -> Znode {
+    pub fn remove(&mut self, path: &Path, cx: &mut Context) -> Box<Znode> {
         let node = self.nodes.remove(&Probe::of(path)).expect("the caller found the node");
         let parent = self.parent_mut(path);
         parent.children -= 1;

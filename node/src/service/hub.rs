@@ -154,7 +154,7 @@ impl Hub {
                 for (id, watch) in self.watches.matching(&change) {
                     self.send(id, Notice::Change { watch, change: change.clone() });
                 }
-                self.watches.remember(change);
+                self.watches.remember(&change);
             }
             Effect::StartTimer(..) | Effect::StopTimer(_) => {}
         }

@@ -10,6 +10,7 @@
 
 mod batcher;
 mod connection;
+mod history;
 mod hub;
 mod leader;
 mod replica;

@@ -1,14 +1,13 @@
 //! Watches on znodes. They belong to a connection and are not replicated, unlike a waiter's watch
 //! on its predecessor. A short history lets one continue on a new connection without a gap.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 
 use quorlock_core::{Change, ChangeKind, ConnectionId};
 use quorlock_proto::limits::MAX_WATCHES;
 use quorlock_proto::{Code, Path, Refusal};
 
-/// Changes kept for watches that resume. One that has missed more is told of a gap.
-const HISTORY: usize = 16_384;
+use super::history::History;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Scope {
@@ -37,8 +36,7 @@ fn lineage(change: &Change) -> impl Iterator<Item = (usize, &str)> {
 pub(super) struct Watches {
     by_path: HashMap<Path, BTreeMap<(ConnectionId, u64), Scope>>,
     by_connection: HashMap<ConnectionId, HashMap<u64, Path>>,
-    /// The latest changes, with no gap.
-    history: VecDeque<Change>,
+    history: History,
 }
 
 impl Watches {
@@ -97,21 +95,17 @@ impl Watches {
         at_each_level.map(|(watcher, _)| *watcher).collect()
     }
 
-    pub fn remember(&mut self, change: Change) {
-        if self.history.len() == HISTORY {
-            self.history.pop_front();
-        }
-        self.history.push_back(change);
+    pub fn remember(&mut self, change: &Change) {
+        self.history.push(change);
     }
 
     /// What such a watch would have seen between two cursors, unless some of it is forgotten.
     pub fn replay(&self, path: &Path, scope: Scope, after: u64, now: u64) -> Option<Vec<Change>> {
-        let missed = usize::try_from(now.checked_sub(after)?).ok()?;
-        let changes = self.history.range(self.history.len().checked_sub(missed)?..);
-        let seen = changes.filter(|change| {
+        let mut changes = self.history.between(after, now, path)?;
+        changes.retain(|change| {
             lineage(change)
                 .any(|(levels, at)| at == path.as_str() && scope.covers(levels, change.kind))
         });
-        Some(seen.cloned().collect())
+        Some(changes)
     }
 }

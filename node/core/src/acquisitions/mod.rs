@@ -129,8 +129,9 @@ impl State {
         let lock = self.tree.get(&claim.path).expect("the lock node was just ensured");
         let mut place = Place { lock: lock.id, number: lock.children_created };
         let mut path = entry_path(&claim.path, place.number);
+        let has_children = lock.children > 0;
         // A plain child may have taken an entry's name. The counter then moves past it.
-        while self.tree.get(&path).is_some() {
+        while has_children && self.tree.get(&path).is_some() {
             place.number += 1;
             path = entry_path(&claim.path, place.number);
             self.tree.get_mut(&claim.path).expect("as above").children_created = place.number;
