@@ -96,8 +96,9 @@ fn memory_bytes(pid: u32) -> u64 {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn many_names_leave_nothing_behind_and_the_first_gets_a_higher_token() {
-    /// A log that has just started a segment has one more than a fresh log.
-    const SEGMENT: u64 = 5 << 20;
+    /// The log's last entries can lie in a full segment and the start of the next.
+    const DISK_SLACK: u64 = 6 << 20;
+    const MEMORY_SLACK: u64 = 20 << 20;
     let mut cluster = Cluster::start_with(&["--snapshot-after", "16KiB"]).await;
     let baseline = (disk_bytes(&cluster.data_dir(1)), memory_bytes(cluster.pid(1)));
     let client = cluster.client(LONG).await;
@@ -117,7 +118,7 @@ async fn many_names_leave_nothing_behind_and_the_first_gets_a_higher_token() {
     for id in 1..=3 {
         let now = (disk_bytes(&cluster.data_dir(id)), memory_bytes(cluster.pid(id)));
         println!("node {id}: disk and memory {now:?}, at first {baseline:?}");
-        assert!(now.0 < baseline.0 + SEGMENT && now.1 < baseline.1 + 4 * SEGMENT);
+        assert!(now.0 < baseline.0 + DISK_SLACK && now.1 < baseline.1 + MEMORY_SLACK);
         assert!(disk_bytes(&cluster.data_dir(id).join("snapshot")) < 1000);
     }
 }

@@ -31,7 +31,7 @@ struct Acquisition {
     stage: Stage,
 }
 
-enum Stage {
+pub(super) enum Stage {
     /// With the latest that the cluster has said of it, if anything.
     Wanted(Waiter<Grant>, Option<wire::Acquisition>),
     Held(Arc<Hold>),
@@ -205,13 +205,13 @@ impl Acquisitions {
 
     /// Answers the caller with `error`, and cancels the acquisition.
     fn fail(&mut self, key: Key, error: Error, requests: &mut Requests, now: Moment) {
-        if let Some(Stage::Wanted(waiter, _)) = self.give_up(key, false, None, requests, now) {
+        if let Some(Stage::Wanted(waiter, _)) = self.release(key, false, None, requests, now) {
             _ = waiter.send(Err(error));
         }
     }
 
     /// Forgets an acquisition, and tells the cluster if that may know of it.
-    fn give_up(
+    pub fn release(
         &mut self,
         key: Key,
         used: bool,
@@ -229,17 +229,6 @@ impl Acquisitions {
             None => call.finish(Ok(Outcome::Done(Empty {}))),
         }
         gone.map(|gone| gone.stage)
-    }
-
-    pub fn release(
-        &mut self,
-        key: Key,
-        used: bool,
-        waiter: Option<Waiter<Outcome>>,
-        requests: &mut Requests,
-        now: Moment,
-    ) {
-        self.give_up(key, used, waiter, requests, now);
     }
 
     /// Before a close, which releases what is held but would not waive an unused minimum hold.

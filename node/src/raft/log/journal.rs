@@ -101,7 +101,7 @@ impl Journal {
         }
 
         leftovers.into_iter().try_for_each(|start| journal.delete(start))?;
-        match &mut journal.active {
+        match &journal.active {
             Some(segment) => segment.resume_at(journal.next_record)?,
             None => journal.start_segment()?,
         }
@@ -115,7 +115,7 @@ impl Journal {
 
     /// Returns when the records will survive a power cut.
     pub fn append(&mut self, records: &[Record]) -> Result<(), Error> {
-        let segment = self.active.as_mut().expect("an open journal has a segment");
+        let segment = self.active.as_ref().expect("an open journal has a segment");
         segment.append(self.next_record, records)?;
         records.iter().for_each(|record| self.count(record));
         // An extent that lags only misses damage to the newest entries. A lost vote must be noticed.
@@ -140,7 +140,7 @@ impl Journal {
 
     fn start_segment(&mut self) -> Result<(), Error> {
         let start = self.next_record;
-        self.active = Some(Segment::create(&self.segment_path(start), self.active.as_ref())?);
+        self.active = Some(Segment::create(&self.segment_path(start))?);
         self.spans.push_back(Span { first_record: start, highest_entry: None });
         self.append(&[Record::Checkpoint { vote: self.vote, purged: self.purged }])?;
         // Opening deletes a segment beyond the extent, so nothing more may go in before this.

@@ -5,7 +5,7 @@
 //! with an fsync of sled's `db` file, and records are cut into pieces too small to make a blob.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -24,14 +24,10 @@ const PIECES_PER_SYNC: u32 = 8;
 /// Bounds sled's memory, and how much purged data stays on the disk.
 const FULL_BYTES: u64 = 4 << 20;
 
-/// Filling a segment in advance costs about as much as it saves on 150 fsyncs.
-const SYNCS_WORTH_FILLING: u64 = 500;
-
 pub(super) struct Segment {
     path: PathBuf,
     db: sled::Db,
     file: File,
-    syncs: u64,
 }
 
 /// The record's number, the piece's number, and how many pieces the record has.
@@ -40,12 +36,7 @@ fn key(record: u64, piece: u32, pieces: u32) -> [u8; 16] {
 }
 
 impl Segment {
-    /// `before` is the segment that this one follows.
-    pub fn create(path: &Path, before: Option<&Self>) -> Result<Self, Error> {
-        fs::create_dir(path).at(path)?;
-        if before.is_none_or(|before| before.syncs >= SYNCS_WORTH_FILLING) {
-            fill_with_zeros(&path.join("db")).at(path)?;
-        }
+    pub fn create(path: &Path) -> Result<Self, Error> {
         let segment = Self::connect(path)?;
         // sled syncs neither its settings nor any directory.
         files::sync(&path.join("conf"))?;
@@ -82,7 +73,7 @@ impl Segment {
             .mode(sled::Mode::HighThroughput);
         let db = config.open().map_err(|cause| fault(path, cause))?;
         let file = File::open(path.join("db")).at(path)?;
-        Ok(Self { path: path.into(), db, file, syncs: 0 })
+        Ok(Self { path: path.into(), db, file })
     }
 
     fn read(&self, first: u64) -> Result<Vec<Record>, Error> {
@@ -106,7 +97,7 @@ impl Segment {
     }
 
     /// Removes the remains of a write that was cut off, and syncs what a killed process had not.
-    pub fn resume_at(&mut self, record: u64) -> Result<(), Error> {
+    pub fn resume_at(&self, record: u64) -> Result<(), Error> {
         for found in self.db.range(key(record, 0, 0)..).keys() {
             found.and_then(|found| self.db.remove(found)).at(&self.path)?;
         }
@@ -114,7 +105,7 @@ impl Segment {
         self.sync()
     }
 
-    pub fn append(&mut self, first: u64, records: &[Record]) -> Result<(), Error> {
+    pub fn append(&self, first: u64, records: &[Record]) -> Result<(), Error> {
         let mut unsynced = 0;
         for (number, record) in (first..).zip(records) {
             let sealed = files::seal(record);
@@ -132,8 +123,7 @@ impl Segment {
         self.check_no_blobs()
     }
 
-    fn sync(&mut self) -> Result<(), Error> {
-        self.syncs += 1;
+    fn sync(&self) -> Result<(), Error> {
         self.db.flush().at(&self.path)?;
         self.file.sync_data().at(&self.path)
     }
@@ -152,15 +142,6 @@ impl Segment {
     pub fn is_full(&self) -> Result<bool, Error> {
         Ok(self.file.metadata().at(&self.path)?.len() > FULL_BYTES)
     }
-}
-
-/// An fsync of blocks that a file already has needs no commit of the file system's journal. To sled,
-/// zeros are free space.
-fn fill_with_zeros(file: &Path) -> io::Result<()> {
-    // Small writes, or the kernel caches the file in large pieces that each fsync must walk.
-    const ZEROS: [u8; 16_384] = [0; _];
-    let mut handle = File::create(file)?;
-    (0..FULL_BYTES / ZEROS.len() as u64).try_for_each(|_| handle.write_all(&ZEROS))
 }
 
 /// sled takes a summary that a crash cut short for its newest, and then refuses to open.
@@ -198,7 +179,7 @@ fn wait_until_closed(file: &Path) -> Result<(), Error> {
 /// Leaves the first of a record's three pieces at the end of a segment that starts at record 1.
 #[cfg(test)]
 pub(in crate::raft) fn cut_off_a_write(path: &Path) {
-    let (mut segment, records) = Segment::open(path, 1).unwrap();
+    let (segment, records) = Segment::open(path, 1).unwrap();
     segment.db.insert(key(records.len() as u64 + 1, 0, 3), "a first piece").unwrap();
     segment.sync().unwrap();
 }
