@@ -76,12 +76,15 @@ impl Client {
         let addresses = endpoints::parse(endpoints.as_ref())?;
         limits::check_session_timeout(options.session_timeout)?;
         let host = gethostname::gethostname().to_string_lossy().into_owned();
-        let session = Session::new(options.session_timeout, host, std::process::id(), clock::now());
+        // A simulated run must not depend on where it runs.
+        let (host, pid) =
+            if cfg!(simulation) { ("".into(), 0) } else { (host, std::process::id()) };
+        let session = Session::new(options.session_timeout, host, pid, clock::now());
         let (intents, queue) = mpsc::unbounded_channel();
         let mut presence = session.presence();
         let client =
             Self(Arc::new(Shared { intents, presence: presence.clone(), last_key: 0.into() }));
-        tokio::spawn(driver::run(session, addresses, queue));
+        quorlock_proto::host::spawn(driver::run(session, addresses, queue));
 
         let open = presence.wait_for(|now| matches!(now, Presence::Open(_)));
         _ = tokio::time::timeout(options.connect_timeout, open).await;

@@ -7,7 +7,7 @@ pub(crate) type Moment = Duration;
 
 /// Counts the time that the host spends suspended, which `Instant` does not on Linux or macOS.
 /// The cluster's clocks run on meanwhile.
-#[cfg(unix)]
+#[cfg(all(unix, not(simulation)))]
 pub(crate) fn now() -> Moment {
     use rustix::time::{ClockId, clock_gettime};
     #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -17,7 +17,12 @@ pub(crate) fn now() -> Moment {
     Duration::new(time.tv_sec.cast_unsigned(), time.tv_nsec as u32)
 }
 
-#[cfg(not(unix))]
+#[cfg(simulation)]
+pub(crate) fn now() -> Moment {
+    quorlock_proto::host::process().clock()
+}
+
+#[cfg(not(any(unix, simulation)))]
 pub(crate) fn now() -> Moment {
     static START: std::sync::LazyLock<std::time::Instant> =
         std::sync::LazyLock::new(std::time::Instant::now);

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use quorlock_proto::host::{self, Channel};
 use quorlock_proto::limits::MAX_SERVER_FRAME_BYTES;
 use quorlock_proto::wire::quorlock_client::QuorlockClient;
 use quorlock_proto::wire::{StatusReply, StatusRequest};
 use tokio::time::{Instant, timeout, timeout_at};
-use tonic::transport::Channel;
 
 use crate::endpoints::Address;
 
@@ -32,7 +32,7 @@ pub(crate) async fn probe(
     address: &Address,
     patience: Duration,
 ) -> Result<(QuorlockClient<Channel>, StatusReply), String> {
-    let channel = address.endpoint.clone().tcp_nodelay(true).connect_lazy();
+    let channel = host::connect(address.endpoint.clone());
     let mut client = QuorlockClient::new(channel).max_decoding_message_size(MAX_SERVER_FRAME_BYTES);
     match timeout(patience, client.status(StatusRequest {})).await {
         Ok(Ok(reply)) => Ok((client, reply.into_inner())),

@@ -17,14 +17,19 @@
 //! Imports run one way: `front` translates a protocol, `service` keeps connections and proposes
 //! their commands, `raft` replicates those, and `quorlock-core` decides what they mean.
 
+#![cfg_attr(simulation, allow(dead_code, reason = "the simulator stands in for the journal"))]
+
 mod codec;
 mod config;
 mod error;
 mod front;
+#[cfg_attr(simulation, path = "simulated/host.rs")]
+mod host;
 mod lifecycle;
 mod node;
 mod raft;
 mod service;
+#[cfg_attr(simulation, path = "simulated/transport.rs")]
 mod transport;
 
 pub use config::{Config, Members};

@@ -17,7 +17,8 @@ pub(crate) struct Lifecycle {
 impl Lifecycle {
     /// Runs `task` until it ends or the node stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        let task = self.stop.clone().run_until_cancelled_owned(task);
+        quorlock_proto::host::spawn(self.tasks.track_future(task));
     }
 
     pub fn stop(&self) {

@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use crate::lifecycle::Lifecycle;
 use crate::raft::Consensus;
 use crate::service::{Replica, Service};
+use crate::transport::Listener;
 use crate::{Config, Error, front, transport};
 
 /// A running member of a cluster. It runs on the tokio runtime that started it.
@@ -36,8 +36,8 @@ impl Node {
     /// As [`Node::start`], on sockets that the caller has bound in place of those in `config`.
     pub async fn start_on(
         config: Config,
-        clients: TcpListener,
-        peers: TcpListener,
+        clients: Listener,
+        peers: Listener,
     ) -> Result<Self, Error> {
         let client_address = transport::check_exposure(&clients, config.insecure)?;
         let peer_address = transport::check_exposure(&peers, config.insecure)?;
@@ -50,7 +50,7 @@ impl Node {
         transport::serve(clients, front::grpc::routes(service, lifecycle.clone()), &lifecycle);
         tracing::info!(id = config.id, %client_address, %peer_address, "listening");
 
-        let closed = tokio::spawn({
+        let closed = quorlock_proto::host::spawn({
             let (lifecycle, consensus) = (lifecycle.clone(), consensus.clone());
             async move {
                 lifecycle.stopped().await;

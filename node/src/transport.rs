@@ -13,7 +13,9 @@ use crate::Error;
 use crate::lifecycle::Lifecycle;
 
 /// A connection that answers no ping for this long is closed, which frees what a vanished host held.
-pub(crate) const PING_PERIOD: Duration = Duration::from_secs(10);
+const PING_PERIOD: Duration = Duration::from_secs(10);
+
+pub(crate) type Listener = TcpListener;
 
 /// An accept fails at once while the process is out of file descriptors.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);

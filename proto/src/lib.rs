@@ -2,6 +2,8 @@
 //!
 //! Applications use `quorlock-client`, which re-exports what they need from here.
 
+#[doc(hidden)]
+pub mod host;
 mod ids;
 pub mod limits;
 mod path;

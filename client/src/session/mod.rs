@@ -17,6 +17,8 @@ mod tests;
 use std::time::Duration;
 
 use bytes::Bytes;
+#[cfg(simulation)]
+use quorlock_proto::host;
 use quorlock_proto::wire::client_frame::Hello;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
@@ -285,6 +287,8 @@ impl Session {
 
     /// Validity counts from when the renewal was sent, since the leader's count started later.
     fn renewed(&mut self, sent: Moment, now: Moment) {
+        #[cfg(simulation)]
+        let sent = if host::planted(host::Bug::ValidFromReply) { now } else { sent };
         let keep_alive_due = sent + self.timing.keep_alive;
         self.link = Link::Up { heard: now, keep_alive_due, keep_alive: None };
         self.acquisitions.renew(sent + self.timing.validity, &mut self.requests, now);

@@ -12,6 +12,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+#[cfg(simulation)]
+use quorlock_proto::host::{Bug, planted};
+
 use crate::{Command, Effect, State, Timer};
 
 /// Timers fired in one entry. More wait for the next, so that renewals get through a mass expiry.
@@ -31,6 +34,11 @@ impl Deadlines {
         self.running.clear();
         self.soonest.clear();
         for (timer, left) in state.timers(unix_ms) {
+            #[cfg(simulation)]
+            let left = match timer {
+                Timer::Session(_) if planted(Bug::ShortGrace) => left / 2,
+                _ => left,
+            };
             self.start(timer, now + left);
         }
     }

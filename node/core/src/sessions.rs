@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::OrdMap;
+#[cfg(simulation)]
+use quorlock_proto::host::{Bug, planted};
 use quorlock_proto::limits::{self, MAX_OWNED_PER_SESSION, MAX_UNACKNOWLEDGED};
 use quorlock_proto::{Code, Path, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
@@ -107,7 +109,11 @@ impl State {
             let problem = format!("acknowledge replies before {MAX_UNACKNOWLEDGED} are open");
             return cx.emit(Effect::Misnumbered { session, problem });
         }
-        if number < next {
+        let is_repeat = number < next;
+        #[cfg(simulation)]
+        let is_repeat = is_repeat
+            && !(planted(Bug::NoDeduplication) && matches!(operation, Operation::Transact { .. }));
+        if is_repeat {
             return cx.emit(Effect::Reply {
                 session,
                 number,
@@ -115,7 +121,7 @@ impl State {
             });
         }
 
-        known.applied = number;
+        known.applied = known.applied.max(number);
         let named = |number| AcquisitionId { session, number };
         let outcome = match operation {
             Operation::Barrier => Ok(Outcome::Done),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files;
 use crate::error::At;
-use crate::{Config, Error, Members};
+use crate::{Config, Error, Members, host};
 
 const IDENTITY: &str = "identity";
 const LOCK: &str = "lock";
@@ -77,7 +77,7 @@ impl Folder {
                 let alone = || Members([(config.id, peer_address.to_string())].into());
                 let founders = config.initial_cluster.clone().unwrap_or_else(alone);
                 let new =
-                    Identity { node: config.id, folder: rand::random(), founders, roster: None };
+                    Identity { node: config.id, folder: host::random(), founders, roster: None };
                 prepare(&path)?;
                 files::replace(&file, &files::seal(&new))?;
                 new

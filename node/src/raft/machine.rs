@@ -60,6 +60,12 @@ impl StateMachine {
     pub fn snapshot_due(&self) -> Arc<Notify> {
         self.snapshot_due.clone()
     }
+
+    #[cfg(simulation)]
+    fn show_state(&self) {
+        let index = self.applied.last_log_id.map_or(0, |id| id.index);
+        quorlock_proto::host::process().applied(index, &self.machine.state());
+    }
 }
 
 /// Stops the node with our own error, of which openraft would keep only the text.
@@ -101,6 +107,8 @@ impl RaftStateMachine<Types> for StateMachine {
                         StoredMembershipOf::<Types>::new(Some(entry.log_id), new);
                 }
             }
+            #[cfg(simulation)]
+            self.show_state();
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -129,6 +137,8 @@ impl RaftStateMachine<Types> for StateMachine {
         let installed = blocking(move || snapshots.install(&covered, image)).await;
         self.machine.replace(installed.map_err(|fault| fatal(&self.lifecycle, fault))?);
         self.applied = meta.clone();
+        #[cfg(simulation)]
+        self.show_state();
         self.bytes_since_snapshot = 0;
         Ok(())
     }

@@ -11,6 +11,9 @@ mod log;
 mod machine;
 mod peer;
 mod records;
+#[cfg(simulation)]
+#[path = "../simulated/runtime.rs"]
+mod runtime;
 mod settings;
 mod snapshot;
 
@@ -25,6 +28,8 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
+#[cfg(not(simulation))]
+use openraft::impls::TokioRuntime as Runtime;
 use openraft::{BasicNode, Instant, ServerState};
 use quorlock_core::Command;
 use tokio::sync::mpsc;
@@ -35,7 +40,10 @@ use self::log::LogStore;
 use self::machine::StateMachine;
 use self::peer::Network;
 use self::records::Payload;
+#[cfg(simulation)]
+use self::runtime::Runtime;
 use self::snapshot::Snapshots;
+use crate::host::blocking;
 use crate::lifecycle::Lifecycle;
 use crate::{Config, Error};
 
@@ -45,6 +53,7 @@ pub(crate) use self::records::Batch;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
+        AsyncRuntime = Runtime,
         D = Payload,
         R = (),
         // Textbook Raft. The default allows several leaders in one term.
@@ -233,10 +242,10 @@ impl Consensus {
             let acked = self.raft.metrics().borrow_watched().last_quorum_acked;
             let silence = acked.map_or(Duration::MAX, |at| at.into_inner().elapsed());
             let silence = if alone { Duration::ZERO } else { silence };
-            match settings::SILENCE_LIMIT.checked_sub(silence) {
-                Some(left) => tokio::time::sleep(left).await,
-                None => return,
+            if silence >= settings::SILENCE_LIMIT {
+                return;
             }
+            tokio::time::sleep(settings::SILENCE_LIMIT - silence).await;
         }
     }
 
@@ -290,15 +299,5 @@ impl Consensus {
 
     pub async fn stop(&self) {
         _ = self.raft.shutdown().await;
-    }
-}
-
-/// Runs disk work or a long computation off the runtime's threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

@@ -47,7 +47,7 @@ pub(super) fn raft() -> Arc<openraft::Config> {
         // Its policy counts entries, whose sizes differ a millionfold. `machine` counts bytes.
         snapshot_policy: openraft::SnapshotPolicy::Never,
         // Spares a follower that is a moment behind from needing the whole snapshot.
-        max_in_snapshot_log_to_keep: 256,
+        max_in_snapshot_log_to_keep: if cfg!(simulation) { 4 } else { 256 },
         backoff: "20ms 40ms ...150ms".into(),
         ..Default::default()
     };

@@ -1,13 +1,14 @@
 //! Decides which commands share a log entry.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use quorlock_core::Command;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use crate::codec;
 use crate::raft::Route;
+use crate::{codec, host};
 
 /// Frames waiting for the next entry. When they are this many, connections are not read.
 const BACKLOG: usize = 1024;
@@ -54,7 +55,7 @@ impl Batcher {
                 && lull_since.get_or_insert_with(Instant::now).elapsed() < LULL
                 && started.elapsed() < LINGER
             {
-                tokio::task::yield_now().await;
+                host::poll_sockets().await;
             } else {
                 break;
             }

@@ -73,6 +73,8 @@ impl Submitter {
         requests: Vec<(u64, Request)>,
     ) -> bool {
         let Self { session, epoch, .. } = *self;
+        #[cfg(simulation)]
+        super::planted::renew_without_commit(&self.replica, session, keep_alive);
         let mut commands = Vec::with_capacity(requests.len() + 1);
         commands.extend(keep_alive.map(|ticket| Command::KeepAlive {
             session,

@@ -2,13 +2,14 @@
 //! meanwhile, so one fsync and one round trip serve them all.
 
 use std::convert::Infallible;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::sync::watch;
 
 use super::Replica;
 use super::batcher::Batcher;
 use super::routing::Routing;
+use crate::host::unix_ms;
 use crate::raft::{Batch, Consensus, Leadership, NotCommitted};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
@@ -22,6 +23,8 @@ pub(super) async fn lead(
 ) -> Infallible {
     let timing = replica.start_timing();
     let commit = async |commands| {
+        #[cfg(simulation)]
+        super::planted::forward_expiries(timing.decided(), routing);
         consensus.commit(leadership, &Batch { time_ms: unix_ms(), commands }).await?;
         timing.committed();
         Ok::<(), NotCommitted>(())
@@ -50,8 +53,4 @@ pub(super) async fn lead(
             .send_replace(Routing::Closed("this node led, but too few members answer it".into()));
         tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     }
-}
-
-fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

@@ -13,6 +13,9 @@ mod connection;
 mod history;
 mod hub;
 mod leader;
+#[cfg(simulation)]
+#[path = "../simulated/planted.rs"]
+mod planted;
 mod replica;
 mod routing;
 mod watches;
@@ -29,6 +32,7 @@ pub(crate) use self::hub::{Answer, Notice, Query};
 pub(crate) use self::replica::Replica;
 use self::routing::Routing;
 pub(crate) use self::watches::Scope;
+use crate::host::random;
 use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Intake, Progress, Route};
 
@@ -72,10 +76,10 @@ impl Service {
         _ = tokio::time::timeout(ROUTE_PATIENCE, open).await;
         let (_, route) = self.route().map_err(Closed::Unavailable)?;
 
-        let connection = ConnectionId(rand::random());
+        let connection = ConnectionId(random());
         let (command, epoch) = match hello {
             Hello::Open { timeout_ms, identity } => {
-                let (secret, identity) = (Secret(rand::random()), identity.into());
+                let (secret, identity) = (Secret(random()), identity.into());
                 (Command::Open { connection, secret, timeout_ms, identity }, 0)
             }
             Hello::Resume { session, secret, epoch } => {

@@ -1,9 +1,10 @@
 //! This node's copy of the state, and those who must hear of each change to it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use quorlock_core::{Command, Counters, Deadlines, State};
+use tokio::time::Instant;
 
 use super::hub::Hub;
 use crate::raft::{Batch, Machine};

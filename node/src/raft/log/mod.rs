@@ -6,13 +6,15 @@
 
 mod journal;
 mod segment;
+#[cfg_attr(simulation, path = "../../simulated/writer.rs")]
+mod writer;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
@@ -21,7 +23,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use self::journal::Journal;
+use self::writer::{Jobs, Journal};
 use super::records::{self, Entry, LogId, RaftEntry, RaftLogId, RaftVote, Vote};
 use super::{Types, settings, snapshot};
 use crate::Error;
@@ -81,12 +83,36 @@ enum Job {
     Close(oneshot::Sender<()>),
 }
 
+/// The jobs that arrived during one fsync, and share the next.
+#[derive(Default)]
+struct Round {
+    records: Vec<Record>,
+    waiting: Vec<IOFlushed<Types>>,
+    closer: Option<oneshot::Sender<()>>,
+}
+
+impl FromIterator<Job> for Round {
+    fn from_iter<I: IntoIterator<Item = Job>>(jobs: I) -> Self {
+        let mut round = Self::default();
+        for job in jobs {
+            match job {
+                Job::Write(records, durable) => {
+                    round.records.extend(records);
+                    round.waiting.push(durable);
+                }
+                Job::Close(done) => round.closer = Some(done),
+            }
+        }
+        round
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct LogStore {
     contents: Arc<Mutex<Contents>>,
     /// Unbounded, because openraft awaits an append inline. The leader has one entry in flight, and
     /// sends a follower no more than its pipeline holds.
-    jobs: mpsc::Sender<Job>,
+    jobs: Jobs,
 }
 
 impl LogStore {
@@ -106,9 +132,7 @@ impl LogStore {
             let problem = format!("it is missing or old, and the log starts after entry {purged}");
             return Err(Error::damaged(&folder.join(snapshot::FILE), problem));
         }
-        let (jobs, queue) = mpsc::channel();
-        let writer = std::thread::Builder::new().name("quorlock-log".into());
-        writer.spawn(move || write_all(journal, &queue, &lifecycle)).at(folder)?;
+        let jobs = writer::start(journal, lifecycle).at(folder)?;
         Ok(Self { contents: Arc::new(Mutex::new(contents)), jobs })
     }
 
@@ -135,36 +159,6 @@ impl LogStore {
 
 fn stopped() -> io::Error {
     io::Error::other("the log's writer has stopped")
-}
-
-/// The writer thread. Jobs that arrive during one fsync share the next.
-fn write_all(mut journal: Journal, queue: &mpsc::Receiver<Job>, lifecycle: &Lifecycle) {
-    let mut closer = None;
-    while closer.is_none()
-        && let Ok(first) = queue.recv()
-    {
-        let (mut records, mut waiting) = (Vec::new(), Vec::new());
-        for job in std::iter::once(first).chain(queue.try_iter()) {
-            match job {
-                Job::Write(more, durable) => {
-                    records.extend(more);
-                    waiting.push(durable);
-                }
-                Job::Close(done) => closer = Some(done),
-            }
-        }
-        let written = journal.append(&records);
-        for durable in waiting {
-            durable.io_completed(written.clone().map_err(Into::into));
-        }
-        // After a failed fsync nobody knows what the disk holds, so there is no second try.
-        if let Err(fault) = written.and_then(|()| journal.tidy()) {
-            lifecycle.fail(fault);
-            break;
-        }
-    }
-    drop(journal);
-    drop(closer);
 }
 
 impl RaftLogReader<Types> for LogStore {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use quorlock_proto::host::{self, Channel};
 use tonic::metadata::MetadataValue;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Request, Response, Status};
 
 use super::messages::{self, Caller};
@@ -56,7 +57,7 @@ impl Link {
 fn dial(address: &str) -> Result<PeerClient<Channel>, Status> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .map_err(|cause| Status::invalid_argument(format!("bad address {address:?}: {cause}")))?;
-    let channel = endpoint.connect_timeout(SILENCE_LIMIT).tcp_nodelay(true).connect_lazy();
+    let channel = host::connect(endpoint.connect_timeout(SILENCE_LIMIT));
     Ok(PeerClient::new(channel).max_decoding_message_size(MAX_PEER_FRAME_BYTES))
 }
 

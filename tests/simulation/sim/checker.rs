@@ -1,0 +1,252 @@
+//! The six promises, held against what clients see and against the true clock. It knows nothing of
+//! queues, sessions or deadlines, and reads the state only as a tree of nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use quorlock_client::{Guard, Path, Token};
+use quorlock_core::{Stat, State};
+use quorlock_proto::host;
+use quorlock_proto::wire::server_message::Kind;
+use quorlock_proto::wire::{Phase, ServerFrame};
+
+use super::process::{Process, WALL_SKEW_MS};
+
+pub const PERMITS: u32 = 3;
+
+/// A lock's name, and how many of [`PERMITS`] are used: all if exclusive, and none if shared.
+pub type Claim = (&'static str, u32);
+
+pub type AnyGuard = dyn Deref<Target = Guard> + Send + Sync;
+
+fn conflict(one: u32, other: u32) -> bool {
+    one == PERMITS || other == PERMITS || one + other > PERMITS
+}
+
+macro_rules! require {
+    ($holds:expr, $($problem:tt)*) => {
+        if !$holds {
+            return Err(format!($($problem)*));
+        }
+    };
+}
+
+/// An acquire, as it was when it was called.
+#[derive(Clone)]
+pub struct Attempt {
+    pub claims: Vec<Claim>,
+    pub at_least: Duration,
+    pub started: Duration,
+    /// The highest token that was in the tree by then.
+    pub latest_token: u64,
+}
+
+struct Holding {
+    claims: Vec<Claim>,
+    token: Token,
+    slots: Vec<u32>,
+    guard: Weak<AnyGuard>,
+    process: Arc<Process>,
+    was_invalid: bool,
+}
+
+/// A node that one task sets. Its version counts the writes that took effect.
+#[derive(Default)]
+struct Register {
+    acknowledged: u64,
+    /// Later writes whose outcome is not known.
+    open: u64,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    states: BTreeMap<u64, State>,
+    applied: BTreeMap<usize, u64>,
+    holdings: Vec<Holding>,
+    granted: BTreeMap<&'static str, Vec<(u32, Token)>>,
+    taken_until: BTreeMap<&'static str, Duration>,
+    woken: BTreeSet<u64>,
+    registers: BTreeMap<String, Register>,
+    fences: BTreeMap<Path, u64>,
+}
+
+fn children(state: &State, parent: &str) -> Vec<(Path, bytes::Bytes, Stat)> {
+    let page = state.children(&parent.parse().unwrap(), "", 0);
+    let read = |path| state.get(&path).map(|(value, stat)| (path, value, stat)).unwrap();
+    page.into_iter().flat_map(|page| page.children).map(read).collect()
+}
+
+impl Checker {
+    pub fn index(&self) -> u64 {
+        self.states.last_key_value().map_or(0, |(index, _)| *index)
+    }
+
+    fn newest(&self) -> &State {
+        &self.states[&self.index()]
+    }
+
+    pub fn nodes_at(&self, index: u64) -> usize {
+        self.applied.values().filter(|applied| **applied >= index).count()
+    }
+
+    pub fn applied(&mut self, node: usize, index: u64, state: &State) -> Result<(), String> {
+        self.applied.insert(node, index);
+        if let Some(first) = self.states.get(&index) {
+            require!(first == state, "nothing lost: node {node} has another state at {index}");
+            return Ok(());
+        }
+        self.states.insert(index, state.clone());
+        for (path, value, _) in children(state, "fences") {
+            let token = value.as_ref().try_into().map_or(0, u64::from_be_bytes);
+            let before = self.fences.insert(path.clone(), token).unwrap_or(0);
+            require!(before <= token, "fenced: {token} wrote {path} after {before}");
+        }
+        self.check_holders()
+    }
+
+    fn check_holders(&mut self) -> Result<(), String> {
+        self.holdings.retain(|holding| holding.guard.strong_count() > 0);
+        for holding in &mut self.holdings {
+            let is_held = || holding.guard.upgrade().is_some_and(|guard| guard.is_held());
+            // By its own clock, even if it is frozen and cannot look.
+            let valid = host::enter(holding.process.clone(), is_held);
+            require!(!(valid && holding.was_invalid), "{} was lost, and is back", holding.token);
+            holding.was_invalid = !valid;
+        }
+        let valid: Vec<_> = self.holdings.iter().filter(|each| !each.was_invalid).collect();
+        for (at, Holding { claims, token, slots, .. }) in valid.iter().enumerate() {
+            for (lock, used) in claims {
+                let entries = children(self.newest(), lock);
+                require!(
+                    entries.iter().any(|(.., stat)| stat.created_zxid.get() == token.get()),
+                    "one holder: the cluster has freed {lock} while the guard {token} is valid"
+                );
+                for other in &valid[..at] {
+                    let clash = |(name, theirs): &Claim| name == lock && conflict(*used, *theirs);
+                    require!(
+                        !other.claims.iter().any(clash)
+                            && !slots.iter().any(|slot| other.slots.contains(slot)),
+                        "one holder: {token} and {} both hold {lock}",
+                        other.token
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn latest_token(&self, claims: &[Claim]) -> u64 {
+        let entries = claims.iter().flat_map(|(lock, _)| children(self.newest(), lock));
+        entries.map(|(.., stat)| stat.created_zxid.get()).max().unwrap_or(0)
+    }
+
+    /// A caller has been given `guard`, which it has checked to be valid.
+    pub fn granted(
+        &mut self,
+        attempt: &Attempt,
+        guard: &Arc<AnyGuard>,
+        process: &Arc<Process>,
+    ) -> Result<(), String> {
+        let (token, slots) = (guard.token(), guard.slots().to_vec());
+        require!(token.get() > attempt.latest_token, "fair: {token} is placed ahead of an entry");
+        for &(lock, used) in &attempt.claims {
+            let earlier = self.granted.entry(lock).or_default();
+            let overtaker = earlier.iter().find(|(u, t)| conflict(used, *u) && *t >= token);
+            require!(
+                overtaker.is_none(),
+                "fair, fenced: {lock} went to {overtaker:?} before {token}"
+            );
+            earlier.push((used, token));
+
+            let taken_until = self.taken_until.entry(lock).or_default();
+            require!(
+                process.world.now() + Duration::from_millis(WALL_SKEW_MS) >= *taken_until,
+                "{lock} went to {token} during a minimum hold"
+            );
+            *taken_until = attempt.started + attempt.at_least;
+            require!(
+                lock != "locks/semaphore"
+                    || slots.len() == used as usize && slots.iter().all(|slot| *slot < PERMITS),
+                "{token} asked for {used} permits and got {slots:?}"
+            );
+        }
+        self.hold(attempt.claims.clone(), guard, process)
+    }
+
+    pub fn hold(
+        &mut self,
+        claims: Vec<Claim>,
+        guard: &Arc<AnyGuard>,
+        process: &Arc<Process>,
+    ) -> Result<(), String> {
+        self.holdings.push(Holding {
+            claims,
+            token: guard.token(),
+            slots: guard.slots().to_vec(),
+            guard: Arc::downgrade(guard),
+            process: process.clone(),
+            was_invalid: false,
+        });
+        self.check_holders()
+    }
+
+    pub fn sent(&mut self, frame: ServerFrame) -> Result<(), String> {
+        for message in frame.messages {
+            if let Some(Kind::Update(news)) = message.kind {
+                let is_news = match news.phase() {
+                    Phase::Granted => self.woken.insert(news.token),
+                    other => other == Phase::Revoked,
+                };
+                require!(is_news, "no herd: {} was woken for nothing", news.token);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn writing(&mut self, register: &str) {
+        self.registers.entry(register.into()).or_default().open += 1;
+    }
+
+    /// The client has said that the latest write had no effect.
+    pub fn not_written(&mut self, register: &str) {
+        self.registers.entry(register.into()).or_default().open -= 1;
+    }
+
+    pub fn written(&mut self, name: &str, version: u64) -> Result<(), String> {
+        let least = self.registers[name].acknowledged + 1;
+        self.read(name, least, version)?;
+        self.registers.insert(name.into(), Register { acknowledged: version, open: 0 });
+        Ok(())
+    }
+
+    /// Each register, with the version that has been acknowledged.
+    pub fn registers(&self) -> Vec<(String, u64)> {
+        self.registers.iter().map(|(name, each)| (name.clone(), each.acknowledged)).collect()
+    }
+
+    pub fn read(&self, name: &str, least: u64, version: u64) -> Result<(), String> {
+        let most = self.registers[name].acknowledged + self.registers[name].open;
+        require!(version >= least, "nothing lost: {name} is at {version} after {least} writes");
+        require!(version <= most, "exactly once: {name} is at {version} after {most} writes");
+        Ok(())
+    }
+
+    /// How many writes have taken effect on all registers.
+    pub fn writes(&self) -> Result<u64, String> {
+        let each = self.registers().into_iter().map(|(name, least)| {
+            let node = self.newest().get(&name.parse().unwrap());
+            let version = node.map_err(|gone| format!("nothing lost: {gone}"))?.1.version;
+            self.read(&name, least, version).map(|()| version)
+        });
+        each.sum()
+    }
+
+    /// Whether no entry and no lock node is left.
+    pub fn is_clean(&self) -> bool {
+        let counters = self.newest().counters();
+        self.newest().get(&"locks".parse().unwrap()).is_err()
+            && (counters.entries, counters.waiters) == (0, 0)
+    }
+}

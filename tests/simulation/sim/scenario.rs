@@ -1,0 +1,233 @@
+//! One run: start a cluster and its clients, inflict faults, heal, and demand progress.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use quorlock_client::{Client, Event, Options, Scope};
+use quorlock_node::{Config, Members, Node};
+use quorlock_proto::host::{self, Bug};
+use tempfile::TempDir;
+use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::faults;
+use super::network::address;
+use super::process::{Host, Process};
+use super::workload::{self, MUTEXES, Worker};
+use super::world::{Report, World};
+
+const FAULTS_FOR: Duration = Duration::from_secs(10);
+
+/// For each step once the faults have ended. The longest holds queue up behind one another.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+const CLIENT_PORT: u16 = 7181;
+const PEER_PORT: u16 = 7281;
+
+pub fn run(seed: u64, bug: Option<Bug>, verbose: bool) -> Report {
+    let mut builder = Builder::new_current_thread();
+    builder.enable_time().start_paused(true).unhandled_panic(UnhandledPanic::ShutdownRuntime);
+    let runtime = builder.rng_seed(RngSeed::from_bytes(&seed.to_le_bytes())).build().unwrap();
+    let _context = runtime.enter();
+    let world = Arc::new(World::new(seed, bug, verbose));
+    let cluster = Cluster::new(&world);
+    let story = world.violated.run_until_cancelled(cluster.live());
+    if catch_unwind(AssertUnwindSafe(|| runtime.block_on(story))).is_err() {
+        world.violate("a task panicked");
+    }
+    let report = world.report.lock().clone();
+    // The world and its processes refer to each other.
+    (0..cluster.hosts()).for_each(|host| _ = cluster.process(host).kill());
+    std::mem::take(&mut *world.checker.lock());
+    report
+}
+
+/// A process, and the signals between it and the scenario.
+#[derive(Clone)]
+struct Running {
+    process: Arc<Process>,
+    stop: CancellationToken,
+    /// A node has stopped, or a client has shown progress after the faults.
+    done: CancellationToken,
+}
+
+/// The first hosts are the nodes, and the rest are clients.
+pub struct Cluster {
+    pub world: Arc<World>,
+    pub nodes: usize,
+    running: Mutex<Vec<Running>>,
+    /// For the snapshot and the identity, each of which is replaced in one durable step.
+    folder: TempDir,
+    snapshot_after_bytes: u64,
+    healed: CancellationToken,
+    workers: AtomicU64,
+}
+
+impl Cluster {
+    fn new(world: &Arc<World>) -> Arc<Self> {
+        let nodes = world.pick(&[3, 3, 3, 5]);
+        let idle = |id| {
+            let process = Process::new(&Host::new(id, world), world);
+            Running { process, stop: <_>::default(), done: <_>::default() }
+        };
+        Arc::new(Self {
+            world: world.clone(),
+            nodes,
+            running: Mutex::new((0..nodes + world.roll(2..5)).map(idle).collect()),
+            // In memory if it can be, since real fsyncs would take most of the time.
+            folder: tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap(),
+            snapshot_after_bytes: world.pick(&[2 << 10, 16 << 10, 1 << 30]),
+            healed: CancellationToken::new(),
+            workers: 0.into(),
+        })
+    }
+
+    pub fn hosts(&self) -> usize {
+        self.running.lock().len()
+    }
+
+    fn running(&self, host: usize) -> Running {
+        self.running.lock()[host].clone()
+    }
+
+    pub fn process(&self, host: usize) -> Arc<Process> {
+        self.running(host).process
+    }
+
+    pub async fn crash(self: &Arc<Self>, host: usize, downtime: Duration) {
+        let Running { process, done, .. } = self.running(host);
+        if process.kill() {
+            done.cancel();
+            sleep(downtime + Duration::from_millis(1)).await;
+            self.start(host);
+        }
+    }
+
+    pub async fn shut_down(&self, node: usize) {
+        let Running { stop, done, .. } = self.running(node);
+        stop.cancel();
+        self.expect("a node did not shut down", done.cancelled()).await;
+    }
+
+    fn start(self: &Arc<Self>, host: usize) {
+        let process = Process::new(&self.process(host).host, &self.world);
+        let running = Running { process, stop: <_>::default(), done: <_>::default() };
+        self.running.lock()[host] = running.clone();
+        match host < self.nodes {
+            true => running.process.clone().spawn(self.clone().serve(running)),
+            false => running.process.clone().spawn(self.clone().work(running)),
+        };
+    }
+
+    async fn serve(self: Arc<Self>, Running { process, stop, done }: Running) {
+        let id = process.host.id;
+        let members = (0..self.nodes).map(|id| (id as u64, address(id, PEER_PORT)));
+        let config = Config::new(id as u64, self.folder.path().join(id.to_string()))
+            .listen(address(id, CLIENT_PORT).to_string())
+            .peer_listen(address(id, PEER_PORT).to_string())
+            .initial_cluster(Members::new(members).unwrap())
+            .snapshot_after_bytes(self.snapshot_after_bytes);
+        let served = async {
+            let node = Node::start(config).await?;
+            stop.run_until_cancelled(node.failed()).await;
+            node.shutdown().await
+        };
+        match served.await {
+            Ok(()) => done.cancel(),
+            Err(fault) => self.world.violate(format_args!("node {id} failed: {fault}")),
+        }
+    }
+
+    /// Some clients know one node only, so that they stay with a follower or a deposed leader.
+    async fn connect(&self, session_timeout: Duration) -> Client {
+        let one = self.world.roll(0..self.nodes);
+        let nodes = if self.world.chance(0.3) { one..one + 1 } else { 0..self.nodes };
+        let endpoints: String = nodes.map(|id| format!("{},", address(id, CLIENT_PORT))).collect();
+        let options = Options::new().session_timeout(session_timeout).connect_timeout(PATIENCE);
+        Client::connect_with(endpoints, options).await.unwrap()
+    }
+
+    async fn work(self: Arc<Self>, Running { process, done, .. }: Running) {
+        let session_timeout = Duration::from_millis(self.world.pick(&[1000, 1500, 2000, 3000]));
+        let client = self.connect(session_timeout).await;
+        let workers = (0..self.world.roll(1..4)).map(|_| {
+            let register =
+                format!("data/{}-{}", process.host.id, self.workers.fetch_add(1, Relaxed));
+            let (client, process) = (client.clone(), process.clone());
+            host::spawn(
+                Worker { client, process, register, session_timeout }.run(self.healed.clone()),
+            )
+        });
+        join_all(workers).await;
+        done.cancel();
+        // The session lives on, so that its end cannot hide what it left behind.
+        std::future::pending().await
+    }
+
+    async fn expect(&self, failure: &str, work: impl Future) {
+        if timeout(PATIENCE, work).await.is_err() {
+            self.world.violate(failure);
+            std::future::pending().await
+        }
+    }
+
+    async fn until(&self, failure: &str, condition: impl Fn() -> bool) {
+        let poll = async {
+            while !condition() {
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        self.expect(failure, poll).await;
+    }
+
+    /// Makes the fences, and then counts the writes that a watch is told of. None after a gap.
+    async fn watch(self: Arc<Self>, ready: CancellationToken, seen: Arc<Mutex<Option<u64>>>) {
+        let client = self.connect(Duration::from_secs(30)).await;
+        for lock in MUTEXES {
+            workload::ensure(&client, &workload::fence_of(lock)).await;
+        }
+        let mut watch = client.watch("data", Scope::Subtree).await.unwrap();
+        ready.cancel();
+        while let Some(event) = watch.next().await {
+            let mut seen = seen.lock();
+            *seen = match event {
+                Event::Change(change) => seen.map(|count| {
+                    count + u64::from(change.kind == quorlock_client::ChangeKind::Set)
+                }),
+                _ => None,
+            };
+        }
+    }
+
+    async fn live(self: &Arc<Self>) {
+        let checker = &self.world.checker;
+        (0..self.nodes).for_each(|node| self.start(node));
+        let (ready, seen) = (CancellationToken::new(), Arc::new(Mutex::new(Some(0))));
+        let watcher = Process::new(&Host::new(self.hosts(), &self.world), &self.world);
+        watcher.spawn(self.clone().watch(ready.clone(), seen.clone()));
+        self.expect("the cluster did not form", ready.cancelled()).await;
+        (self.nodes..self.hosts()).for_each(|client| self.start(client));
+        sleep(self.world.millis(0..1000)).await;
+
+        faults::inflict(self, FAULTS_FOR).await;
+        self.healed.cancel();
+        for client in self.nodes..self.hosts() {
+            self.expect("a client made no progress", self.running(client).done.cancelled()).await;
+        }
+        self.until("nothing left: an entry or a lock stays", || checker.lock().is_clean()).await;
+        let index = checker.lock().index();
+        self.until("a node stays behind", || checker.lock().nodes_at(index) == self.nodes).await;
+        self.world.check(|checker| checker.writes().map(drop));
+        let has_all = || seen.lock().is_none_or(|seen| checker.lock().writes() == Ok(seen));
+        self.until("a watch missed or repeated a change, and told of no gap", has_all).await;
+        if seen.lock().is_some() {
+            self.world.note("watches without a gap", "");
+        }
+        watcher.kill();
+    }
+}
