@@ -27,9 +27,13 @@ pub struct Connection {
 
 impl Connection {
     pub async fn connect(&self) -> Result<Client, Error> {
-        let options = Options::new()
+        let mut options = Options::new()
             .session_timeout(self.session_timeout)
             .connect_timeout(self.connect_timeout);
+        // It has no flag, which a list of processes would show.
+        if let Some(credentials) = std::env::var_os("QUORLOCK_DIGEST") {
+            options = options.digest(credentials.as_encoded_bytes());
+        }
         Client::connect_with(&self.nodes.endpoints, options).await
     }
 

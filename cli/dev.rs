@@ -9,6 +9,9 @@ use crate::local_cluster::{LocalCluster, Port};
 use crate::output::{note, say};
 use crate::signals::Signals;
 
+const DEFAULT_PORT: u16 = 7181;
+const DEFAULT_ZOOKEEPER_PORT: u16 = 2181;
+
 /// Run a local three-node cluster until Ctrl-C. The other commands reach it by default
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,8 +20,12 @@ pub struct Args {
     data_dir: Option<PathBuf>,
 
     /// The first of three client ports. The peer ports are 100 higher
-    #[arg(long, default_value_t = 7181, value_parser = clap::value_parser!(u16).range(1..65_400))]
+    #[arg(long, default_value_t = DEFAULT_PORT, value_parser = clap::value_parser!(u16).range(1..65_300))]
     port: u16,
+
+    /// The first of three ports for ZooKeeper clients [default: 2181, or 200 above a chosen --port]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..65_500), value_name = "PORT")]
+    zookeeper_port: Option<u16>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -26,13 +33,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let scratch = tempfile::tempdir()?;
     let folder = args.data_dir.as_deref().unwrap_or(scratch.path());
     // Checked here, or another cluster's nodes would be taken for ours when they answer.
-    let take = |port| {
+    let take = |port, flag| {
         let taken =
-            || format!("port {port} is in use; stop what uses it, or choose another --port");
+            || format!("port {port} is in use; stop what uses it, or choose another {flag}");
         Port::claim(port).with_context(taken)
     };
-    let ports = |id| Ok([take(args.port + id - 1)?, take(args.port + id + 99)?]);
+    let ports =
+        |id| Ok([take(args.port + id - 1, "--port")?, take(args.port + id + 99, "--port")?]);
     let mut cluster = LocalCluster::new(std::env::current_exe()?, folder, ports)?;
+    let beside = if args.port == DEFAULT_PORT { DEFAULT_ZOOKEEPER_PORT } else { args.port + 200 };
+    for (member, port) in cluster.members.iter_mut().zip(args.zookeeper_port.unwrap_or(beside)..) {
+        member.zookeeper = Some(take(port, "--zookeeper-port")?);
+    }
     signals.or(serve(&mut cluster)).await.unwrap_or(Ok(()))
 }
 
@@ -48,6 +60,7 @@ async fn serve(cluster: &mut LocalCluster) -> anyhow::Result<()> {
             log.display()
         ))?;
     }
+    say(format_args!("ZooKeeper clients connect to {}", cluster.zookeeper_hosts()))?;
     say(format_args!("Ready, with node {leader} leading. Ctrl-C stops the cluster."))?;
     say(format_args!("QUORLOCK_ENDPOINTS={}", cluster.endpoints()))?;
     // Killing a node to see what happens is a fair use of this cluster.

@@ -38,6 +38,7 @@ pub struct Member {
     pub id: u64,
     pub client: Port,
     pub peer: Port,
+    pub zookeeper: Option<Port>,
     pub process: Option<Child>,
 }
 
@@ -60,7 +61,13 @@ impl LocalCluster {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
         let member = |id| {
-            ports(id).map(|[client, peer]| Member { id: id.into(), client, peer, process: None })
+            ports(id).map(|[client, peer]| Member {
+                id: id.into(),
+                client,
+                peer,
+                zookeeper: None,
+                process: None,
+            })
         };
         let members = (1..=3).map(member).collect::<Result<_, _>>()?;
         Ok(Self { program, folder: folder.into(), members, flags: Vec::new() })
@@ -76,6 +83,12 @@ impl LocalCluster {
             .map(|member| member.client.address.to_string())
             .collect::<Vec<_>>()
             .join(",")
+    }
+
+    /// The connection string for ZooKeeper clients.
+    pub fn zookeeper_hosts(&self) -> String {
+        let ports = self.members.iter().flat_map(|member| &member.zookeeper);
+        ports.map(|port| port.address.to_string()).collect::<Vec<_>>().join(",")
     }
 
     pub fn data_dir(&self, id: u64) -> PathBuf {
@@ -101,6 +114,9 @@ impl LocalCluster {
         let member = self.member(id);
         command.args(["--listen", &member.client.address.to_string()]);
         command.args(["--peer-listen", &member.peer.address.to_string()]);
+        if let Some(port) = &member.zookeeper {
+            command.args(["--zookeeper-listen", &port.address.to_string()]);
+        }
         // A group of its own, so that Ctrl-C reaches only this process, which then tidies up.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
         member.process = Some(command.spawn().context("cannot start a node")?);

@@ -30,6 +30,10 @@ pub struct Args {
     #[arg(long, env = "QUORLOCK_PEER_LISTEN", default_value = Config::DEFAULT_PEER_LISTEN, value_name = "ADDR")]
     peer_listen: String,
 
+    /// The address for ZooKeeper clients, which are not served without it
+    #[arg(long, env = "QUORLOCK_ZOOKEEPER_LISTEN", value_name = "ADDR")]
+    zookeeper_listen: Option<String>,
+
     /// Every founding member's id and peer address. The same list on each
     #[arg(long, env = "QUORLOCK_INITIAL_CLUSTER", value_name = "1=ADDR,2=ADDR,3=ADDR")]
     initial_cluster: Option<Members>,
@@ -41,6 +45,14 @@ pub struct Args {
     /// Take a snapshot and purge the log each time that the log has grown by this much
     #[arg(long, env = "QUORLOCK_SNAPSHOT_AFTER", default_value_t = ByteSize(Config::DEFAULT_SNAPSHOT_AFTER_BYTES), value_name = "SIZE")]
     snapshot_after: ByteSize,
+
+    /// Refuse new sessions past this many. The leader's setting counts
+    #[arg(long, env = "QUORLOCK_MAX_SESSIONS", default_value_t = Config::DEFAULT_MAX_SESSIONS, value_name = "N")]
+    max_sessions: u64,
+
+    /// Refuse new locks and data past this size. The leader's setting counts
+    #[arg(long, env = "QUORLOCK_MAX_DATA", default_value_t = ByteSize(Config::DEFAULT_MAX_DATA_BYTES), value_name = "SIZE")]
+    max_data: ByteSize,
 
     /// Stop when standard input closes, so that the node cannot outlive the program that started it
     #[arg(long, env = "QUORLOCK_UNTIL_STDIN_CLOSES", value_parser = BoolishValueParser::new())]
@@ -67,9 +79,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .listen(args.listen)
         .peer_listen(args.peer_listen)
         .insecure(args.insecure)
+        .max_sessions(args.max_sessions)
+        .max_data_bytes(args.max_data.as_u64())
         .snapshot_after_bytes(args.snapshot_after.as_u64());
     if let Some(members) = args.initial_cluster {
         config = config.initial_cluster(members);
+    }
+    if let Some(address) = args.zookeeper_listen {
+        config = config.zookeeper_listen(address);
     }
     crate::file_limit::raise();
 

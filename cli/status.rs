@@ -101,6 +101,7 @@ fn node_json((endpoint, answer): &Answer) -> Value {
         "purged_index": node.purged_index,
         "sessions": node.counters.sessions,
         "znodes": node.counters.znodes,
+        "data_bytes": node.counters.data_bytes,
         "entries": node.counters.entries,
         "waiters": node.counters.waiters,
         "releases": node.counters.releases,

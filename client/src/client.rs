@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
-use quorlock_proto::{SessionId, limits};
+use quorlock_proto::{SessionId, limits, wire};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::session::{Intent, Key, Presence, Session, Waiter};
@@ -18,11 +19,25 @@ use crate::{Error, clock, driver, endpoints};
 pub struct Options {
     session_timeout: Duration,
     connect_timeout: Duration,
+    digests: Digests,
+}
+
+#[derive(Clone, Default)]
+struct Digests(Vec<Bytes>);
+
+impl std::fmt::Debug for Digests {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} hidden", self.0.len())
+    }
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { session_timeout: Duration::from_secs(10), connect_timeout: Duration::from_secs(5) }
+        Self {
+            session_timeout: Duration::from_secs(10),
+            connect_timeout: Duration::from_secs(5),
+            digests: Digests::default(),
+        }
     }
 }
 
@@ -44,6 +59,13 @@ impl Options {
     /// How long connecting keeps trying: 5 s by default.
     pub fn connect_timeout(self, timeout: Duration) -> Self {
         Self { connect_timeout: timeout, ..self }
+    }
+
+    /// Adds `user:password`, for nodes whose ZooKeeper access list has a digest rule. It crosses
+    /// the network as it is.
+    pub fn digest(mut self, credentials: impl AsRef<[u8]>) -> Self {
+        self.digests.0.push(Bytes::copy_from_slice(credentials.as_ref()));
+        self
     }
 }
 
@@ -79,18 +101,21 @@ impl Client {
         // A simulated run must not depend on where it runs.
         let (host, pid) =
             if cfg!(simulation) { ("".into(), 0) } else { (host, std::process::id()) };
-        let session = Session::new(options.session_timeout, host, pid, clock::now());
+        let timeout_ms = options.session_timeout.as_millis() as u32;
+        let open = wire::Open { timeout_ms, host, pid, digests: options.digests.0 };
+        let session = Session::new(open, clock::now());
         let (intents, queue) = mpsc::unbounded_channel();
         let mut presence = session.presence();
         let client =
             Self(Arc::new(Shared { intents, presence: presence.clone(), last_key: 0.into() }));
         quorlock_proto::host::spawn(driver::run(session, addresses, queue));
 
-        let open = presence.wait_for(|now| matches!(now, Presence::Open(_)));
-        _ = tokio::time::timeout(options.connect_timeout, open).await;
+        let settled = presence.wait_for(|now| !matches!(now, Presence::Absent(_)));
+        _ = tokio::time::timeout(options.connect_timeout, settled).await;
         match &*presence.borrow() {
             Presence::Open(_) => Ok(client),
             Presence::Absent(cause) => Err(Error::Unavailable(cause.clone())),
+            Presence::Refused(refusal) => Err(refusal.clone().into()),
         }
     }
 
@@ -98,7 +123,7 @@ impl Client {
     pub fn session_id(&self) -> Option<SessionId> {
         match *self.0.presence.borrow() {
             Presence::Open(session) => Some(session),
-            Presence::Absent(_) => None,
+            Presence::Absent(_) | Presence::Refused(_) => None,
         }
     }
 

@@ -64,7 +64,7 @@ pub struct Member {
 pub struct Counters {
     /// Open sessions.
     pub sessions: u64,
-    /// Znodes, not counting the root.
+    /// Znodes, not counting the root and the three built-in ones.
     pub znodes: u64,
     /// Entries in all queues, granted or waiting.
     pub entries: u64,
@@ -80,6 +80,8 @@ pub struct Counters {
     pub watches: u64,
     /// Snapshots that this node has received from a leader since it started.
     pub snapshots_received: u64,
+    /// What counts towards the data quota.
+    pub data_bytes: u64,
 }
 
 impl From<wire::StatusReply> for NodeStatus {
@@ -107,6 +109,7 @@ impl From<wire::StatusReply> for NodeStatus {
                 wakeups_sent: counters.wakeups_sent,
                 watches: counters.watches,
                 snapshots_received: counters.snapshots_received,
+                data_bytes: counters.data_bytes,
             },
         }
     }

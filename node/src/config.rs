@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use quorlock_core::Quotas;
 use serde::{Deserialize, Serialize};
 use tonic::codegen::http::uri::Authority;
 
@@ -27,9 +28,11 @@ pub struct Config {
     pub(crate) data_dir: PathBuf,
     pub(crate) listen: String,
     pub(crate) peer_listen: String,
+    pub(crate) zookeeper_listen: Option<String>,
     pub(crate) initial_cluster: Option<Members>,
     pub(crate) insecure: bool,
     pub(crate) snapshot_after_bytes: u64,
+    pub(crate) quotas: Quotas,
 }
 
 impl Config {
@@ -39,6 +42,10 @@ impl Config {
     pub const DEFAULT_PEER_LISTEN: &str = "127.0.0.1:7281";
     /// The default of [`Config::snapshot_after_bytes`].
     pub const DEFAULT_SNAPSHOT_AFTER_BYTES: u64 = 8 << 20;
+    /// The default of [`Config::max_sessions`].
+    pub const DEFAULT_MAX_SESSIONS: u64 = 100_000;
+    /// The default of [`Config::max_data_bytes`].
+    pub const DEFAULT_MAX_DATA_BYTES: u64 = 2 << 30;
 
     /// A one-node cluster on loopback, which keeps its data in `data_dir`.
     pub fn new(id: u64, data_dir: impl Into<PathBuf>) -> Self {
@@ -47,9 +54,14 @@ impl Config {
             data_dir: data_dir.into(),
             listen: Self::DEFAULT_LISTEN.into(),
             peer_listen: Self::DEFAULT_PEER_LISTEN.into(),
+            zookeeper_listen: None,
             initial_cluster: None,
             insecure: false,
             snapshot_after_bytes: Self::DEFAULT_SNAPSHOT_AFTER_BYTES,
+            quotas: Quotas {
+                sessions: Self::DEFAULT_MAX_SESSIONS,
+                data_bytes: Self::DEFAULT_MAX_DATA_BYTES,
+            },
         }
     }
 
@@ -61,6 +73,11 @@ impl Config {
     /// The `host:port` for the other members.
     pub fn peer_listen(self, address: impl Into<String>) -> Self {
         Self { peer_listen: address.into(), ..self }
+    }
+
+    /// The `host:port` for ZooKeeper clients, which are not served without it.
+    pub fn zookeeper_listen(self, address: impl Into<String>) -> Self {
+        Self { zookeeper_listen: Some(address.into()), ..self }
     }
 
     /// The members that found the cluster, this one included. Every member gets the same list.
@@ -80,6 +97,19 @@ impl Config {
     /// the size of the last snapshot, whichever is more.
     pub fn snapshot_after_bytes(self, bytes: u64) -> Self {
         Self { snapshot_after_bytes: bytes, ..self }
+    }
+
+    /// Refuses new sessions past this many. The leader's setting counts.
+    pub fn max_sessions(mut self, sessions: u64) -> Self {
+        self.quotas.sessions = sessions;
+        self
+    }
+
+    /// Refuses new locks and data once the tree's paths, values and access lists, with 256 bytes
+    /// for each node, would pass this size. The leader's setting counts.
+    pub fn max_data_bytes(mut self, bytes: u64) -> Self {
+        self.quotas.data_bytes = bytes;
+        self
     }
 }
 

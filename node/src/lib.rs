@@ -19,6 +19,8 @@
 
 #![cfg_attr(simulation, allow(dead_code, reason = "the simulator stands in for the journal"))]
 
+#[cfg(test)]
+mod arbitrary;
 mod codec;
 mod config;
 mod error;

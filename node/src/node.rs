@@ -18,6 +18,7 @@ use crate::{Config, Error, front, transport};
 pub struct Node {
     client_address: SocketAddr,
     peer_address: SocketAddr,
+    zookeeper_address: Option<SocketAddr>,
     consensus: Consensus,
     lifecycle: Lifecycle,
     closed: JoinHandle<()>,
@@ -33,7 +34,7 @@ impl Node {
         Self::start_on(config, clients, peers).await
     }
 
-    /// As [`Node::start`], on sockets that the caller has bound in place of those in `config`.
+    /// As [`Node::start`], on client and peer sockets that the caller has bound.
     pub async fn start_on(
         config: Config,
         clients: Listener,
@@ -41,12 +42,23 @@ impl Node {
     ) -> Result<Self, Error> {
         let client_address = transport::check_exposure(&clients, config.insecure)?;
         let peer_address = transport::check_exposure(&peers, config.insecure)?;
+        let zookeeper = match &config.zookeeper_listen {
+            Some(address) => Some(transport::bind(address).await?),
+            None => None,
+        };
+        let checked = zookeeper.as_ref().map(|it| transport::check_exposure(it, config.insecure));
+        let zookeeper_address = checked.transpose()?;
         let lifecycle = Lifecycle::default();
         let replica = Arc::new(Replica::default());
         let (consensus, storage) =
             Consensus::start(&config, peer_address, replica.clone(), &lifecycle).await?;
-        let service = Service::start(consensus.clone(), replica, &lifecycle);
+        let service = Service::start(consensus.clone(), replica, config.quotas, &lifecycle);
         transport::serve(peers, consensus.peer_routes(service.clone()), &lifecycle);
+        #[cfg(not(simulation))]
+        if let Some((listener, address)) = zookeeper.zip(zookeeper_address) {
+            front::zookeeper::serve(listener, address, &config, service.clone(), &lifecycle);
+            tracing::info!(%address, "listening for ZooKeeper clients");
+        }
         transport::serve(clients, front::grpc::routes(service, lifecycle.clone()), &lifecycle);
         tracing::info!(id = config.id, %client_address, %peer_address, "listening");
 
@@ -58,7 +70,7 @@ impl Node {
                 storage.close().await;
             }
         });
-        Ok(Self { client_address, peer_address, consensus, lifecycle, closed })
+        Ok(Self { client_address, peer_address, zookeeper_address, consensus, lifecycle, closed })
     }
 
     /// Where clients connect.
@@ -69,6 +81,11 @@ impl Node {
     /// Where the other members connect.
     pub fn peer_address(&self) -> SocketAddr {
         self.peer_address
+    }
+
+    /// Where ZooKeeper clients connect, if they are served.
+    pub fn zookeeper_address(&self) -> Option<SocketAddr> {
+        self.zookeeper_address
     }
 
     /// Waits for a fault, such as a failed disk write, that has stopped the node.

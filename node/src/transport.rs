@@ -1,10 +1,11 @@
 //! Listening sockets, and gRPC servers on them that end with the node.
 
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use tokio::net::TcpListener;
+use futures_util::{Stream, StreamExt};
+use tokio::net::{TcpListener, TcpStream};
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -14,6 +15,9 @@ use crate::lifecycle::Lifecycle;
 
 /// A connection that answers no ping for this long is closed, which frees what a vanished host held.
 const PING_PERIOD: Duration = Duration::from_secs(10);
+
+/// Each can make the node hold a frame.
+const STREAMS_PER_CONNECTION: u32 = 1024;
 
 pub(crate) type Listener = TcpListener;
 
@@ -40,20 +44,24 @@ pub(crate) fn check_exposure(listener: &TcpListener, insecure: bool) -> Result<S
     )))
 }
 
-pub(crate) fn serve(listener: TcpListener, routes: Routes, lifecycle: &Lifecycle) {
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).then(|accepted| async {
+pub(crate) fn accept(listener: TcpListener) -> impl Stream<Item = io::Result<TcpStream>> {
+    TcpIncoming::from(listener).with_nodelay(Some(true)).then(|accepted| async {
         if let Err(cause) = &accepted {
             tracing::warn!("cannot accept a connection: {cause}");
             tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
         }
         accepted
-    });
+    })
+}
+
+pub(crate) fn serve(listener: TcpListener, routes: Routes, lifecycle: &Lifecycle) {
     // Dropping this future closes the listener and tells each connection to finish.
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_PERIOD))
         .http2_keepalive_timeout(Some(PING_PERIOD))
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .add_routes(routes)
-        .serve_with_incoming_shutdown(incoming, lifecycle.stopping());
+        .serve_with_incoming_shutdown(accept(listener), lifecycle.stopping());
     lifecycle.spawn(async {
         if let Err(cause) = server.await {
             tracing::error!("a server stopped: {cause}");

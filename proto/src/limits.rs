@@ -13,7 +13,8 @@ pub const MAX_PATH_DEPTH: usize = 64;
 /// A node's value. Every member holds all values in memory.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 
-/// A label, a host name or a candidate's value, which go to everyone who finds the lock busy.
+/// A label, a host name or a candidate's value, which go to everyone who finds the lock busy; and
+/// an id in an access list.
 pub const MAX_LABEL_BYTES: usize = 1024;
 
 /// One encoded request, such as a whole transaction. It must fit in one log entry.
@@ -29,7 +30,7 @@ pub const MAX_SERVER_FRAME_BYTES: usize = 16 << 20;
 pub const FRAME_FILL_BYTES: usize = 256 << 10;
 
 /// Steps in a transaction. Nothing else is applied while one runs.
-pub const MAX_STEPS: usize = 1000;
+pub const MAX_STEPS: usize = 10_000;
 
 /// Names in a multi-lock.
 pub const MAX_CLAIMS: usize = 256;
@@ -40,9 +41,18 @@ pub const MAX_PERMITS: u32 = 65_536;
 /// Children or holders in one reply.
 pub const MAX_PAGE: usize = 1000;
 
+/// A page of children ends early once its paths are this long together.
+pub const PAGE_FILL_BYTES: usize = 1 << 20;
+
+/// Rules in a node's access list, and digests of a connection. A check compares each with each.
+pub const MAX_ACL_RULES: usize = 256;
+
 /// Requests of a session whose replies the client has not acknowledged. The cluster keeps those
 /// replies, so that it can repeat them. The client crate holds further requests back.
 pub const MAX_UNACKNOWLEDGED: u64 = 4096;
+
+/// What those replies may weigh. The client crate's window keeps it well below this.
+pub const MAX_UNACKNOWLEDGED_BYTES: u64 = 64 << 20;
 
 /// Queue entries and ephemeral nodes of one session, which all go in one step when it ends.
 pub const MAX_OWNED_PER_SESSION: usize = 65_536;
@@ -50,14 +60,24 @@ pub const MAX_OWNED_PER_SESSION: usize = 65_536;
 /// Watches on one connection.
 pub const MAX_WATCHES: usize = 65_536;
 
+/// The memory of a ZooKeeper connection's watches. Its caches set one or two for each node.
+pub const MAX_TRIGGER_BYTES: usize = 128 << 20;
+
+/// What a node keeps for a client that is not reading. Past it, the connection is closed.
+pub const MAX_UNREAD_BYTES: usize = 128 << 20;
+
+/// Roughly what a node takes in memory beside its path and value. It counts towards the data quota.
+pub const NODE_OVERHEAD_BYTES: usize = 256;
+
 /// A shorter session would not outlast a busy moment on the client's host.
 pub const MIN_SESSION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A dead holder blocks its locks for this long at most.
 pub const MAX_SESSION_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A minimum hold, a maximum hold or a time to live: ten years. More is a mistake of units.
-pub const MAX_TIMER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// A minimum hold, a maximum hold or a time to live: 34 years, as in ZooKeeper. More is a mistake
+/// of units.
+pub const MAX_TIMER: Duration = Duration::from_millis((1 << 40) - 1);
 
 /// Refuses `what` if its size in bytes is past `limit`.
 pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Refusal> {

@@ -30,6 +30,11 @@ impl Refusal {
         self.code.try_into().unwrap_or_default()
     }
 
+    /// The reason, for people.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// The step of a transaction that failed, counted from 0.
     pub fn step(&self) -> Option<usize> {
         self.step.map(|step| step as usize)

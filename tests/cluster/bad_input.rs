@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorlock_client::limits::MAX_VALUE_BYTES;
-use quorlock_client::{Client, Code, Create, Error, Lock, Options, Transaction};
+use quorlock_client::{Client, Code, Create, Lock, Options, Transaction};
 use quorlock_proto::wire::client_frame::Hello;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::server_message::Kind as Message;
@@ -11,12 +11,6 @@ use quorlock_proto::wire::{self, request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::*;
-
-#[track_caller]
-fn refused<T: std::fmt::Debug>(outcome: Result<T, Error>, code: Code, words: &str) {
-    let error = outcome.unwrap_err();
-    assert!(error.code() == Some(code) && error.to_string().contains(words), "{error:?}");
-}
 
 #[tokio::test]
 async fn bad_paths_and_oversized_values_are_refused_and_the_session_goes_on() {
@@ -44,8 +38,8 @@ async fn bad_paths_and_oversized_values_are_refused_and_the_session_goes_on() {
             "shorten it",
         );
     }
-    let long = (0..1001).fold(Transaction::new(), |all, _| all.check("/", None));
-    refused(client.commit(long).await, Code::LimitExceeded, "up to 1000 steps");
+    let long = (0..10_001).fold(Transaction::new(), |all, _| all.check("/", None));
+    refused(client.commit(long).await, Code::LimitExceeded, "up to 10000 steps");
 
     client.create(Create::new("v").value(vec![7; MAX_VALUE_BYTES])).await.unwrap();
     assert_eq!(client.get("v").await.unwrap().value, vec![7; MAX_VALUE_BYTES]);
@@ -205,7 +199,7 @@ async fn a_member_on_an_emptied_folder_or_an_earlier_clusters_exits_and_never_vo
 
     // Its vote would make a majority.
     cluster.start(2).unwrap();
-    refuses(&mut cluster, "A member that has lost its data must not vote").await;
+    refuses(&mut cluster, "to replace it, found a new cluster").await;
     assert_eq!(cluster.status(2).await.leader, None);
 
     cluster.kill(2);

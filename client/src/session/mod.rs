@@ -75,6 +75,8 @@ pub(crate) enum Presence {
     Open(SessionId),
     /// With the reason why no new one is open yet.
     Absent(String),
+    /// The cluster has turned a new one down. The client keeps asking.
+    Refused(Refusal),
 }
 
 enum Link {
@@ -104,11 +106,11 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(timeout: Duration, host: String, pid: u32, now: Moment) -> Self {
+    pub fn new(open: wire::Open, now: Moment) -> Self {
         let cause = String::from("no node has answered yet; check the endpoints");
         Self {
-            timing: Timing::of(timeout),
-            open: wire::Open { timeout_ms: timeout.as_millis() as u32, host, pid },
+            timing: Timing::of(Duration::from_millis(open.timeout_ms.into())),
+            open,
             credentials: None,
             presence: watch::Sender::new(Presence::Absent(cause.clone())),
             link: Link::Down { since: now, cause, hello_sent: None },
@@ -188,6 +190,7 @@ impl Session {
                     session: *session,
                     secret: secret.clone(),
                     epoch: *epoch,
+                    digests: self.open.digests.clone(),
                 })
             }
             None => Hello::Open(self.open.clone()),
@@ -200,7 +203,7 @@ impl Session {
             Link::Down { since, .. } => since,
             Link::Up { .. } => now,
         };
-        if self.credentials.is_none() {
+        if self.credentials.is_none() && !matches!(*self.presence.borrow(), Presence::Refused(_)) {
             self.presence.send_replace(Presence::Absent(cause.clone()));
         }
         self.link = Link::Down { since, cause, hello_sent: None };
@@ -319,6 +322,8 @@ impl Session {
             self.requests.start_over();
             self.watches.session_ended();
             self.finish_closing(&Ok(()));
+        } else if self.credentials.is_none() {
+            self.presence.send_replace(Presence::Refused(refusal.clone()));
         }
         self.disconnected(refusal.to_string(), now);
     }

@@ -1,5 +1,9 @@
 //! The client's half of the session rules, on a clock that the tests move.
 
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+use prost::Message;
 use quorlock_proto::wire::Phase;
 use tokio::sync::oneshot::error::TryRecvError;
 
@@ -13,7 +17,7 @@ fn at(milliseconds: u64) -> Moment {
 
 /// A session with a timeout of 10 s, which was opened at time 0.
 fn opened() -> Session {
-    let mut session = Session::new(at(10_000), "host".into(), 1, at(0));
+    let mut session = Session::new(wire::Open { timeout_ms: 10_000, ..Default::default() }, at(0));
     connect(&mut session, vec![], 0);
     session
 }
@@ -150,7 +154,10 @@ fn each_connection_has_a_higher_epoch_and_carries_the_unanswered_requests_again(
     reply(&mut session, 1, Outcome::Done(wire::Empty {}), 0);
     for epoch in 1..3 {
         let hello = connect(&mut session, vec![], 100);
-        assert_eq!(hello, Hello::Resume(wire::Resume { session: 1, secret: "s".into(), epoch }));
+        assert_eq!(
+            hello,
+            Hello::Resume(wire::Resume { session: 1, secret: "s".into(), epoch, digests: vec![] })
+        );
         assert_eq!(sent(&mut session, 100), before[1..]);
     }
 }
@@ -279,4 +286,38 @@ fn a_node_that_talks_but_confirms_no_keep_alive_is_left_too() {
     hear(&mut session, Kind::Change(wire::Change::default()), 5900);
     assert!(session.check_link(at(5999)).is_ok());
     assert!(session.check_link(at(6000)).is_err());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(2000)
+    })]
+
+    #[test]
+    fn no_frame_from_a_node_makes_a_guard_outlast_its_renewal(
+        edits in prop::collection::vec((any::<Index>(), prop_oneof![any::<u8>(), 0..8u8]), 1..4),
+    ) {
+        let granted = Some(Outcome::Acquisition(standing(1, Phase::Granted)));
+        let kinds = [
+            Kind::Reply(wire::Reply { number: 1, outcome: granted }),
+            Kind::Alive(wire::Alive { keep_alive: 1, cursor: 1 }),
+            Kind::Welcome(wire::Welcome { session: 1, ..Default::default() }),
+            Kind::Change(wire::Change { watch: 1, kind: 1, ..Default::default() }),
+            Kind::Reply(wire::Reply { number: 2, outcome: Some(Outcome::Busy(<_>::default())) }),
+        ];
+        let messages = kinds.map(|kind| wire::ServerMessage { kind: Some(kind) }).into();
+        let mut bytes = wire::ServerFrame { messages }.encode_to_vec();
+        edits.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+        let Ok(frame) = wire::ServerFrame::decode(&bytes[..]) else { return Ok(()) };
+
+        let mut session = opened();
+        let (mut grant, _write) = (acquire(&mut session, 1, 0), write(&mut session, None, 0));
+        sent(&mut session, 2000);
+        session.receive(frame, at(5000));
+        if let Ok(Ok(grant)) = grant.try_recv() {
+            prop_assert!(grant.hold.valid_until() <= at(2000 + 9500));
+        }
+    }
 }

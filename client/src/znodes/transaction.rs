@@ -39,7 +39,8 @@ impl Create {
 
     /// Appends the parent's counter to the path, as ten digits.
     ///
-    /// An ephemeral sequential node also queues for its parent, as an exclusive lock would.
+    /// An ephemeral sequential node also queues for its parent. It is refused while that is in use
+    /// as a lock, unless it is named as Curator's mutex or kazoo's lock would name it.
     pub fn sequential(mut self) -> Self {
         self.create.sequential = true;
         self

@@ -4,23 +4,40 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorlock_proto::{Path, SequencePrefix, SessionId, Zxid};
+use quorlock_proto::{Path, Refusal, SequencePrefix, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
+
+use crate::{Permission, Principal, Quotas, Rule};
 
 /// One input of the state machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields are explained on their variants")]
 pub enum Command {
     /// Starts a session on `connection`, at epoch 0.
-    Open { connection: ConnectionId, secret: Secret, timeout_ms: u32, identity: Arc<Identity> },
-    /// Moves a session to `connection`, and voids whatever carries an older epoch.
-    Resume { connection: ConnectionId, session: SessionId, secret: Secret, epoch: u64 },
+    Open {
+        connection: ConnectionId,
+        secret: Secret,
+        timeout_ms: u32,
+        identity: Arc<Identity>,
+        principals: Vec<Principal>,
+    },
+    /// Moves a session to `connection`, and voids whatever carries an older epoch. A client that
+    /// counts no epochs gets the next one.
+    Resume {
+        connection: ConnectionId,
+        session: SessionId,
+        secret: Secret,
+        epoch: Option<u64>,
+        principals: Vec<Principal>,
+    },
     /// A renewal. That it commits is the proof that its leader had not expired the session.
     KeepAlive { session: SessionId, epoch: u64, ticket: u64, acknowledged: u64 },
     /// The session's request `number`. Replies up to `acknowledged` may be forgotten.
     Request { session: SessionId, epoch: u64, number: u64, acknowledged: u64, operation: Operation },
     /// A timer ran out on the leader.
     Fire(Timer),
+    /// A leader's settings.
+    Configure(Quotas),
 }
 
 /// What a request asks for.
@@ -39,6 +56,8 @@ pub enum Operation {
     Downgrade { acquisition: u64 },
     /// Applies all steps or none, and only while the acquisition `guard` is granted.
     Transact { guard: Option<u64>, steps: Vec<Step> },
+    /// Adds to the principals of the session's present connection.
+    Authenticate(Principal),
 }
 
 /// A request for one lock, or for several at once.
@@ -80,14 +99,67 @@ pub enum Mode {
     Candidate,
 }
 
-/// One step of a transaction. A `version` of `None` matches any.
+/// One step of a transaction. A `value` of `None` is ZooKeeper's null, which is not the empty one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Step {
-    Create { name: Name, value: Bytes, lifetime: Lifetime, parents: bool },
-    Set { path: Path, value: Bytes, version: Option<u64> },
-    Delete { path: Path, version: Option<u64> },
-    Check { path: Path, version: Option<u64> },
+    Create(Create),
+    Set {
+        path: Path,
+        value: Option<Bytes>,
+        version: Version,
+    },
+    Delete {
+        path: Path,
+        version: Version,
+    },
+    Check {
+        path: Path,
+        version: Version,
+    },
+    /// The `version` is that of the access list.
+    SetAcl {
+        path: Path,
+        acl: Vec<Rule>,
+        version: Version,
+    },
+    /// A step whose path is malformed. ZooKeeper says so only if the earlier steps work, the `acl`
+    /// is valid, and the `parent` exists and gives that permission.
+    Refuse {
+        acl: Option<Vec<Rule>>,
+        parent: Option<(Path, Permission)>,
+        refusal: Refusal,
+    },
+}
+
+/// A new node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Create {
+    pub name: Name,
+    pub value: Option<Bytes>,
+    pub lifetime: Lifetime,
+    /// Create missing parents too.
+    pub parents: bool,
+    /// None lets anyone do anything.
+    pub acl: Option<Vec<Rule>>,
+}
+
+/// The version that a step expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Version {
+    /// Whichever it is.
+    Any,
+    /// This one.
+    Exact(u64),
+    /// One with these low bits, which are all that a ZooKeeper client sees.
+    Low32(u32),
+}
+
+impl From<Option<u64>> for Version {
+    fn from(version: Option<u64>) -> Self {
+        version.map_or(Self::Any, Self::Exact)
+    }
 }
 
 /// Where a new node goes.
@@ -110,6 +182,8 @@ pub enum Lifetime {
     Container,
     /// Until it has no child and has not been set for this many milliseconds.
     Ttl(u64),
+    /// Until a minute after its last child has gone, as a container in ZooKeeper.
+    LingeringContainer,
 }
 
 /// Something that the leader times.
@@ -125,6 +199,8 @@ pub enum Timer {
     Revocation(AcquisitionId),
     /// The node has not been set since this zxid, for its time to live.
     Ttl(Path, Zxid),
+    /// The lingering container has been empty since this zxid, for its minute.
+    Sweep(Path, Zxid),
 }
 
 /// Names an acquisition by the request that made it.

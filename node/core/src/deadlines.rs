@@ -17,8 +17,9 @@ use quorlock_proto::host::{Bug, planted};
 
 use crate::{Command, Effect, State, Timer};
 
-/// Timers fired in one entry. More wait for the next, so that renewals get through a mass expiry.
-const MAX_FIRED_PER_ENTRY: usize = 256;
+/// An entry takes no further timer once it fires this many, counting each node that an expiry
+/// deletes as one. The rest wait for the next, so that renewals get through a mass expiry.
+const WORK_PER_ENTRY: usize = 1024;
 
 /// The timers of one leadership. `now` is the time since any fixed moment, on a steady clock.
 #[derive(Debug, Default)]
@@ -78,10 +79,16 @@ impl Deadlines {
                 self.start(Timer::Session(*id), now + Duration::from_millis(session.timeout_ms));
             }
         }
-        while self.decided.len() < MAX_FIRED_PER_ENTRY
+        let cost = |timer: &Timer| match timer {
+            Timer::Session(id) => 1 + state.sessions.get(id).map_or(0, |session| session.owned),
+            _ => 1,
+        };
+        let mut work: usize = self.decided.iter().map(cost).sum();
+        while work < WORK_PER_ENTRY
             && let Some((_, timer)) = self.soonest.first().filter(|(due, _)| *due <= now).cloned()
         {
             self.stop(&timer);
+            work += cost(&timer);
             self.decided.push(timer);
         }
         if self.decided.is_empty() {

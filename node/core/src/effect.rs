@@ -8,14 +8,14 @@ use bytes::Bytes;
 use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::{ConnectionId, Identity, Secret, Timer};
+use crate::{Acl, ConnectionId, Identity, Secret, Timer};
 
 /// One consequence of a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are explained on their variants")]
 pub enum Effect {
     /// From here on the session speaks through this connection and no other.
-    Attached { connection: ConnectionId, session: SessionId, secret: Secret },
+    Attached(ConnectionId, Attachment),
     /// The connection gets no session.
     Rejected { connection: ConnectionId, refusal: Refusal },
     /// The keep-alive with this ticket renewed the session.
@@ -36,6 +36,18 @@ pub enum Effect {
     StopTimer(Timer),
 }
 
+/// A session, as its new connection finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Attachment {
+    pub session: SessionId,
+    pub secret: Secret,
+    pub timeout: Duration,
+    pub epoch: u64,
+    /// The number of the last request that took effect.
+    pub applied: u64,
+}
+
 /// The answer to a request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
@@ -49,6 +61,19 @@ pub enum Outcome {
     Busy(Box<Holder>),
     /// The result of each step of a transaction.
     Committed(Vec<Applied>),
+}
+
+impl Outcome {
+    /// Roughly what it takes in memory. The result is stored, so this must not depend on the machine.
+    pub fn weight(&self) -> usize {
+        const PART: usize = 128;
+        PART + match self {
+            Self::Done | Self::Acquisition(_, None) => 0,
+            Self::Refused(refusal) => refusal.message().len(),
+            Self::Acquisition(_, Some(holder)) | Self::Busy(holder) => holder.weight(),
+            Self::Committed(steps) => steps.iter().map(|s| PART + s.path.as_str().len()).sum(),
+        }
+    }
 }
 
 /// An acquisition, as its owner sees it.
@@ -89,6 +114,13 @@ pub struct Holder {
     pub value: Bytes,
 }
 
+impl Holder {
+    /// The bytes of the texts and the value that it carries.
+    pub fn weight(&self) -> usize {
+        self.lock.as_str().len() + self.label.len() + self.value.len()
+    }
+}
+
 /// The node that a step of a transaction worked on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
@@ -108,6 +140,8 @@ pub struct Stat {
     pub modified_ms: u64,
     pub version: u64,
     pub children_version: u64,
+    pub children_created: u64,
+    pub acl_version: u64,
     pub owner: Option<SessionId>,
     pub value_length: u64,
     pub children: u64,
@@ -124,6 +158,10 @@ pub struct Change {
     pub zxid: Zxid,
     /// Counts changes from 1, with no gaps.
     pub cursor: u64,
+    /// Decides who may hear of it.
+    pub acl: Acl,
+    /// Decides who may hear of it as a change to the parent's children.
+    pub parent_acl: Acl,
 }
 
 /// What can happen to a znode.

@@ -8,25 +8,33 @@
 //! Commands and the state are stored, so the order of their fields and variants is a file format.
 //! This crate is a part of `quorlock-node`, and its API is not for other programs.
 
+mod acl;
 mod acquisitions;
 mod command;
 mod deadlines;
 mod effect;
 mod queues;
+mod quotas;
 mod read;
+mod recipes;
 mod sessions;
 mod state;
 mod transactions;
 mod tree;
+mod znode;
 
 #[cfg(test)]
 mod tests;
 
+pub use acl::{Acl, Permission, Principal, Rule};
 pub use command::{
-    Acquire, AcquisitionId, Claim, Command, ConnectionId, Identity, Lifetime, Mode, Name,
-    Operation, Secret, Step, Timer,
+    Acquire, AcquisitionId, Claim, Command, ConnectionId, Create, Identity, Lifetime, Mode, Name,
+    Operation, Secret, Step, Timer, Version,
 };
 pub use deadlines::Deadlines;
-pub use effect::{Applied, Change, ChangeKind, Effect, Holder, Outcome, Phase, Standing, Stat};
-pub use read::{Counters, Page};
+pub use effect::{
+    Applied, Attachment, Change, ChangeKind, Effect, Holder, Outcome, Phase, Standing, Stat,
+};
+pub use quotas::Quotas;
+pub use read::{Counters, Page, Reader};
 pub use state::State;

@@ -4,10 +4,13 @@
 //! The watchers of an entry always stand right behind it, so they need no index, and an entry that
 //! leaves costs as much as it has watchers, however long the queue is.
 
+use std::ops::RangeInclusive;
+
 use imbl::{OrdMap, OrdSet};
 use quorlock_proto::Path;
 use serde::{Deserialize, Serialize};
 
+use crate::recipes::Recipes;
 use crate::tree::NodeId;
 use crate::{AcquisitionId, Mode};
 
@@ -63,7 +66,12 @@ impl Semaphore {
 pub(crate) struct Queues {
     entries: OrdMap<Place, Entry>,
     semaphores: OrdMap<NodeId, Semaphore>,
+    pub recipes: Recipes,
     waiters: u64,
+}
+
+fn whole_queue(lock: NodeId) -> RangeInclusive<Place> {
+    Place { lock, number: 0 }..=Place { lock, number: u64::MAX }
 }
 
 impl Queues {
@@ -80,8 +88,7 @@ impl Queues {
     }
 
     pub fn of(&self, lock: NodeId) -> impl Iterator<Item = &Entry> {
-        let all = Place { lock, number: 0 }..=Place { lock, number: u64::MAX };
-        self.entries.range(all).map(|(_, entry)| entry)
+        self.entries.range(whole_queue(lock)).map(|(_, entry)| entry)
     }
 
     pub fn head(&self, lock: NodeId) -> Option<&Entry> {
@@ -98,13 +105,16 @@ impl Queues {
     pub fn join(&mut self, at: Place, path: Path, mode: Mode, owner: Option<AcquisitionId>) {
         let (watch, slots) = self.settle(at, mode);
         self.waiters += u64::from(watch.is_some());
-        self.entries.insert(at, Entry { path, mode, owner, watch, slots });
+        let entry = Entry { path, mode, owner, watch, slots };
+        self.recipes.join(at.lock, &entry, || self.entries.range(whole_queue(at.lock)).count());
+        self.entries.insert(at, entry);
     }
 
     /// Removes an entry, and appends the owners of those that this admits.
     pub fn leave(&mut self, place: Place, admitted: &mut Vec<AcquisitionId>) -> Entry {
         let entry = self.entries.remove(&place).expect("a place in use has an entry");
         self.waiters -= u64::from(entry.watch.is_some());
+        self.recipes.leave(place.lock, &entry);
         if let Some(semaphore) = self.semaphores.get_mut(&place.lock) {
             semaphore.returned.extend(entry.slots.iter().copied());
             if let Some(number) = semaphore.first_waiter.take()

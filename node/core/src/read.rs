@@ -1,11 +1,12 @@
 //! Looking at the state without changing it.
 
 use bytes::Bytes;
-use quorlock_proto::limits::MAX_PAGE;
-use quorlock_proto::{Path, Refusal, SessionId, Token};
+use quorlock_proto::limits::{MAX_PAGE, PAGE_FILL_BYTES};
+use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 
 use crate::queues::Entry;
-use crate::{Holder, Phase, Standing, Stat, State};
+use crate::znode::Znode;
+use crate::{Acl, Holder, Permission, Phase, Principal, Rule, Standing, Stat, State};
 
 /// Some of a node's children, in order of their names.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,34 +27,106 @@ pub struct Counters {
     pub waiters: u64,
     pub releases: u64,
     pub wakeups: u64,
+    pub data_bytes: u64,
+    /// Those from a plain create.
+    pub ephemerals: u64,
 }
 
-impl State {
+/// The tree, as far as its access lists show it to one session.
+#[derive(Clone, Copy, Debug)]
+pub struct Reader<'a> {
+    state: &'a State,
+    session: SessionId,
+}
+
+impl<'a> Reader<'a> {
+    /// What the session's connection has shown itself to be.
+    pub fn principals(self) -> &'a [Principal] {
+        self.state.principals(self.session)
+    }
+
+    /// Whether it may hear of a change to a node that has this list.
+    pub fn may_see(self, acl: &Acl) -> bool {
+        *acl == Acl::default() || acl.allows(self.principals(), Permission::Read)
+    }
+
+    fn node(self, path: &Path) -> Result<&'a Znode, Refusal> {
+        self.state.tree.access(path, self.principals(), Permission::Read)
+    }
+
     /// A node's value and metadata.
-    pub fn get(&self, path: &Path) -> Result<(Bytes, Stat), Refusal> {
-        self.tree.require(path).map(|node| (node.value.clone(), node.stat()))
+    pub fn get(self, path: &Path) -> Result<(Option<Bytes>, Stat), Refusal> {
+        self.node(path).map(|node| (node.value.clone(), node.stat()))
+    }
+
+    /// A node's access list and metadata.
+    pub fn acl(self, path: &Path) -> Result<(Vec<Rule>, Stat), Refusal> {
+        let administered = self.state.tree.access(path, self.principals(), Permission::Admin);
+        let node = administered.or_else(|_| self.node(path))?;
+        Ok((node.acl.shown_to(self.principals()), node.stat()))
+    }
+
+    /// All of a node's children, and its metadata.
+    pub fn children(self, path: &Path) -> Result<(Vec<Path>, Stat), Refusal> {
+        let stat = self.node(path)?.stat();
+        Ok((self.state.tree.children(path, "").cloned().collect(), stat))
     }
 
     /// Up to `limit` children whose names sort after `after`. Zero asks for a full page.
-    pub fn children(&self, path: &Path, after: &str, limit: usize) -> Result<Page, Refusal> {
-        self.tree.require(path)?;
+    pub fn page(self, path: &Path, after: &str, limit: usize) -> Result<Page, Refusal> {
+        self.node(path)?;
         let limit = if limit == 0 { MAX_PAGE } else { limit.min(MAX_PAGE) };
-        let mut rest = self.tree.children(path, after);
-        let children = rest.by_ref().take(limit).cloned().collect();
-        Ok(Page { children, more: rest.next().is_some() })
+        let (mut children, mut bytes) = (Vec::new(), 0);
+        for child in self.state.tree.children(path, after) {
+            if children.len() == limit || bytes >= PAGE_FILL_BYTES {
+                return Ok(Page { children, more: true });
+            }
+            bytes += child.as_str().len();
+            children.push(child.clone());
+        }
+        Ok(Page { children, more: false })
+    }
+
+    /// How many nodes there are below this one, at any depth.
+    pub fn descendants(self, path: &Path) -> Result<usize, Refusal> {
+        self.node(path).map(|_| self.state.tree.descendants(path))
+    }
+
+    /// The ephemeral nodes that the session has created.
+    pub fn ephemerals(self) -> impl Iterator<Item = &'a Path> {
+        let from_its_first = self.state.ephemerals.range((self.session, Path::root())..);
+        from_its_first.map_while(move |(owner, path)| (*owner == self.session).then_some(path))
     }
 
     /// The first page of those who hold the lock.
-    pub fn holders(&self, lock: &Path) -> Vec<Holder> {
-        let entries = self.tree.get(lock).into_iter().flat_map(|node| self.queues.of(node.id));
-        entries
-            .take_while(|entry| entry.watch.is_none())
-            .filter(|entry| {
-                entry.owner.is_none_or(|id| self.acquisitions[&id].phase != Phase::Waiting)
-            })
-            .take(MAX_PAGE)
-            .map(|entry| self.holder(entry))
-            .collect()
+    pub fn holders(self, lock: &Path) -> Result<Vec<Holder>, Refusal> {
+        let state = self.state;
+        if state.tree.get(lock).is_none() {
+            return Ok(Vec::new());
+        }
+        let admitted =
+            state.queues.of(self.node(lock)?.id).take_while(|entry| entry.watch.is_none());
+        let granted = admitted.filter(|entry| {
+            entry.owner.is_none_or(|id| state.acquisitions[&id].phase != Phase::Waiting)
+        });
+        Ok(granted.take(MAX_PAGE).map(|entry| state.holder(entry)).collect())
+    }
+}
+
+impl State {
+    /// The tree as `session` may see it. One that does not exist sees what anyone may.
+    pub fn reader(&self, session: SessionId) -> Reader<'_> {
+        Reader { state: self, session }
+    }
+
+    /// A node's metadata, whatever its access list, to tell what a ZooKeeper watch has missed.
+    pub fn peek(&self, path: &Path) -> Option<Stat> {
+        self.tree.get(path).map(Znode::stat)
+    }
+
+    /// That of the latest change.
+    pub fn zxid(&self) -> Zxid {
+        self.zxid
     }
 
     /// Every acquisition that a session has not given up.
@@ -78,6 +151,8 @@ impl State {
             waiters: self.queues.waiters(),
             releases: self.releases,
             wakeups: self.wakeups,
+            data_bytes: self.tree.bytes(),
+            ephemerals: self.ephemerals.len() as u64,
         }
     }
 
@@ -99,7 +174,7 @@ impl State {
             token: Token::new(stat.created_zxid.get()),
             since_ms,
             // A plain contender's value can be large, and is there for whoever reads its znode.
-            value: if entry.owner.is_some() { node.value.clone() } else { Bytes::new() },
+            value: entry.owner.and_then(|_| node.value.clone()).unwrap_or_default(),
         }
     }
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use imbl::OrdMap;
 #[cfg(simulation)]
 use quorlock_proto::host::{Bug, planted};
-use quorlock_proto::limits::{self, MAX_OWNED_PER_SESSION, MAX_UNACKNOWLEDGED};
-use quorlock_proto::{Code, Path, Refusal, SessionId};
+use quorlock_proto::limits::{self, MAX_ACL_RULES, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES};
+use quorlock_proto::{Code, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::state::Context;
 use crate::{
-    AcquisitionId, ConnectionId, Effect, Identity, Operation, Outcome, Secret, State, Timer,
+    AcquisitionId, Attachment, ConnectionId, Effect, Identity, Operation, Outcome, Principal,
+    Secret, State, Timer,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,62 +21,87 @@ pub(crate) struct Session {
     pub secret: Secret,
     pub timeout_ms: u64,
     pub identity: Arc<Identity>,
+    /// Those of its present connection.
+    pub principals: Vec<Principal>,
     epoch: u64,
     /// The number of the last request that took effect.
     applied: u64,
     acknowledged: u64,
     /// Unacknowledged answers that cannot be worked out again from the state.
     answers: OrdMap<u64, Outcome>,
+    answer_bytes: u64,
     /// Queue entries and ephemeral nodes.
-    owned: usize,
+    pub owned: usize,
 }
 
 impl Session {
-    pub fn new(secret: Secret, timeout_ms: u32, identity: Arc<Identity>) -> Self {
+    pub fn new(
+        secret: Secret,
+        timeout_ms: u32,
+        identity: Arc<Identity>,
+        principals: Vec<Principal>,
+    ) -> Self {
         Self {
             secret,
             timeout_ms: timeout_ms.into(),
             identity,
+            principals,
             epoch: 0,
             applied: 0,
             acknowledged: 0,
             answers: OrdMap::new(),
+            answer_bytes: 0,
             owned: 0,
         }
+    }
+
+    fn attachment(&self, session: SessionId) -> Attachment {
+        let Self { secret, timeout_ms, epoch, applied, .. } = *self;
+        Attachment { session, secret, timeout: Duration::from_millis(timeout_ms), epoch, applied }
+    }
+
+    fn authenticate(&mut self, principal: Principal) -> Result<Outcome, Refusal> {
+        if !self.principals.contains(&principal) {
+            if self.principals.len() > MAX_ACL_RULES {
+                let message = format!("a connection may show up to {MAX_ACL_RULES} digests");
+                return Err(Refusal::new(Code::LimitExceeded, message));
+            }
+            self.principals.push(principal);
+        }
+        Ok(Outcome::Done)
     }
 }
 
 impl State {
     pub(crate) fn open(&mut self, connection: ConnectionId, new: Session, cx: &mut Context) {
-        if let Err(refusal) = limits::check_session_timeout(Duration::from_millis(new.timeout_ms)) {
+        let valid = limits::check_session_timeout(Duration::from_millis(new.timeout_ms));
+        if let Err(refusal) = valid.and_then(|()| self.check_room_for_session()) {
             return cx.emit(Effect::Rejected { connection, refusal });
         }
         let session = SessionId::new(cx.zxid.get());
         cx.start_timer(Timer::Session(session), new.timeout_ms);
-        cx.emit(Effect::Attached { connection, session, secret: new.secret });
+        cx.emit(Effect::Attached(connection, new.attachment(session)));
+        cx.changed = true;
         self.sessions.insert(session, new);
     }
 
     pub(crate) fn resume(
         &mut self,
-        connection: ConnectionId,
         session: SessionId,
         secret: Secret,
-        epoch: u64,
-        cx: &mut Context,
-    ) {
-        let refusal = match self.sessions.get_mut(&session).filter(|known| known.secret == secret) {
-            Some(known) if epoch > known.epoch => {
-                known.epoch = epoch;
-                return cx.emit(Effect::Attached { connection, session, secret });
-            }
-            Some(known) => Refusal::new(
-                Code::InvalidArgument,
-                format!("session {session} is at epoch {}; resume with a higher one", known.epoch),
-            ),
-            None => ended(session, "is unknown or has expired"),
-        };
-        cx.emit(Effect::Rejected { connection, refusal });
+        epoch: Option<u64>,
+        principals: Vec<Principal>,
+    ) -> Result<Attachment, Refusal> {
+        let known = self.sessions.get_mut(&session).filter(|known| known.secret == secret);
+        let known = known.ok_or_else(|| ended(session, "is unknown or has expired"))?;
+        let epoch = epoch.unwrap_or(known.epoch.saturating_add(1));
+        if epoch <= known.epoch {
+            let message =
+                format!("session {session} is at epoch {}; resume with a higher one", known.epoch);
+            return Err(Refusal::new(Code::InvalidArgument, message));
+        }
+        (known.epoch, known.principals) = (epoch, principals);
+        Ok(known.attachment(session))
     }
 
     /// Takes note of an acknowledgement, unless it comes from a voided connection.
@@ -83,9 +109,10 @@ impl State {
         let session = self.sessions.get_mut(&id).filter(|session| session.epoch == epoch)?;
         session.acknowledged = acknowledged.clamp(session.acknowledged, session.applied);
         while !session.answers.is_empty()
-            && let Some(&(number, _)) = session.answers.get_min()
+            && let Some(&(number, ref answer)) = session.answers.get_min()
             && number <= session.acknowledged
         {
+            session.answer_bytes -= answer.weight() as u64;
             session.answers.remove(&number);
         }
         Some(())
@@ -121,6 +148,11 @@ impl State {
             });
         }
 
+        if known.answer_bytes > MAX_UNACKNOWLEDGED_BYTES {
+            let problem =
+                format!("acknowledge replies before {MAX_UNACKNOWLEDGED_BYTES} bytes are open");
+            return cx.emit(Effect::Misnumbered { session, problem });
+        }
         known.applied = known.applied.max(number);
         let named = |number| AcquisitionId { session, number };
         let outcome = match operation {
@@ -135,12 +167,14 @@ impl State {
             Operation::Transact { guard, steps } => {
                 self.transact(session, guard.map(named), steps, cx)
             }
+            Operation::Authenticate(principal) => known.authenticate(principal),
         }
         .unwrap_or_else(Outcome::Refused);
 
         if !matches!(outcome, Outcome::Done | Outcome::Acquisition(..))
             && let Some(known) = self.sessions.get_mut(&session)
         {
+            known.answer_bytes += outcome.weight() as u64;
             known.answers.insert(number, outcome.clone());
         }
         cx.emit(Effect::Reply { session, number, outcome });
@@ -169,39 +203,24 @@ impl State {
             return;
         }
         cx.emit(Effect::StopTimer(Timer::Session(session)));
-        cx.emit(Effect::Ended { session, refusal: ended(session, how) });
+        cx.changed = true;
 
         // Newest first, so that none of its waiters is granted on the way out.
         let acquisitions: Vec<_> = self.acquisitions_of(session).map(|(id, _)| *id).collect();
         for id in acquisitions.into_iter().rev() {
             self.release(id, false, cx);
         }
-        let ephemerals: Vec<_> = (self.ephemerals.range((session, Path::root())..))
-            .take_while(|(owner, _)| *owner == session)
-            .map(|(_, path)| path.clone())
-            .collect();
+        let ephemerals: Vec<_> = self.reader(session).ephemerals().cloned().collect();
         for path in ephemerals {
             self.delete_node(&path, cx);
             self.tree.sweep_above(&path, cx);
         }
+        // Last, because a closing ZooKeeper client still hears of its own nodes going.
+        cx.emit(Effect::Ended { session, refusal: ended(session, how) });
     }
 
-    /// Refuses if the session may not own `count` more entries or ephemeral nodes.
-    pub(crate) fn check_quota(&self, session: SessionId, count: usize) -> Result<(), Refusal> {
-        if self.sessions[&session].owned + count <= MAX_OWNED_PER_SESSION {
-            return Ok(());
-        }
-        let message = format!(
-            "a session may own {MAX_OWNED_PER_SESSION} locks and ephemeral nodes; \
-             release some, or use more clients"
-        );
-        Err(Refusal::new(Code::LimitExceeded, message))
-    }
-
-    pub(crate) fn count_owned(&mut self, session: SessionId, change: isize) {
-        if let Some(session) = self.sessions.get_mut(&session) {
-            session.owned = session.owned.saturating_add_signed(change);
-        }
+    pub(crate) fn principals(&self, session: SessionId) -> &[Principal] {
+        self.sessions.get(&session).map_or(&[], |session| &session.principals)
     }
 }
 

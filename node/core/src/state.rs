@@ -10,7 +10,7 @@ use crate::acquisitions::Acquisition;
 use crate::queues::Queues;
 use crate::sessions::Session;
 use crate::tree::Tree;
-use crate::{AcquisitionId, Command, Effect, Timer};
+use crate::{AcquisitionId, Command, Effect, Quotas, Timer};
 
 /// Everything that the cluster agrees on.
 ///
@@ -25,6 +25,7 @@ pub struct State {
     pub(crate) ephemerals: OrdSet<(SessionId, Path)>,
     pub(crate) acquisitions: OrdMap<AcquisitionId, Acquisition>,
     pub(crate) queues: Queues,
+    pub(crate) quotas: Quotas,
     pub(crate) releases: u64,
     pub(crate) wakeups: u64,
 }
@@ -34,6 +35,8 @@ pub(crate) struct Context<'a> {
     pub zxid: Zxid,
     pub time_ms: u64,
     pub effects: &'a mut Vec<Effect>,
+    /// Whether the command has used up its zxid.
+    pub changed: bool,
 }
 
 impl Context<'_> {
@@ -50,14 +53,17 @@ impl State {
     /// Applies a committed command, which the leader stamped with the Unix time `time_ms`, and
     /// appends its effects.
     pub fn apply(&mut self, command: Command, time_ms: u64, effects: &mut Vec<Effect>) {
-        let cx = &mut Context { zxid: Zxid::new(self.zxid.get() + 1), time_ms, effects };
-        let before = (self.tree.cursor(), self.sessions.len());
+        let cx =
+            &mut Context { zxid: Zxid::new(self.zxid.get() + 1), time_ms, effects, changed: false };
         match command {
-            Command::Open { connection, secret, timeout_ms, identity } => {
-                self.open(connection, Session::new(secret, timeout_ms, identity), cx);
+            Command::Open { connection, secret, timeout_ms, identity, principals } => {
+                self.open(connection, Session::new(secret, timeout_ms, identity, principals), cx);
             }
-            Command::Resume { connection, session, secret, epoch } => {
-                self.resume(connection, session, secret, epoch, cx);
+            Command::Resume { connection, session, secret, epoch, principals } => {
+                cx.emit(match self.resume(session, secret, epoch, principals) {
+                    Ok(attachment) => Effect::Attached(connection, attachment),
+                    Err(refusal) => Effect::Rejected { connection, refusal },
+                });
             }
             Command::KeepAlive { session, epoch, ticket, acknowledged } => {
                 if self.hear(session, epoch, acknowledged).is_some() {
@@ -74,8 +80,10 @@ impl State {
             Command::Fire(Timer::MaximumHold(id)) => self.revoke(id, cx),
             Command::Fire(Timer::Revocation(id)) => self.release(id, false, cx),
             Command::Fire(Timer::Ttl(path, modified)) => self.tree.lapse(&path, modified, cx),
+            Command::Fire(Timer::Sweep(path, emptied)) => self.tree.sweep(&path, emptied, cx),
+            Command::Configure(quotas) => self.quotas = quotas,
         }
-        if before != (self.tree.cursor(), self.sessions.len()) {
+        if cx.changed {
             self.zxid = cx.zxid;
         }
     }

@@ -6,9 +6,14 @@ use quorlock_proto::{Code, Path, Refusal, SessionId};
 
 use crate::acquisitions::{check_same_kind, check_timer};
 use crate::queues::Place;
+use crate::recipes::Recipe;
 use crate::state::Context;
-use crate::tree::{Kind, Znode};
-use crate::{AcquisitionId, Applied, Lifetime, Mode, Name, Outcome, State, Step};
+use crate::tree::is_built_in;
+use crate::znode::{Kind, Znode};
+use crate::{
+    Acl, AcquisitionId, Applied, Create, Lifetime, Mode, Name, Outcome, Permission, State, Step,
+    Version,
+};
 
 impl State {
     pub(crate) fn transact(
@@ -39,6 +44,7 @@ impl State {
                     if let Some((state, effects)) = checkpoint {
                         *self = state;
                         cx.effects.truncate(effects);
+                        cx.changed = false;
                     }
                     return Err(refusal.at_step(index));
                 }
@@ -51,25 +57,34 @@ impl State {
         Ok(Outcome::Committed(results))
     }
 
+    /// The order of the checks is ZooKeeper's, whose clients act on which error they get.
     fn step(
         &mut self,
         session: SessionId,
         step: Step,
         cx: &mut Context,
     ) -> Result<Applied, Refusal> {
+        let caller = self.principals(session);
         match step {
-            Step::Create { name, value, lifetime, parents } => {
-                self.create(session, name, value, lifetime, parents, cx)
-            }
+            Step::Create(create) => self.create(session, create, cx),
             Step::Set { path, value, version } => {
-                self.check_not_acquired(&path, self.expect(&path, version)?)?;
+                let node = self.tree.access(&path, caller, Permission::Write)?;
+                check_version(&path, node.version, version)?;
+                self.check_not_acquired(&path, node)?;
+                let length = value.as_ref().map_or(0, Bytes::len);
+                self.check_room_for_data(length.saturating_sub(node.value_length()))?;
                 Ok(Applied { stat: self.tree.set(&path, value, cx), path })
             }
             Step::Delete { path, version } => {
-                if path.is_root() {
-                    return Err(Refusal::new(Code::InvalidPath, "the root cannot be deleted"));
+                let Some(parent) = path.parent().filter(|_| !is_built_in(&path)) else {
+                    let message = format!("{path} is built in, and cannot be deleted");
+                    return Err(Refusal::new(Code::InvalidPath, message));
+                };
+                if let Some(node) = self.tree.get(&parent) {
+                    node.acl.require(caller, Permission::Delete, parent.as_str())?;
                 }
-                let node = self.expect(&path, version)?;
+                let node = self.tree.require(&path)?;
+                check_version(&path, node.version, version)?;
                 self.check_not_acquired(&path, node)?;
                 if node.children > 0 {
                     let message = format!("{path} has children; delete them first");
@@ -80,7 +95,24 @@ impl State {
                 Ok(Applied { path, stat })
             }
             Step::Check { path, version } => {
-                Ok(Applied { stat: self.expect(&path, version)?.stat(), path })
+                let node = self.tree.access(&path, caller, Permission::Read)?;
+                check_version(&path, node.version, version)?;
+                Ok(Applied { stat: node.stat(), path })
+            }
+            Step::SetAcl { path, acl, version } => {
+                let acl = Acl::new(Some(&acl), caller)?;
+                let node = self.tree.access(&path, caller, Permission::Admin)?;
+                check_version(&path, node.acl_version, version)?;
+                self.check_not_acquired(&path, node)?;
+                self.check_room_for_data(acl.bytes().saturating_sub(node.acl.bytes()))?;
+                Ok(Applied { stat: self.tree.set_acl(&path, acl, cx), path })
+            }
+            Step::Refuse { acl, parent, refusal } => {
+                Acl::new(acl.as_deref(), caller)?;
+                if let Some((parent, permission)) = parent {
+                    self.tree.access(&parent, caller, permission)?;
+                }
+                Err(refusal)
             }
         }
     }
@@ -88,21 +120,23 @@ impl State {
     fn create(
         &mut self,
         session: SessionId,
-        name: Name,
-        value: Bytes,
-        lifetime: Lifetime,
-        parents: bool,
+        Create { name, value, lifetime, parents, acl }: Create,
         cx: &mut Context,
     ) -> Result<Applied, Refusal> {
+        if let Lifetime::Ttl(ttl_ms) = lifetime {
+            check_timer("a time to live", ttl_ms)?;
+        }
+        let caller = self.principals(session);
+        let mut node = Znode { value, acl: Acl::new(acl.as_deref(), caller)?, ..Znode::default() };
         let parent_path = match &name {
-            Name::Exact(path) => path.parent().ok_or_else(|| exists(path))?,
+            Name::Exact(path) => path.parent().unwrap_or_else(Path::root),
             Name::Sequential(prefix) => prefix.parent().clone(),
         };
-        let parent = self.tree.check_parent(&parent_path)?;
-        if parent.is_none() && !parents {
+        if !parents && self.tree.get(&parent_path).is_none() {
             let message = format!("the parent {parent_path} does not exist; create it first");
             return Err(Refusal::new(Code::NoNode, message));
         }
+        let parent = self.tree.check_parent(&parent_path, caller)?;
         let number = parent.map_or(0, |parent| parent.children_created);
         let contends = matches!((&name, lifetime), (Name::Sequential(_), Lifetime::Ephemeral));
         let path = match name {
@@ -110,21 +144,24 @@ impl State {
             Name::Sequential(prefix) => prefix.numbered(number)?,
         };
         if self.tree.get(&path).is_some() {
-            return Err(exists(&path));
+            return Err(Refusal::new(Code::NodeExists, format!("{path} already exists")));
         }
-        match lifetime {
-            Lifetime::Ephemeral => self.check_quota(session, 1)?,
-            Lifetime::Ttl(ttl_ms) => check_timer("a time to live", ttl_ms)?,
-            Lifetime::Persistent | Lifetime::Container => {}
+        if lifetime == Lifetime::Ephemeral {
+            self.check_room_to_own(session, 1)?;
         }
-        if contends && let Some(head) = parent.and_then(|parent| self.queues.head(parent.id)) {
+        self.check_room_for_data(node.bytes(&path))?;
+        if let Some(lock) = parent.filter(|_| contends)
+            && let Some(head) = self.queues.head(lock.id)
+        {
             check_same_kind(&parent_path, head.mode, Mode::Exclusive)?;
+            self.queues.recipes.check(lock.id, &parent_path, Recipe::of_plain(&path))?;
         }
 
         self.tree.ensure(&parent_path, Kind::Persistent, cx);
-        let kind = match lifetime {
+        node.kind = match lifetime {
             Lifetime::Persistent => Kind::Persistent,
             Lifetime::Container => Kind::Container,
+            Lifetime::LingeringContainer => Kind::LingeringContainer,
             Lifetime::Ttl(ttl_ms) => Kind::Ttl { ttl_ms, lapsed: false },
             Lifetime::Ephemeral => {
                 let lock = self.tree.require(&parent_path)?.id;
@@ -137,7 +174,7 @@ impl State {
                 Kind::Ephemeral { owner: session, place }
             }
         };
-        Ok(Applied { stat: self.tree.insert(path.clone(), kind, value, cx), path })
+        Ok(Applied { stat: self.tree.insert(path.clone(), node, cx), path })
     }
 
     /// Deletes a childless node that no acquisition owns, and passes on any lock that it held.
@@ -149,17 +186,6 @@ impl State {
             let mut admitted = Vec::new();
             self.queues.leave(place, &mut admitted);
             self.grant_admitted(admitted, cx);
-        }
-    }
-
-    fn expect(&self, path: &Path, version: Option<u64>) -> Result<&Znode, Refusal> {
-        let node = self.tree.require(path)?;
-        match version {
-            Some(expected) if expected != node.version => Err(Refusal::new(
-                Code::BadVersion,
-                format!("{path} is at version {}, not {expected}; read it again", node.version),
-            )),
-            _ => Ok(node),
         }
     }
 
@@ -177,6 +203,12 @@ impl State {
     }
 }
 
-fn exists(path: &Path) -> Refusal {
-    Refusal::new(Code::NodeExists, format!("{path} already exists"))
+fn check_version(path: &Path, present: u64, expected: Version) -> Result<(), Refusal> {
+    let expected = match expected {
+        Version::Exact(version) if version != present => version,
+        Version::Low32(bits) if bits != present as u32 => bits.into(),
+        _ => return Ok(()),
+    };
+    let message = format!("{path} is at version {present}, not {expected}; read it again");
+    Err(Refusal::new(Code::BadVersion, message))
 }

@@ -7,92 +7,23 @@ use std::ops::Bound;
 use bytes::Bytes;
 use equivalent::{Comparable, Equivalent};
 use imbl::OrdMap;
-use quorlock_proto::{Code, Path, Refusal, SessionId, Zxid};
+use quorlock_proto::{Code, Path, Refusal, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::queues::Place;
-use crate::state::{Context, time_left};
-use crate::{Change, ChangeKind, Effect, Stat, Timer};
+use crate::state::Context;
+use crate::znode::{Kind, Znode};
+use crate::{Acl, Change, ChangeKind, Effect, Permission, Principal, Stat, Timer};
 
-/// Tells a node from every other that has had its path: the cursor of its creation.
+/// Tells a node from every other that has had its path: the cursor of its creation or, for a
+/// built-in node, a number from the other end.
 pub(crate) type NodeId = u64;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Znode {
-    pub id: NodeId,
-    pub kind: Kind,
-    pub value: Bytes,
-    pub version: u64,
-    pub children: u64,
-    /// Also the next sequence number.
-    pub children_created: u64,
-    created_zxid: Zxid,
-    modified_zxid: Zxid,
-    children_zxid: Zxid,
-    created_ms: u64,
-    modified_ms: u64,
-}
+/// The nodes that ZooKeeper clients expect to find, each with its number of children.
+const BUILT_IN: [(&str, u64); 4] =
+    [("/", 1), ("/zookeeper", 2), ("/zookeeper/config", 0), ("/zookeeper/quota", 0)];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Kind {
-    #[default]
-    Persistent,
-    /// A sequential one has a place in its parent's queue.
-    Ephemeral {
-        owner: SessionId,
-        place: Option<Place>,
-    },
-    Container,
-    /// Made by an acquire. It goes with its last child, unless somebody stores a value in it.
-    Implicit,
-    Ttl {
-        ttl_ms: u64,
-        lapsed: bool,
-    },
-}
-
-impl Znode {
-    pub fn stat(&self) -> Stat {
-        Stat {
-            created_zxid: self.created_zxid,
-            modified_zxid: self.modified_zxid,
-            children_zxid: self.children_zxid,
-            created_ms: self.created_ms,
-            modified_ms: self.modified_ms,
-            version: self.version,
-            children_version: 2 * self.children_created - self.children,
-            owner: match self.kind {
-                Kind::Ephemeral { owner, .. } => Some(owner),
-                _ => None,
-            },
-            value_length: self.value.len() as u64,
-            children: self.children,
-        }
-    }
-
-    fn is_spent(&self) -> bool {
-        self.children == 0
-            && match self.kind {
-                Kind::Container | Kind::Implicit => self.children_created > 0,
-                Kind::Ttl { lapsed, .. } => lapsed,
-                Kind::Persistent | Kind::Ephemeral { .. } => false,
-            }
-    }
-
-    fn timer(&self, path: &Path) -> Option<(Timer, u64)> {
-        let Kind::Ttl { ttl_ms, lapsed: false } = self.kind else { return None };
-        Some((Timer::Ttl(path.clone(), self.modified_zxid), ttl_ms))
-    }
-
-    fn start_timer(&self, path: &Path, cx: &mut Context) {
-        if let Some((timer, ttl_ms)) = self.timer(path) {
-            cx.start_timer(timer, ttl_ms);
-        }
-    }
-
-    fn stop_timer(&self, path: &Path, cx: &mut Context) {
-        cx.effects.extend(self.timer(path).map(|(timer, _)| Effect::StopTimer(timer)));
-    }
+pub(crate) fn is_built_in(path: &Path) -> bool {
+    BUILT_IN.iter().any(|(built_in, _)| path.as_str() == *built_in)
 }
 
 /// Depth, then path. That puts the children of a node side by side, in order of their names.
@@ -129,11 +60,23 @@ pub(crate) struct Tree {
     /// Boxed, because each insertion and removal moves its neighbours in the map.
     nodes: OrdMap<Key, Box<Znode>>,
     cursor: u64,
+    /// Not counting the built-in nodes as they start.
+    bytes: i64,
 }
 
 impl Default for Tree {
     fn default() -> Self {
-        Self { nodes: OrdMap::unit(Key(0, Path::root()), Box::default()), cursor: 0 }
+        let nodes = BUILT_IN.into_iter().zip(0..).map(|((text, children), number)| {
+            let path = Path::parse(text).expect("the path is valid");
+            let empty = Znode::new(Kind::Persistent, Some(Bytes::new()));
+            let mut node = Znode { id: NodeId::MAX - number, children, ..empty };
+            if path.name() == "config" {
+                // ZooKeeper shows that version as -1.
+                (node.acl, node.acl_version) = (Acl::read_only(), u32::MAX.into());
+            }
+            (Key(path.depth(), path), Box::new(node))
+        });
+        Self { nodes: nodes.collect(), cursor: 0, bytes: 0 }
     }
 }
 
@@ -143,9 +86,14 @@ impl Tree {
         self.cursor
     }
 
-    /// Not counting the root.
+    /// Not counting the built-in nodes.
     pub fn len(&self) -> usize {
-        self.nodes.len() - 1
+        self.nodes.len() - BUILT_IN.len()
+    }
+
+    /// What counts towards the data quota.
+    pub fn bytes(&self) -> u64 {
+        self.bytes.try_into().unwrap_or(0)
     }
 
     pub fn get(&self, path: &Path) -> Option<&Znode> {
@@ -160,10 +108,38 @@ impl Tree {
         self.get(path).ok_or_else(|| Refusal::new(Code::NoNode, format!("{path} does not exist")))
     }
 
+    /// The node, if it exists and gives `caller` the permission.
+    pub fn access(
+        &self,
+        path: &Path,
+        caller: &[Principal],
+        permission: Permission,
+    ) -> Result<&Znode, Refusal> {
+        let node = self.require(path)?;
+        node.acl.require(caller, permission, path.as_str()).map(|()| node)
+    }
+
     /// The children of `parent` whose names sort after `after`.
-    pub fn children(&self, parent: &Path, after: &str) -> impl Iterator<Item = &Path> {
-        let depth = parent.depth() + 1;
-        let prefix = if parent.is_root() { "/".into() } else { format!("{parent}/") };
+    pub fn children(&self, parent: &Path, after: &str) -> impl Iterator<Item = &Path> + use<'_> {
+        self.level(parent, parent.depth() + 1, after)
+    }
+
+    /// How many nodes there are below `top`, at any depth.
+    pub fn descendants(&self, top: &Path) -> usize {
+        if top.is_root() {
+            return self.nodes.len() - 1;
+        }
+        let levels = (top.depth() + 1..).map(|depth| self.level(top, depth, "").count());
+        levels.take_while(|count| *count > 0).sum()
+    }
+
+    fn level(
+        &self,
+        top: &Path,
+        depth: usize,
+        after: &str,
+    ) -> impl Iterator<Item = &Path> + use<'_> {
+        let prefix = if top.is_root() { "/".into() } else { format!("{top}/") };
         let start = format!("{prefix}{after}");
         let range = self.nodes.range((Bound::Excluded(Probe(depth, &start)), Bound::Unbounded));
         range.map_while(move |(Key(at, path), _)| {
@@ -171,17 +147,21 @@ impl Tree {
         })
     }
 
-    /// The node at `path` if there is one. Refuses if `path` could never have a child.
-    pub fn check_parent(&self, path: &Path) -> Result<Option<&Znode>, Refusal> {
-        let itself = self.get(path);
-        let nearest = itself.map(|node| (path.as_str(), node)).or_else(|| {
-            Probe::above(path).find_map(|at| Some((at.1, self.nodes.get(&at)?.as_ref())))
-        });
-        if let Some((at, Znode { kind: Kind::Ephemeral { .. }, .. })) = nearest {
+    /// The node at `path` if there is one. Refuses if `caller` could never give `path` a child.
+    pub fn check_parent(
+        &self,
+        path: &Path,
+        caller: &[Principal],
+    ) -> Result<Option<&Znode>, Refusal> {
+        let mut lineage = std::iter::once(Probe::of(path)).chain(Probe::above(path));
+        let nearest = lineage.find_map(|at| Some((at.1, self.nodes.get(&at)?.as_ref())));
+        let (at, node) = nearest.expect("the root exists");
+        node.acl.require(caller, Permission::Create, at)?;
+        if let Kind::Ephemeral { .. } = node.kind {
             let message = format!("{at} is ephemeral and can have no children; use another path");
             return Err(Refusal::new(Code::EphemeralParent, message));
         }
-        Ok(itself)
+        Ok((at.len() == path.as_str().len()).then_some(node))
     }
 
     /// Creates `path` and whatever is missing above it.
@@ -194,60 +174,72 @@ impl Tree {
         {
             self.ensure(&parent, kind, cx);
         }
-        self.insert(path.clone(), kind, Bytes::new(), cx);
+        self.insert(path.clone(), Znode::new(kind, Some(Bytes::new())), cx);
     }
 
     /// The path must be free, and its parent must exist.
-    pub fn insert(&mut self, path: Path, kind: Kind, value: Bytes, cx: &mut Context) -> Stat {
-        let parent = self.parent_mut(&path);
-        parent.children += 1;
-        parent.children_created += 1;
-        parent.children_zxid = cx.zxid;
-        self.report(ChangeKind::Created, &path, cx);
+    pub fn insert(&mut self, path: Path, new: Znode, cx: &mut Context) -> Stat {
+        let parent_acl = self.count_child(&path, 1, cx);
+        self.report(ChangeKind::Created, &path, new.acl.clone(), parent_acl, cx);
         let node = Znode {
             id: self.cursor,
-            kind,
-            value,
             created_zxid: cx.zxid,
             modified_zxid: cx.zxid,
             children_zxid: cx.zxid,
             created_ms: cx.time_ms,
             modified_ms: cx.time_ms,
-            ..Znode::default()
+            ..new
         };
         node.start_timer(&path, cx);
+        self.bytes += node.bytes(&path) as i64;
         let stat = node.stat();
         self.nodes.insert(Key(path.depth(), path), node.into());
         stat
     }
 
     /// The node must exist.
-    pub fn set(&mut self, path: &Path, value: Bytes, cx: &mut Context) -> Stat {
-        self.report(ChangeKind::Set, path, cx);
-        let node = self.get_mut(path).expect("the caller found the node");
-        node.stop_timer(path, cx);
-        node.value = value;
-        node.version += 1;
-        node.modified_zxid = cx.zxid;
-        node.modified_ms = cx.time_ms;
-        node.kind = match node.kind {
-            // An acknowledged write must not vanish when the lock is released.
-            Kind::Implicit => Kind::Persistent,
-            Kind::Ttl { ttl_ms, .. } => Kind::Ttl { ttl_ms, lapsed: false },
-            other => other,
-        };
-        node.start_timer(path, cx);
-        node.stat()
+    pub fn set(&mut self, path: &Path, value: Option<Bytes>, cx: &mut Context) -> Stat {
+        let node = self.store(path, |node| {
+            node.stop_timer(path, cx);
+            node.value = value;
+            node.version += 1;
+            node.modified_zxid = cx.zxid;
+            node.modified_ms = cx.time_ms;
+            if let Kind::Ttl { lapsed, .. } = &mut node.kind {
+                *lapsed = false;
+            }
+            node.start_timer(path, cx);
+        });
+        let (stat, acl) = (node.stat(), node.acl.clone());
+        self.report(ChangeKind::Set, path, acl, Acl::default(), cx);
+        stat
     }
 
-    /// The node must exist, have no children, and not be the root.
+    /// The node must exist. No watch sees this change.
+    pub fn set_acl(&mut self, path: &Path, acl: Acl, cx: &mut Context) -> Stat {
+        cx.changed = true;
+        self.store(path, |node| (node.acl, node.acl_version) = (acl, node.acl_version + 1)).stat()
+    }
+
+    fn store(&mut self, path: &Path, change: impl FnOnce(&mut Znode)) -> &Znode {
+        let node = self.nodes.get_mut(&Probe::of(path)).expect("the caller found the node");
+        self.bytes -= node.bytes(path) as i64;
+        change(node);
+        self.bytes += node.bytes(path) as i64;
+        // An acknowledged write must not vanish when the lock is released.
+        if node.kind == Kind::Implicit {
+            node.kind = Kind::Persistent;
+        }
+        node
+    }
+
+    /// The node must exist, have no children, and not be built in.
     pub fn remove(&mut self, path: &Path, cx: &mut Context) -> Box<Znode> {
         let node = self.nodes.remove(&Probe::of(path)).expect("the caller found the node");
-        let parent = self.parent_mut(path);
-        parent.children -= 1;
-        parent.children_zxid = cx.zxid;
+        self.bytes -= node.bytes(path) as i64;
         node.stop_timer(path, cx);
-        self.report(ChangeKind::Deleted, path, cx);
+        let parent_acl = self.count_child(path, -1, cx);
+        self.report(ChangeKind::Deleted, path, node.acl.clone(), parent_acl, cx);
         node
     }
 
@@ -274,21 +266,44 @@ impl Tree {
         }
     }
 
+    /// Removes a lingering container, unless it was used while the timer's command was on its way.
+    pub fn sweep(&mut self, path: &Path, emptied: Zxid, cx: &mut Context) {
+        let running = self.get(path).and_then(|node| node.timer(path, cx.time_ms));
+        if matches!(running, Some((Timer::Sweep(_, since), _)) if since == emptied) {
+            self.remove(path, cx);
+            self.sweep_above(path, cx);
+        }
+    }
+
     pub fn timers(&self, now_ms: u64) -> impl Iterator<Item = (Timer, u64)> {
-        self.nodes.iter().filter_map(move |(Key(_, path), node)| {
-            let (timer, ttl_ms) = node.timer(path)?;
-            Some((timer, time_left(node.modified_ms, ttl_ms, now_ms)))
-        })
+        self.nodes.iter().filter_map(move |(Key(_, path), node)| node.timer(path, now_ms))
     }
 
-    fn parent_mut(&mut self, path: &Path) -> &mut Znode {
+    /// Tells the parent of `path` that this child has come or gone. Returns its access list.
+    fn count_child(&mut self, path: &Path, change: i64, cx: &mut Context) -> Acl {
         let parent = Probe::above(path).next().and_then(|parent| self.nodes.get_mut(&parent));
-        parent.expect("every node but the root has a parent")
+        let parent = parent.expect("every node but the root has a parent");
+        let lingering = (parent.kind == Kind::LingeringContainer).then(|| path.parent()).flatten();
+        lingering.iter().for_each(|at| parent.stop_timer(at, cx));
+        parent.children = parent.children.strict_add_signed(change);
+        parent.children_created += u64::from(change > 0);
+        parent.children_version += 1;
+        parent.children_zxid = cx.zxid;
+        lingering.iter().for_each(|at| parent.start_timer(at, cx));
+        parent.acl.clone()
     }
 
-    fn report(&mut self, kind: ChangeKind, path: &Path, cx: &mut Context) {
+    fn report(
+        &mut self,
+        kind: ChangeKind,
+        path: &Path,
+        acl: Acl,
+        parent_acl: Acl,
+        cx: &mut Context,
+    ) {
         self.cursor += 1;
-        let change = Change { kind, path: path.clone(), zxid: cx.zxid, cursor: self.cursor };
-        cx.emit(Effect::Change(change));
+        cx.changed = true;
+        let (path, zxid, cursor) = (path.clone(), cx.zxid, self.cursor);
+        cx.emit(Effect::Change(Change { kind, path, zxid, cursor, acl, parent_acl }));
     }
 }

@@ -107,7 +107,8 @@ fn judge(me: &Identity, answers: &[(u64, Result<Identity, String>)]) -> Finding 
         None if !rosters.is_empty() => Finding::Stranger(format!(
             "is not the one with which node {} joined this cluster. A member that has lost its \
              data must not vote, because it could undo acknowledged writes. Start it on its \
-             original folder, or leave it out until it is replaced",
+             original folder. If that is gone, the others go on without it; to replace it, found a \
+             new cluster on empty folders and move the clients there",
             me.node
         )),
         None if problems.is_empty() => {

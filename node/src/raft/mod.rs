@@ -63,7 +63,9 @@ openraft::declare_raft_types!(
 type Raft = openraft::Raft<Types, StateMachine>;
 
 /// A way into the log of one leadership. It keeps its order, and closes when it may have lost some.
-pub(crate) type Route = mpsc::Sender<Vec<Command>>;
+///
+/// It is unbounded, so that a renewal never waits to get in. Each connection's window bounds it.
+pub(crate) type Route = mpsc::UnboundedSender<Vec<Command>>;
 
 /// One node's time as leader. A term has one leader at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

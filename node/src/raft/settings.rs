@@ -29,7 +29,7 @@ pub(super) const PIPELINE_DEPTH: usize = 32;
 
 pub(super) const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
 
-/// Above the largest entry: a nearly full batch, and then a full frame from a client.
+/// Above the largest entry: a nearly full batch with its renewals, and then the largest request.
 pub(super) const MAX_PEER_FRAME_BYTES: usize = 32 << 20;
 
 pub(super) fn raft() -> Arc<openraft::Config> {

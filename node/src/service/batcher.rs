@@ -3,18 +3,18 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use quorlock_core::Command;
+use quorlock_core::{Command, Operation};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::raft::Route;
 use crate::{codec, host};
 
-/// Frames waiting for the next entry. When they are this many, connections are not read.
-const BACKLOG: usize = 1024;
+/// An entry of this [`weight`] takes no further request.
+const ENTRY_WEIGHT: usize = 1 << 20;
 
-/// An entry this large takes no further frame.
-const ENTRY_FILL_BYTES: usize = 1 << 20;
+/// Nor more renewals than this, so that they too leave room.
+const RENEWALS_PER_ENTRY: usize = 16_384;
 
 /// Clients answer one entry within moments of each other, and one that just misses the next waits a
 /// whole commit. So an entry smaller than the last few waits for more, until none has come for this
@@ -27,31 +27,64 @@ const LINGER: Duration = Duration::from_millis(1);
 /// How many entries "the last few" are. A lone client, whose entries are all alike, never lingers.
 const MEMORY: usize = 8;
 
+/// What a command costs: its bytes, and as much for each node that it names as applying it takes.
+pub(super) fn weight(command: &Command) -> usize {
+    let nodes = match command {
+        Command::Request { operation: Operation::Transact { steps, .. }, .. } => steps.len(),
+        Command::Request { operation: Operation::Acquire(acquire), .. } => acquire.claims.len(),
+        _ => 1,
+    };
+    codec::encoded_size(command) + 256 * nodes.max(1)
+}
+
 pub(super) struct Batcher {
-    backlog: mpsc::Receiver<Vec<Command>>,
+    arrivals: mpsc::UnboundedReceiver<Vec<Command>>,
+    /// They pass the others, so that a flood of requests expires nobody.
+    renewals: VecDeque<Command>,
+    others: VecDeque<(Command, usize)>,
+    weight: usize,
     recent_sizes: VecDeque<usize>,
 }
 
 impl Batcher {
     /// The route closes when the batcher is dropped.
     pub fn new() -> (Route, Self) {
-        let (route, backlog) = mpsc::channel(BACKLOG);
-        (route, Self { backlog, recent_sizes: [0; MEMORY].into() })
+        let (route, arrivals) = mpsc::unbounded_channel();
+        let (renewals, others) = Default::default();
+        (route, Self { arrivals, renewals, others, weight: 0, recent_sizes: [0; MEMORY].into() })
     }
 
-    /// Takes the commands that are waiting. If there are none, waits for some, up to `limit`.
+    fn len(&self) -> usize {
+        self.renewals.len() + self.others.len()
+    }
+
+    fn sort(&mut self, commands: Vec<Command>) {
+        for command in commands {
+            if let Command::KeepAlive { .. } = command {
+                self.renewals.push_back(command);
+            } else {
+                let weight = weight(&command);
+                self.weight += weight;
+                self.others.push_back((command, weight));
+            }
+        }
+    }
+
+    /// Takes the commands for one entry. If there are none, waits for some, up to `limit`.
     pub async fn gather(&mut self, limit: Duration) -> Vec<Command> {
-        let first = tokio::time::timeout(limit, self.backlog.recv()).await;
-        let mut commands = first.ok().flatten().unwrap_or_default();
-        let mut bytes = codec::encoded_size(&commands);
+        if self.len() == 0
+            && let Ok(Some(first)) = tokio::time::timeout(limit, self.arrivals.recv()).await
+        {
+            self.sort(first);
+        }
         let usual = self.recent_sizes.iter().copied().max().unwrap_or(0);
         let (started, mut lull_since) = (Instant::now(), None);
-        while bytes < ENTRY_FILL_BYTES {
-            if let Ok(more) = self.backlog.try_recv() {
-                bytes += codec::encoded_size(&more);
-                commands.extend(more);
+        loop {
+            if let Ok(more) = self.arrivals.try_recv() {
+                self.sort(more);
                 lull_since = None;
-            } else if commands.len() < usual
+            } else if self.len() < usual
+                && self.weight < ENTRY_WEIGHT
                 && lull_since.get_or_insert_with(Instant::now).elapsed() < LULL
                 && started.elapsed() < LINGER
             {
@@ -60,8 +93,46 @@ impl Batcher {
                 break;
             }
         }
+
+        let mut entry = Vec::with_capacity(self.len().min(usual));
+        entry.extend(self.renewals.drain(..self.renewals.len().min(RENEWALS_PER_ENTRY)));
+        let mut taken = 0;
+        while let Some((command, weight)) = self.others.pop_front_if(|_| taken < ENTRY_WEIGHT) {
+            taken += weight;
+            entry.push(command);
+        }
+        self.weight -= taken;
         self.recent_sizes.pop_front();
-        self.recent_sizes.push_back(commands.len());
-        commands
+        self.recent_sizes.push_back(entry.len());
+        entry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_renewal_passes_a_flood_whose_order_is_kept() {
+        let (session, epoch, acknowledged) = Default::default();
+        let renewal = Command::KeepAlive { session, epoch, ticket: 1, acknowledged };
+        let barrier = |number| Command::Request {
+            session,
+            epoch,
+            number,
+            acknowledged,
+            operation: Operation::Barrier,
+        };
+        let flood: Vec<_> = (0..10_000).map(barrier).collect();
+        let (route, mut batcher) = Batcher::new();
+        route.send(flood.clone()).unwrap();
+        route.send(vec![renewal.clone()]).unwrap();
+
+        let mut logged = batcher.gather(Duration::ZERO).await;
+        assert!(logged.remove(0) == renewal && logged.len() < flood.len() / 2);
+        for _ in 0..3 {
+            logged.extend(batcher.gather(Duration::ZERO).await);
+        }
+        assert_eq!(logged, flood);
     }
 }

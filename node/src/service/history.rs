@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use quorlock_core::{Change, ChangeKind};
+use quorlock_core::{Acl, Change, ChangeKind};
 use quorlock_proto::{Path, Zxid};
 
 /// A watch that has missed more is told of a gap.
@@ -12,8 +12,8 @@ const LENGTH: usize = 16_384;
 /// own allocations alive would make every new path a cache miss.
 #[derive(Default)]
 pub(super) struct History {
-    /// With the length of each path.
-    changes: VecDeque<(ChangeKind, Zxid, usize)>,
+    /// With the node's and its parent's access lists, and the length of each path.
+    changes: VecDeque<(ChangeKind, Zxid, [Acl; 2], usize)>,
     paths: VecDeque<u8>,
 }
 
@@ -26,7 +26,8 @@ impl History {
             self.paths.drain(..length);
         }
         let path = change.path.as_str().as_bytes();
-        self.changes.push_back((change.kind, change.zxid, path.len()));
+        let acls = [change.acl.clone(), change.parent_acl.clone()];
+        self.changes.push_back((change.kind, change.zxid, acls, path.len()));
         self.paths.extend(path);
     }
 
@@ -36,12 +37,13 @@ impl History {
         let changes = self.changes.range(self.changes.len().checked_sub(missed)?..);
         let mut end = self.paths.len() - changes.clone().map(|(.., length)| length).sum::<usize>();
         let mut found = Vec::new();
-        for (cursor, &(kind, zxid, length)) in (after + 1..).zip(changes) {
+        for (cursor, &(kind, zxid, ref acls, length)) in (after + 1..).zip(changes) {
             end += length;
             let bytes = self.paths.range(end - length..end);
             if bytes.clone().take(top.as_str().len()).eq(top.as_str().as_bytes()) {
                 let text = String::from_utf8(bytes.copied().collect()).ok()?;
-                found.push(Change { kind, path: Path::well_formed(&text).ok()?, zxid, cursor });
+                let (path, [acl, parent_acl]) = (Path::well_formed(&text).ok()?, acls.clone());
+                found.push(Change { kind, path, zxid, cursor, acl, parent_acl });
             }
         }
         Some(found)
@@ -59,6 +61,8 @@ mod tests {
             path: Path::parse(&format!("{}/é{cursor}", cursor % 3)).unwrap(),
             zxid: Zxid::new(cursor / 2),
             cursor,
+            acl: Acl::default(),
+            parent_acl: Acl::default(),
         };
         let (mut history, now) = (History::default(), 3 * LENGTH as u64);
         (1..=now).for_each(|cursor| history.push(&change(cursor)));

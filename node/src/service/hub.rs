@@ -5,65 +5,31 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use bytes::Bytes;
-use quorlock_core::{
-    Change, ConnectionId, Effect, Holder, Outcome, Page, Phase, Secret, Standing, Stat, State,
-};
-use quorlock_proto::limits::MAX_OWNED_PER_SESSION;
-use quorlock_proto::{Path, Refusal, SessionId};
-use tokio::sync::mpsc;
+use quorlock_core::{Acl, Change, ConnectionId, Effect, Outcome, Phase, State};
+use quorlock_proto::SessionId;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::Closed;
-use super::watches::{Scope, Watches};
+use super::lookups::Looker;
+use super::outbox::{self, Inbox, Outbox};
+use super::triggers::Triggers;
+use super::watches::Watches;
+use super::{Answer, Closed, Lookup, Notice, Query, Welcome};
 
-/// Notices that a client has not read. One command can grant every entry of a session, or show a
-/// watch every node of one going. A connection further behind than that is closed.
-const OUTBOX: usize = 4 * MAX_OWNED_PER_SESSION;
-
-/// A request that changes no replicated state.
-pub(crate) enum Query {
-    Get {
-        path: Path,
-        stat_only: bool,
-    },
-    Children {
-        path: Path,
-        after: String,
-        limit: usize,
-    },
-    Holders(Path),
-    Watch {
-        id: u64,
-        path: Path,
-        scope: Scope,
-        after: Option<u64>,
-    },
-    Unwatch(u64),
-    /// The front end could not make sense of the request. It still uses up its number.
-    Refuse(Refusal),
-}
-
-pub(crate) enum Answer {
-    Outcome(Outcome),
-    Node(Bytes, Box<Stat>),
-    Children(Page),
-    Holders(Vec<Holder>),
-    Watching { cursor: u64, gap: bool },
-}
-
-pub(crate) enum Notice {
-    Welcome { session: SessionId, secret: Secret, acquisitions: Vec<Standing> },
-    Alive { ticket: u64, cursor: u64 },
-    Reply { number: u64, answer: Answer },
-    Update(Standing),
-    Change { watch: u64, change: Change },
+/// Something that a connection has asked for. A permit is its room in the connection's window.
+#[allow(dead_code, reason = "a permit is only held")]
+pub(super) enum Pending {
+    Renewal(OwnedSemaphorePermit),
+    /// Each request that reaches the log gets one reply, unless its connection is closed first.
+    Reply(Option<Query>, OwnedSemaphorePermit),
+    Lookup(Lookup),
 }
 
 struct Connection {
-    outbox: mpsc::Sender<Result<Notice, Closed>>,
+    outbox: Outbox,
     session: Option<SessionId>,
-    /// In the order of their barriers.
-    queries: VecDeque<(u64, Query)>,
+    /// In the order sent. The first is never a lookup, since nothing would hold that back.
+    requests: VecDeque<Pending>,
+    renewals: VecDeque<Pending>,
 }
 
 #[derive(Default)]
@@ -71,19 +37,28 @@ pub(super) struct Hub {
     connections: HashMap<ConnectionId, Connection>,
     sessions: HashMap<SessionId, ConnectionId>,
     watches: Watches,
+    triggers: Triggers,
     wakeups_sent: u64,
 }
 
 impl Hub {
-    pub fn register(&mut self, id: ConnectionId) -> mpsc::Receiver<Result<Notice, Closed>> {
-        let (outbox, inbox) = mpsc::channel(OUTBOX);
-        self.connections.insert(id, Connection { outbox, session: None, queries: VecDeque::new() });
+    pub fn register(&mut self, id: ConnectionId) -> Inbox {
+        let ((outbox, inbox), (requests, renewals)) = (outbox::channel(), Default::default());
+        self.connections.insert(id, Connection { outbox, session: None, requests, renewals });
         inbox
     }
 
-    /// Keeps queries until their barriers are applied. False if the connection has been closed.
-    pub fn expect(&mut self, id: ConnectionId, queries: Vec<(u64, Query)>) -> bool {
-        self.connections.get_mut(&id).map(|connection| connection.queries.extend(queries)).is_some()
+    /// None if the connection has been closed.
+    pub fn expect(&mut self, id: ConnectionId, pending: Vec<Pending>, state: &State) -> Option<()> {
+        let connection = self.connections.get_mut(&id)?;
+        for each in pending {
+            match each {
+                Pending::Renewal(_) => connection.renewals.push_back(each),
+                _ => connection.requests.push_back(each),
+            }
+        }
+        self.look_up(id, state);
+        Some(())
     }
 
     pub fn disconnect(&mut self, id: ConnectionId, why: Option<Closed>) {
@@ -92,8 +67,9 @@ impl Hub {
             self.sessions.remove(&session);
         }
         self.watches.remove_all(id);
+        self.triggers.remove_all(id);
         if let Some(why) = why {
-            _ = connection.outbox.try_send(Err(why));
+            connection.outbox.close(why);
         }
     }
 
@@ -110,21 +86,25 @@ impl Hub {
     }
 
     pub fn watches(&self) -> u64 {
-        self.watches.len() as u64
+        (self.watches.len() + self.triggers.len()) as u64
     }
 
     /// `state` is as the effect's command left it.
     pub fn deliver(&mut self, effect: Effect, state: &State) {
         match effect {
-            Effect::Attached { connection, session, secret } => {
+            Effect::Attached(id, attachment) => {
+                let session = attachment.session;
                 self.end(session, || {
                     Closed::Unavailable("the session has a newer connection".into())
                 });
-                if let Some(local) = self.connections.get_mut(&connection) {
+                if let Some(local) = self.connections.get_mut(&id) {
                     local.session = Some(session);
-                    self.sessions.insert(session, connection);
-                    let acquisitions = state.standings(session);
-                    self.send(connection, Notice::Welcome { session, secret, acquisitions });
+                    self.sessions.insert(session, id);
+                    let (acquisitions, zxid) = (state.standings(session), state.zxid());
+                    self.send(
+                        id,
+                        Notice::Welcome(Welcome { attachment, acquisitions, zxid }.into()),
+                    );
                 }
             }
             Effect::Rejected { connection, refusal } => {
@@ -132,12 +112,14 @@ impl Hub {
             }
             Effect::Alive { session, ticket } => {
                 if let Some(&id) = self.sessions.get(&session) {
+                    self.connections.get_mut(&id).and_then(|local| local.renewals.pop_front());
                     self.send(id, Notice::Alive { ticket, cursor: state.cursor() });
                 }
             }
             Effect::Reply { session, number, outcome } => {
                 if let Some(&id) = self.sessions.get(&session) {
-                    self.reply(id, number, outcome, state);
+                    self.reply(id, session, number, outcome, state);
+                    self.look_up(id, state);
                 }
             }
             Effect::Update { session, standing } => {
@@ -150,56 +132,66 @@ impl Hub {
                 self.end(session, || Closed::Violation(problem))
             }
             Effect::Ended { session, refusal } => self.end(session, || Closed::Ended(refusal)),
-            Effect::Change(change) => {
-                for (id, watch) in self.watches.matching(&change) {
-                    self.send(id, Notice::Change { watch, change: change.clone() });
-                }
-                self.watches.remember(&change);
-            }
+            Effect::Change(change) => self.announce(&change, state),
             Effect::StartTimer(..) | Effect::StopTimer(_) => {}
         }
     }
 
-    fn reply(&mut self, id: ConnectionId, number: u64, outcome: Outcome, state: &State) {
-        let waiting = self.connections.get_mut(&id).map(|connection| &mut connection.queries);
-        let query = waiting.and_then(|queries| queries.pop_front_if(|(next, _)| *next == number));
-        let mut missed = Vec::new();
-        let answer = match query.map(|(_, query)| query) {
-            None => Ok(Answer::Outcome(outcome)),
-            Some(Query::Get { path, stat_only }) => state.get(&path).map(|(value, stat)| {
-                Answer::Node(if stat_only { Bytes::new() } else { value }, stat.into())
-            }),
-            Some(Query::Children { path, after, limit }) => {
-                state.children(&path, &after, limit).map(Answer::Children)
-            }
-            Some(Query::Holders(path)) => Ok(Answer::Holders(state.holders(&path))),
-            Some(Query::Watch { id: watch, path, scope, after }) => {
-                let now = state.cursor();
-                let replay = after.and_then(|after| self.watches.replay(&path, scope, after, now));
-                let cursor = after.filter(|_| replay.is_some()).unwrap_or(now);
-                let gap = after.is_some() && replay.is_none();
-                self.watches.add(id, watch, path, scope).map(|()| {
-                    missed.extend(
-                        replay.into_iter().flatten().map(|change| Notice::Change { watch, change }),
-                    );
-                    Answer::Watching { cursor, gap }
-                })
-            }
-            Some(Query::Unwatch(watch)) => {
-                self.watches.remove(id, watch);
-                Ok(Answer::Outcome(Outcome::Done))
-            }
-            Some(Query::Refuse(refusal)) => Err(refusal),
-        };
-        let answer = answer.unwrap_or_else(|refusal| Answer::Outcome(Outcome::Refused(refusal)));
-        self.send(id, Notice::Reply { number, answer });
-        for notice in missed {
+    fn announce(&mut self, change: &Change, state: &State) {
+        for (id, watch, acl) in self.watches.matching(change) {
+            self.show(id, Notice::Change { watch, change: change.clone() }, acl, state);
+        }
+        self.watches.remember(change);
+        for (event, acl, met) in self.triggers.fire(change) {
+            met.into_iter().for_each(|id| self.show(id, Notice::Fired(event.clone()), acl, state));
+        }
+    }
+
+    fn show(&mut self, id: ConnectionId, notice: Notice, acl: &Acl, state: &State) {
+        let session = self.connections.get(&id).and_then(|connection| connection.session);
+        if session.is_some_and(|session| state.reader(session).may_see(acl)) {
             self.send(id, notice);
         }
     }
 
+    fn reply(
+        &mut self,
+        id: ConnectionId,
+        session: SessionId,
+        number: u64,
+        outcome: Outcome,
+        state: &State,
+    ) {
+        let mut missed = Vec::new();
+        let answer = match self.connections.get_mut(&id).and_then(|it| it.requests.pop_front()) {
+            Some(Pending::Reply(Some(query), _)) => query
+                .run(id, state.reader(session), &mut self.watches, state.cursor(), &mut missed)
+                .unwrap_or_else(|refusal| Answer::Outcome(Outcome::Refused(refusal))),
+            _ => Answer::Outcome(outcome),
+        };
+        self.send(id, Notice::Reply { number, answer, zxid: state.zxid() });
+        for (watch, change) in missed {
+            self.send(id, Notice::Change { watch, change });
+        }
+    }
+
+    /// Answers the lookups that no write is ahead of.
+    fn look_up(&mut self, id: ConnectionId, state: &State) {
+        while let Some(Connection { session: Some(session), requests, .. }) =
+            self.connections.get_mut(&id)
+            && let Some(Pending::Lookup(lookup)) =
+                requests.pop_front_if(|next| matches!(next, Pending::Lookup(_)))
+        {
+            let (session, triggers) = (*session, &mut self.triggers);
+            let mut looker = Looker { connection: id, session, state, triggers, missed: vec![] };
+            let found = looker.run(lookup);
+            looker.missed.into_iter().for_each(|event| self.send(id, Notice::Fired(event)));
+            self.send(id, Notice::Found { found, zxid: state.zxid() });
+        }
+    }
+
     fn send(&mut self, id: ConnectionId, notice: Notice) {
-        if self.connections.get(&id).is_some_and(|to| to.outbox.try_send(Ok(notice)).is_err()) {
+        if self.connections.get(&id).is_some_and(|to| !to.outbox.send(notice)) {
             self.disconnect(id, None);
         }
     }

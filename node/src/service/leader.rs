@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use quorlock_core::{Command, Quotas};
 use tokio::sync::watch;
 
 use super::Replica;
@@ -19,6 +20,7 @@ pub(super) async fn lead(
     consensus: &Consensus,
     leadership: Leadership,
     replica: &Replica,
+    quotas: Quotas,
     routing: &watch::Sender<Routing>,
 ) -> Infallible {
     let timing = replica.start_timing();
@@ -31,7 +33,7 @@ pub(super) async fn lead(
     };
     loop {
         // Once an entry of its own is applied, a leader has the whole state and a quorum.
-        if commit(timing.decided()).await.is_ok() {
+        if commit([timing.decided(), vec![Command::Configure(quotas)]].concat()).await.is_ok() {
             timing.restart(unix_ms());
             let (route, mut batcher) = Batcher::new();
             routing.send_replace(Routing::Open { leader: leadership.leader, route });

@@ -10,27 +10,35 @@
 
 mod batcher;
 mod connection;
+pub(crate) mod credentials;
 mod history;
 mod hub;
 mod leader;
+mod lookups;
+mod outbox;
 #[cfg(simulation)]
 #[path = "../simulated/planted.rs"]
 mod planted;
+mod queries;
 mod replica;
 mod routing;
+mod triggers;
 mod watches;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_core::{Command, ConnectionId, Counters, Identity, Secret};
-use quorlock_proto::SessionId;
+use quorlock_core::{Command, ConnectionId, Counters, Identity, Principal, Quotas, Secret};
+use quorlock_proto::{SessionId, Zxid};
 use tokio::sync::watch;
 
-pub(crate) use self::connection::{Closed, Notices, Request, Submitter};
-pub(crate) use self::hub::{Answer, Notice, Query};
+pub(crate) use self::connection::{Closed, Connection, Notices, Request, Submitter, Welcome};
+pub(crate) use self::lookups::{Awaited, Found, Lookup};
+pub(crate) use self::outbox::Notice;
+pub(crate) use self::queries::{Answer, Query};
 pub(crate) use self::replica::Replica;
 use self::routing::Routing;
+pub(crate) use self::triggers::{Event, EventKind, Trigger};
 pub(crate) use self::watches::Scope;
 use crate::host::random;
 use crate::lifecycle::Lifecycle;
@@ -42,7 +50,7 @@ const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
 /// How a connection gets its session.
 pub(crate) enum Hello {
     Open { timeout_ms: u32, identity: Identity },
-    Resume { session: SessionId, secret: Secret, epoch: u64 },
+    Resume { session: SessionId, secret: Secret, epoch: Option<u64> },
 }
 
 /// This node's view, for an operator or for a client that seeks the leader.
@@ -52,6 +60,7 @@ pub(crate) struct Status {
     pub leader: Result<u64, String>,
     pub progress: Progress,
     pub counters: Counters,
+    pub zxid: Zxid,
     pub wakeups_sent: u64,
     pub watches: u64,
 }
@@ -63,39 +72,49 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub fn start(consensus: Consensus, replica: Arc<Replica>, lifecycle: &Lifecycle) -> Arc<Self> {
+    pub fn start(
+        consensus: Consensus,
+        replica: Arc<Replica>,
+        quotas: Quotas,
+        lifecycle: &Lifecycle,
+    ) -> Arc<Self> {
         let (publish, routing) = watch::channel(Routing::leaderless());
-        lifecycle.spawn(routing::maintain(consensus.clone(), replica.clone(), publish));
+        lifecycle.spawn(routing::maintain(consensus.clone(), replica.clone(), quotas, publish));
         Arc::new(Self { consensus, replica, routing })
     }
 
-    /// Returns once the log has given this connection its session. The first notice says so.
-    pub async fn connect(&self, hello: Hello) -> Result<(Submitter, Notices), Closed> {
+    /// Returns once the log has given this connection its session.
+    pub async fn connect(
+        &self,
+        hello: Hello,
+        principals: Vec<Principal>,
+    ) -> Result<Connection, Closed> {
         let mut routing = self.routing.clone();
         let open = routing.wait_for(|now| matches!(now, Routing::Open { .. }));
         _ = tokio::time::timeout(ROUTE_PATIENCE, open).await;
         let (_, route) = self.route().map_err(Closed::Unavailable)?;
 
         let connection = ConnectionId(random());
-        let (command, epoch) = match hello {
+        let command = match hello {
             Hello::Open { timeout_ms, identity } => {
                 let (secret, identity) = (Secret(random()), identity.into());
-                (Command::Open { connection, secret, timeout_ms, identity }, 0)
+                Command::Open { connection, secret, timeout_ms, identity, principals }
             }
             Hello::Resume { session, secret, epoch } => {
-                (Command::Resume { connection, session, secret, epoch }, epoch)
+                Command::Resume { connection, session, secret, epoch, principals }
             }
         };
-        connection::establish(self.replica.clone(), route, connection, command, epoch).await
+        Connection::establish(self.replica.clone(), route, connection, command).await
     }
 
     pub fn status(&self) -> Status {
-        let (counters, wakeups_sent, watches) = self.replica.counts();
+        let (counters, zxid, wakeups_sent, watches) = self.replica.counts();
         Status {
             id: self.consensus.id(),
             leader: self.route().map(|(leader, _)| leader),
             progress: self.consensus.progress(),
             counters,
+            zxid,
             wakeups_sent,
             watches,
         }

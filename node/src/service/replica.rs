@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use quorlock_core::{Command, Counters, Deadlines, State};
+use quorlock_core::{Command, ConnectionId, Counters, Deadlines, State};
+use quorlock_proto::Zxid;
 use tokio::time::Instant;
 
-use super::hub::Hub;
+use super::hub::{Hub, Pending};
 use crate::raft::{Batch, Machine};
 
 pub(crate) struct Replica {
@@ -35,10 +36,15 @@ impl Replica {
         MutexGuard::map(self.inner.lock(), |inner| &mut inner.hub)
     }
 
-    /// The state's counters, the wake-ups sent from here, and the watches here.
-    pub(super) fn counts(&self) -> (Counters, u64, u64) {
+    pub(super) fn expect(&self, id: ConnectionId, pending: Vec<Pending>) -> Option<()> {
+        let Inner { state, hub, .. } = &mut *self.inner.lock();
+        hub.expect(id, pending, state)
+    }
+
+    /// The state's counters and zxid, the wake-ups sent from here, and the watches here.
+    pub(super) fn counts(&self) -> (Counters, Zxid, u64, u64) {
         let Inner { state, hub, .. } = &*self.inner.lock();
-        (state.counters(), hub.wakeups_sent(), hub.watches())
+        (state.counters(), state.zxid(), hub.wakeups_sent(), hub.watches())
     }
 
     pub(super) fn start_timing(&self) -> Timing<'_> {

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use quorlock_core::Quotas;
 use tokio::sync::watch;
 
 use super::{Replica, leader};
@@ -29,6 +30,7 @@ impl Routing {
 pub(super) async fn maintain(
     consensus: Consensus,
     replica: Arc<Replica>,
+    quotas: Quotas,
     routing: watch::Sender<Routing>,
 ) {
     loop {
@@ -37,7 +39,7 @@ pub(super) async fn maintain(
             match leadership {
                 Some(mine) if mine.leader == consensus.id() => {
                     tracing::info!(term = mine.term, "leading");
-                    leader::lead(&consensus, mine, &replica, &routing).await
+                    leader::lead(&consensus, mine, &replica, quotas, &routing).await
                 }
                 Some(theirs) => {
                     tracing::info!(term = theirs.term, "following node {}", theirs.leader);

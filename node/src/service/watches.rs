@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use quorlock_core::{Change, ChangeKind, ConnectionId};
+use quorlock_core::{Acl, Change, ChangeKind, ConnectionId, Reader};
 use quorlock_proto::limits::MAX_WATCHES;
 use quorlock_proto::{Code, Path, Refusal};
 
@@ -17,12 +17,13 @@ pub(crate) enum Scope {
 }
 
 impl Scope {
-    /// Whether it covers a change this many levels below the watched path.
-    fn covers(self, levels_below: usize, kind: ChangeKind) -> bool {
-        match self {
-            Self::Data => levels_below == 0,
-            Self::Children => levels_below <= 1 && kind != ChangeKind::Set,
-            Self::Subtree => true,
+    /// If it covers a change this many levels below the watched path, the list that guards that.
+    fn covers(self, levels_below: usize, change: &Change) -> Option<&Acl> {
+        match (self, levels_below) {
+            (Self::Children, _) if change.kind == ChangeKind::Set => None,
+            (Self::Children, 1) => Some(&change.parent_acl),
+            (_, 0) | (Self::Subtree, _) => Some(&change.acl),
+            _ => None,
         }
     }
 }
@@ -84,15 +85,16 @@ impl Watches {
         }
     }
 
-    pub fn matching(&self, change: &Change) -> Vec<(ConnectionId, u64)> {
+    pub fn matching<'a>(&self, change: &'a Change) -> Vec<(ConnectionId, u64, &'a Acl)> {
         if self.by_path.is_empty() {
             return Vec::new();
         }
         let at_each_level = lineage(change).flat_map(|(levels, path)| {
             let watchers = self.by_path.get(path).into_iter().flatten();
-            watchers.filter(move |(_, scope)| scope.covers(levels, change.kind))
+            watchers
+                .filter_map(move |(&(to, id), scope)| Some((to, id, scope.covers(levels, change)?)))
         });
-        at_each_level.map(|(watcher, _)| *watcher).collect()
+        at_each_level.collect()
     }
 
     pub fn remember(&mut self, change: &Change) {
@@ -100,11 +102,19 @@ impl Watches {
     }
 
     /// What such a watch would have seen between two cursors, unless some of it is forgotten.
-    pub fn replay(&self, path: &Path, scope: Scope, after: u64, now: u64) -> Option<Vec<Change>> {
+    pub fn replay(
+        &self,
+        path: &Path,
+        scope: Scope,
+        after: u64,
+        now: u64,
+        reader: Reader,
+    ) -> Option<Vec<Change>> {
         let mut changes = self.history.between(after, now, path)?;
         changes.retain(|change| {
-            lineage(change)
-                .any(|(levels, at)| at == path.as_str() && scope.covers(levels, change.kind))
+            let levels = lineage(change).find(|(_, at)| *at == path.as_str());
+            let acl = levels.and_then(|(levels, _)| scope.covers(levels, change));
+            acl.is_some_and(|acl| reader.may_see(acl))
         });
         Some(changes)
     }

@@ -1,9 +1,11 @@
-//! The tasks and connections of clients and nodes. A build with `--cfg simulation` gets them from
+//! The tasks, clock and connections of clients and nodes. A build with `--cfg simulation` gets them from
 //! the simulator in `tests/simulation`, and runs the rest of the code unchanged.
 
+mod clock;
 #[cfg(simulation)]
 mod simulated;
 
+pub use clock::now;
 #[cfg(simulation)]
 pub use simulated::*;
 #[cfg(not(simulation))]

@@ -6,11 +6,12 @@ mod local_cluster;
 mod program;
 mod proxy;
 mod raw;
+mod raw_zookeeper;
 
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use quorlock_client::{Client, Counters, NodeStatus, Options};
+use quorlock_client::{Client, Code, Counters, Error, NodeStatus, Options};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
@@ -20,6 +21,7 @@ pub use self::local_cluster::Port;
 pub use self::program::{PROGRAM, Ran, Running, program, run, signal};
 pub use self::proxy::{Flow, Proxy};
 pub use self::raw::Raw;
+pub use self::raw_zookeeper::RawZooKeeper;
 
 /// For sessions that a test lets expire.
 pub const T: Duration = Duration::from_secs(2);
@@ -50,6 +52,12 @@ pub async fn finished<T>(task: JoinHandle<T>) -> T {
     soon(task).await.unwrap()
 }
 
+#[track_caller]
+pub fn refused<T: std::fmt::Debug>(outcome: Result<T, Error>, code: Code, words: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.code() == Some(code) && error.to_string().contains(words), "{error:?}");
+}
+
 pub async fn connect(endpoints: impl AsRef<str>, timeout: Duration) -> Client {
     let options = Options::new().session_timeout(timeout).connect_timeout(PATIENCE);
     Client::connect_with(endpoints, options).await.unwrap()
@@ -69,6 +77,7 @@ impl Cluster {
         let folder = tempfile::tempdir().unwrap();
         let mut nodes = LocalCluster::on_free_ports(PROGRAM.into(), folder.path()).unwrap();
         nodes.flags = flags.iter().map(ToString::to_string).collect();
+        nodes.members.iter_mut().for_each(|member| member.zookeeper = Some(Port::free().unwrap()));
         nodes.start_all().await.unwrap();
         Self { nodes, folder }
     }
@@ -79,6 +88,10 @@ impl Cluster {
 
     pub fn address(&self, id: u64) -> String {
         self.members[id as usize - 1].client.address.to_string()
+    }
+
+    pub fn zookeeper_address(&self, id: u64) -> String {
+        self.members[id as usize - 1].zookeeper.as_ref().unwrap().address.to_string()
     }
 
     pub fn pid(&self, id: u64) -> u32 {

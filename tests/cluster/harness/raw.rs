@@ -1,6 +1,7 @@
 //! A connection that sends exactly what a test says, which the client crate never would.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use quorlock_proto::wire::client_frame::Hello;
 use quorlock_proto::wire::quorlock_client::QuorlockClient;
@@ -13,7 +14,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Endpoint;
 use tonic::{Status, Streaming};
 
-use super::soon;
+use super::{LONG, soon};
 
 pub struct Raw {
     outgoing: mpsc::UnboundedSender<ClientFrame>,
@@ -32,15 +33,23 @@ impl Raw {
     }
 
     pub async fn open(address: &str) -> (Self, wire::Welcome) {
-        let open = wire::Open { timeout_ms: 60_000, ..Default::default() };
+        Self::open_for(address, LONG).await
+    }
+
+    pub async fn open_for(address: &str, timeout: Duration) -> (Self, wire::Welcome) {
+        let open = wire::Open { timeout_ms: timeout.as_millis() as u32, ..Default::default() };
         let mut raw = Self::connect(address, Some(Hello::Open(open))).await;
         let Ok(Kind::Welcome(welcome)) = raw.next().await else { panic!("no welcome") };
         (raw, welcome)
     }
 
     pub async fn resume(address: &str, welcome: &wire::Welcome, epoch: u64) -> Self {
-        let resume =
-            wire::Resume { session: welcome.session, secret: welcome.secret.clone(), epoch };
+        let resume = wire::Resume {
+            session: welcome.session,
+            secret: welcome.secret.clone(),
+            epoch,
+            digests: vec![],
+        };
         Self::connect(address, Some(Hello::Resume(resume))).await
     }
 
@@ -49,7 +58,11 @@ impl Raw {
     }
 
     pub fn send_all(&self, requests: Vec<wire::Request>) {
-        _ = self.outgoing.send(ClientFrame { requests, ..Default::default() });
+        self.send_frame(ClientFrame { requests, ..Default::default() });
+    }
+
+    pub fn send_frame(&self, frame: ClientFrame) {
+        _ = self.outgoing.send(frame);
     }
 
     pub async fn next(&mut self) -> Result<Kind, Status> {

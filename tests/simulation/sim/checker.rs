@@ -73,9 +73,9 @@ pub struct Checker {
 }
 
 fn children(state: &State, parent: &str) -> Vec<(Path, bytes::Bytes, Stat)> {
-    let page = state.children(&parent.parse().unwrap(), "", 0);
-    let read = |path| state.get(&path).map(|(value, stat)| (path, value, stat)).unwrap();
-    page.into_iter().flat_map(|page| page.children).map(read).collect()
+    let tree = state.reader(<_>::default());
+    let read = |path| tree.get(&path).map(|(value, stat)| (path, value.unwrap(), stat)).unwrap();
+    tree.children(&parent.parse().unwrap()).into_iter().flat_map(|all| all.0).map(read).collect()
 }
 
 impl Checker {
@@ -236,8 +236,8 @@ impl Checker {
     /// How many writes have taken effect on all registers.
     pub fn writes(&self) -> Result<u64, String> {
         let each = self.registers().into_iter().map(|(name, least)| {
-            let node = self.newest().get(&name.parse().unwrap());
-            let version = node.map_err(|gone| format!("nothing lost: {gone}"))?.1.version;
+            let node = self.newest().peek(&name.parse().unwrap());
+            let version = node.ok_or_else(|| format!("nothing lost: {name} is gone"))?.version;
             self.read(&name, least, version).map(|()| version)
         });
         each.sum()
@@ -246,7 +246,7 @@ impl Checker {
     /// Whether no entry and no lock node is left.
     pub fn is_clean(&self) -> bool {
         let counters = self.newest().counters();
-        self.newest().get(&"locks".parse().unwrap()).is_err()
+        self.newest().peek(&"locks".parse().unwrap()).is_none()
             && (counters.entries, counters.waiters) == (0, 0)
     }
 }

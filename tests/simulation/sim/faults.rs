@@ -39,7 +39,7 @@ pub async fn inflict(cluster: &Arc<Cluster>, length: Duration) {
     // A run with a few kinds of fault goes deeper into each than one with all.
     let mut kinds: Vec<_> = ALL.into_iter().filter(|_| world.chance(0.4)).collect();
     kinds.push(world.pick(&ALL));
-    let (end, longest_calm) = (world.now() + length, world.pick(&[600, 1500, 3000]));
+    let (end, longest_calm) = (world.now() + length, world.pick(&[300, 800, 2000]));
     let mut under_way = JoinSet::new();
     while world.now() < end {
         under_way.spawn(strike(cluster.clone(), world.pick(&kinds)));
@@ -50,7 +50,7 @@ pub async fn inflict(cluster: &Arc<Cluster>, length: Duration) {
 
 async fn strike(cluster: Arc<Cluster>, fault: Fault) {
     let (world, network) = (&cluster.world, &cluster.world.network);
-    let length = world.millis(0..world.pick(&[300, 2000, 5000]));
+    let length = world.millis(0..world.pick(&[300, 2000, 3500]));
     let node = if world.chance(0.6) { network.leader() } else { world.roll(0..cluster.nodes) };
     let anyone = world.roll(0..cluster.hosts());
     let host = if world.chance(0.5) { node } else { anyone };

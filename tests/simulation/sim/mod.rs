@@ -19,6 +19,9 @@ use clap::Parser;
 use parking_lot::Mutex;
 use quorlock_proto::host::Bug;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const BUGS: [Bug; 5] = [
     Bug::ValidFromReply,
     Bug::RenewedWithoutCommit,
@@ -35,7 +38,7 @@ const REPLAY_EVERY: u64 = 25;
 #[command(bin_name = "cargo simulate")]
 struct Args {
     /// How many seeds to run
-    #[arg(long, default_value_t = 500)]
+    #[arg(long, default_value_t = 1000)]
     seeds: u64,
     /// The first seed
     #[arg(long, default_value_t = 0)]

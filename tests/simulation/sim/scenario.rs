@@ -21,7 +21,8 @@ use super::process::{Host, Process};
 use super::workload::{self, MUTEXES, Worker};
 use super::world::{Report, World};
 
-const FAULTS_FOR: Duration = Duration::from_secs(10);
+/// For how many seconds faults start. Many short runs find more than a few long ones.
+const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
 
 /// For each step once the faults have ended. The longest holds queue up behind one another.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -153,15 +154,14 @@ impl Cluster {
     }
 
     async fn work(self: Arc<Self>, Running { process, done, .. }: Running) {
-        let session_timeout = Duration::from_millis(self.world.pick(&[1000, 1500, 2000, 3000]));
+        let session_timeout = Duration::from_millis(self.world.pick(&[1000, 1000, 1500, 2000]));
         let client = self.connect(session_timeout).await;
         let workers = (0..self.world.roll(1..4)).map(|_| {
             let register =
                 format!("data/{}-{}", process.host.id, self.workers.fetch_add(1, Relaxed));
             let (client, process) = (client.clone(), process.clone());
-            host::spawn(
-                Worker { client, process, register, session_timeout }.run(self.healed.clone()),
-            )
+            let healed = self.healed.clone();
+            host::spawn(Worker { client, process, register, session_timeout, healed }.run())
         });
         join_all(workers).await;
         done.cancel();
@@ -212,9 +212,9 @@ impl Cluster {
         watcher.spawn(self.clone().watch(ready.clone(), seen.clone()));
         self.expect("the cluster did not form", ready.cancelled()).await;
         (self.nodes..self.hosts()).for_each(|client| self.start(client));
-        sleep(self.world.millis(0..1000)).await;
+        sleep(self.world.millis(0..500)).await;
 
-        faults::inflict(self, FAULTS_FOR).await;
+        faults::inflict(self, Duration::from_secs(self.world.pick(&FAULTS_FOR))).await;
         self.healed.cancel();
         for client in self.nodes..self.hosts() {
             self.expect("a client made no progress", self.running(client).done.cancelled()).await;

@@ -32,6 +32,7 @@ pub struct Worker {
     pub process: Arc<Process>,
     pub register: String,
     pub session_timeout: Duration,
+    pub healed: CancellationToken,
 }
 
 impl Worker {
@@ -40,10 +41,10 @@ impl Worker {
     }
 
     /// Works until `healed`, and returns once it has then had a lock and written under it.
-    pub async fn run(self, healed: CancellationToken) {
+    pub async fn run(self) {
         let world = self.world();
         ensure(&self.client, &self.register).await;
-        while !healed.is_cancelled() {
+        while !self.healed.is_cancelled() {
             sleep(world.millis(0..250)).await;
             match world.roll(0..10) {
                 0 | 1 => _ = self.write(None).await,
@@ -139,7 +140,8 @@ impl Worker {
     async fn work(&self, claims: &[Claim], guard: &Guard) {
         let world = self.world();
         let long = self.session_timeout.mul_f64(world.roll(0.0..2.5));
-        sleep(if world.chance(0.2) { long } else { world.millis(0..60) }).await;
+        let is_long = !self.healed.is_cancelled() && world.chance(0.3);
+        sleep(if is_long { long } else { world.millis(0..60) }).await;
         if let (lock, PERMITS) = claims[0]
             && MUTEXES.contains(&lock)
             && world.chance(0.5)

@@ -65,7 +65,7 @@ fn check_holds(at_least_ms: u64, at_most_ms: Option<u64>) -> Result<(), Refusal>
 
 pub(crate) fn check_timer(what: &str, length_ms: u64) -> Result<(), Refusal> {
     if length_ms == 0 || Duration::from_millis(length_ms) > MAX_TIMER {
-        return invalid(format!("{what} must be from a millisecond to ten years"));
+        return invalid(format!("{what} must be from a millisecond to 34 years"));
     }
     Ok(())
 }

@@ -11,12 +11,13 @@ pub(crate) use checks::{check_same_kind, check_timer};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorlock_proto::{Code, Path, Refusal, SessionId, Token};
+use quorlock_proto::{Code, Refusal, SessionId, Token};
 use serde::{Deserialize, Serialize};
 
 use crate::queues::Place;
+use crate::recipes::{Recipe, entry_path};
 use crate::state::{Context, time_left};
-use crate::tree::Kind;
+use crate::znode::{Kind, Znode};
 use crate::{
     Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Phase, Standing, State, Timer,
 };
@@ -74,12 +75,17 @@ impl State {
         cx: &mut Context,
     ) -> Result<Outcome, Refusal> {
         checks::check_request(&request)?;
-        self.check_quota(id.session, request.claims.len())?;
+        self.check_room_to_own(id.session, request.claims.len())?;
+        let lock_and_entry =
+            |claim: &Claim| 2 * Znode::default().bytes(&claim.path) + request.value.len();
+        self.check_room_for_data(request.claims.iter().map(lock_and_entry).sum())?;
+        let caller = self.principals(id.session);
         let mut behind = None;
         for Claim { path, mode } in &request.claims {
-            let Some(lock) = self.tree.check_parent(path)? else { continue };
+            let Some(lock) = self.tree.check_parent(path, caller)? else { continue };
             let Some(head) = self.queues.head(lock.id) else { continue };
             checks::check_same_kind(path, head.mode, *mode)?;
+            self.queues.recipes.check(lock.id, path, Recipe::Native)?;
             if behind.is_none() && !self.queues.has_room(lock.id, *mode) {
                 behind = Some(Box::new(self.holder(head)));
             }
@@ -137,7 +143,7 @@ impl State {
             self.tree.get_mut(&claim.path).expect("as above").children_created = place.number;
         }
         let kind = Kind::Ephemeral { owner: id.session, place: Some(place) };
-        self.tree.insert(path.clone(), kind, value.clone(), cx);
+        self.tree.insert(path.clone(), Znode::new(kind, Some(value.clone())), cx);
         self.queues.join(place, path, claim.mode, Some(id));
         place
     }
@@ -261,9 +267,4 @@ impl State {
         let numbered = |number| AcquisitionId { session, number };
         self.acquisitions.range(numbered(0)..=numbered(u64::MAX))
     }
-}
-
-/// The queue is ordered by number and not by this name, so the name may outgrow ten digits.
-fn entry_path(lock: &Path, number: u64) -> Path {
-    lock.child(&format!("lock-{number:010}")).expect("the name is valid")
 }

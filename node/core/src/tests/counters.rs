@@ -1,7 +1,5 @@
-//! Counters and quotas at their ends.
+//! Counters at their ends.
 
-use bytes::Bytes;
-use quorlock_proto::limits::{MAX_OWNED_PER_SESSION, MAX_UNACKNOWLEDGED};
 use quorlock_proto::{Code, SequencePrefix};
 
 use super::*;
@@ -38,9 +36,7 @@ fn a_sequential_create_fails_clearly_where_ten_digits_end() {
     let session = bench.open("a");
     bench.state.tree.get_mut(&Path::root()).unwrap().children_created = 9_999_999_999;
     let name = Name::Sequential(SequencePrefix::parse("job-").unwrap());
-    let step =
-        Step::Create { name, value: Bytes::new(), lifetime: Lifetime::Ephemeral, parents: false };
-    let create = Operation::Transact { guard: None, steps: vec![step] };
+    let create = alone(Step::Create(create(name, Lifetime::Ephemeral)));
 
     let Outcome::Committed(last) = bench.outcome(session, create.clone()) else { panic!() };
     assert_eq!(last[0].path, path("job-9999999999"));
@@ -52,33 +48,14 @@ fn a_sequential_create_fails_clearly_where_ten_digits_end() {
 }
 
 #[test]
-fn a_session_at_its_quota_is_refused_until_it_releases() {
+fn a_zookeeper_client_can_name_a_version_past_32_bits() {
     let mut bench = Bench::default();
     let session = bench.open("a");
-    for _ in 0..MAX_OWNED_PER_SESSION {
-        bench.request(session, Operation::Acquire(exclusive("x")));
-    }
-    let Outcome::Refused(refusal) = bench.outcome(session, Operation::Acquire(exclusive("y")))
-    else {
-        panic!("past the quota")
-    };
-    assert_eq!(refusal.code(), Code::LimitExceeded);
-    bench.request(session, Operation::Release { acquisition: 1, cancel: false });
-    let outcome = bench.outcome(session, Operation::Acquire(exclusive("y")));
-    assert!(matches!(outcome, Outcome::Acquisition(..)), "{outcome:?}");
-}
-
-#[test]
-fn a_client_that_never_acknowledges_cannot_pile_up_answers() {
-    let mut bench = Bench::default();
-    let session = bench.open("a");
-    for number in 1..=MAX_UNACKNOWLEDGED + 1 {
-        let operation = Operation::Barrier;
-        let effects =
-            bench.apply(Command::Request { session, epoch: 0, number, acknowledged: 0, operation });
-        assert_eq!(
-            matches!(effects[..], [Effect::Misnumbered { .. }]),
-            number > MAX_UNACKNOWLEDGED
-        );
+    bench.state.tree.get_mut(&Path::root()).unwrap().version = (1 << 32) + 7;
+    for (version, matches) in
+        [(Version::Low32(7), true), (Version::Low32(8), false), (Version::Exact(7), false)]
+    {
+        let outcome = bench.outcome(session, alone(Step::Check { path: Path::root(), version }));
+        assert_eq!(matches!(outcome, Outcome::Committed(_)), matches, "{version:?}");
     }
 }

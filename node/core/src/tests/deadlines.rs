@@ -59,7 +59,13 @@ fn only_the_right_secret_renews_by_resuming() {
     let session = bench.open("a");
     let mut leader = leader_since(&bench, secs(0), 0);
     for (secret, due) in [(Secret([0; 16]), 10), (SECRET, 15)] {
-        let resume = Command::Resume { connection: ConnectionId(1), session, secret, epoch: 1 };
+        let resume = Command::Resume {
+            connection: ConnectionId(1),
+            session,
+            secret,
+            epoch: None,
+            principals: vec![],
+        };
         leader.next_entry(&bench.state, vec![resume], secs(5));
         assert_eq!(leader.next_due(), Some(secs(due)));
     }
@@ -78,4 +84,18 @@ fn a_new_leader_continues_a_hold_but_restarts_a_revocation() {
     bench.apply(Command::Fire(Timer::MaximumHold(id)));
     let timers: Vec<_> = bench.state.timers(u64::MAX).collect();
     assert!(timers.contains(&(Timer::Revocation(id), secs(10))), "{timers:?}");
+}
+
+#[test]
+fn a_mass_expiry_is_spread_over_entries_by_what_it_deletes() {
+    let mut bench = Bench::default();
+    for _ in 0..4 {
+        let session = bench.open("a");
+        (0..600).for_each(|_| _ = bench.request(session, Operation::Acquire(exclusive("x"))));
+    }
+    let mut leader = leader_since(&bench, secs(0), 0);
+    for expected in [2, 2, 0] {
+        assert_eq!(leader.next_entry(&bench.state, vec![], secs(10)).len(), expected);
+        leader.committed();
+    }
 }

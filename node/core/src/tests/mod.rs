@@ -3,6 +3,7 @@
 mod counters;
 mod deadlines;
 mod model;
+mod quotas;
 mod scripts;
 
 use std::collections::BTreeMap;
@@ -33,9 +34,15 @@ impl Bench {
     fn open(&mut self, host: &str) -> SessionId {
         let identity = Arc::new(Identity { host: host.into(), pid: 1 });
         let connection = ConnectionId(0);
-        let open = Command::Open { connection, secret: SECRET, timeout_ms: TIMEOUT_MS, identity };
+        let open = Command::Open {
+            connection,
+            secret: SECRET,
+            timeout_ms: TIMEOUT_MS,
+            identity,
+            principals: vec![],
+        };
         match self.apply(open).pop() {
-            Some(Effect::Attached { session, .. }) => session,
+            Some(Effect::Attached(_, attachment)) => attachment.session,
             other => panic!("no session: {other:?}"),
         }
     }
@@ -66,6 +73,14 @@ impl Bench {
 
 fn path(text: &str) -> Path {
     Path::parse(text).unwrap()
+}
+
+fn create(name: Name, lifetime: Lifetime) -> Create {
+    Create { name, value: None, lifetime, parents: false, acl: None }
+}
+
+fn alone(step: Step) -> Operation {
+    Operation::Transact { guard: None, steps: vec![step] }
 }
 
 fn exclusive(name: &str) -> Acquire {

@@ -166,23 +166,18 @@ impl Run {
                 self.join(who, &request, Operation::Acquire(request.clone()))
             }
             Action::CreatePlain { who, name } => {
-                let prefix =
-                    Name::Sequential(SequencePrefix::parse(&format!("{name}/n-")).unwrap());
-                let (value, lifetime) = (bytes::Bytes::new(), Lifetime::Ephemeral);
-                if self.bench.state.get(&path(name)).is_err() {
+                let prefix = SequencePrefix::parse(&format!("{name}/{:032}__lock__", 0)).unwrap();
+                if self.bench.state.peek(&path(name)).is_none() {
                     return (vec![], None);
                 }
-                let steps = vec![Step::Create { name: prefix, value, lifetime, parents: false }];
-                self.join(who, &exclusive(name), Operation::Transact { guard: None, steps })
+                let step = Step::Create(create(Name::Sequential(prefix), Lifetime::Ephemeral));
+                self.join(who, &exclusive(name), alone(step))
             }
             Action::Release { which, cancel } => {
                 let Some((id, plain)) = pick(&self.model, which) else { return (vec![], None) };
                 self.model.release(|ticket| ticket.id == id, cancel);
                 let operation = match plain {
-                    Some(path) => Operation::Transact {
-                        guard: None,
-                        steps: vec![Step::Delete { path, version: None }],
-                    },
+                    Some(path) => alone(Step::Delete { path, version: Version::Any }),
                     None => Operation::Release { acquisition: id.number, cancel },
                 };
                 (self.bench.request(id.session, operation).1, None)
@@ -259,7 +254,7 @@ impl Run {
                 self.model.change(|t| t.id == id, |t| t.phase = Phase::Revoked)
             }
             Timer::Revocation(id) => self.model.release(|ticket| ticket.id == id, false),
-            Timer::Ttl(..) => unreachable!(),
+            Timer::Ttl(..) | Timer::Sweep(..) => unreachable!(),
         }
         self.hold_timers.remove(&timer);
         self.bench.apply(Command::Fire(timer))
@@ -370,6 +365,7 @@ proptest! {
             run.bench.apply(Command::Fire(timer));
         }
         let state = run.bench.state;
+        prop_assert_eq!(state.counters().data_bytes, 0);
         prop_assert_eq!(state.queues, Default::default());
         prop_assert_eq!((state.tree.len(), state.acquisitions.len(), state.ephemerals.len()), (0, 0, 0));
     }

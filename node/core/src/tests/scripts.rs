@@ -11,6 +11,7 @@ use quorlock_proto::SequencePrefix;
 
 use super::*;
 use crate::queues::Watch;
+use crate::tree::is_built_in;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -59,15 +60,26 @@ fn acquire(verb: &str, args: &mut ArgumentConsumer) -> Result<Acquire> {
     })
 }
 
+/// `scheme id letters`, with the letters from `rwcda`.
+fn rule(text: &str) -> Rule {
+    let [scheme, id, letters] = text.split(' ').collect::<Vec<_>>()[..] else { panic!("{text}") };
+    let permissions = letters.chars().map(|letter| 1 << "rwcda".find(letter).unwrap()).sum();
+    Rule { permissions, scheme: scheme.into(), id: id.into() }
+}
+
 fn step(verb: &str, args: &mut ArgumentConsumer) -> Result<Step> {
     let text: String = positional(args)?;
-    let value = args.lookup_parse::<String>("value")?.unwrap_or_default().into();
-    let version = args.lookup_parse("version")?;
+    let value = args.lookup_parse::<String>("value")?.map(Into::into);
+    let version = args.lookup_parse::<u64>("version")?.into();
+    let acl = args.lookup_parse::<String>("acl")?.map(|text| text.split(',').map(rule).collect());
     Ok(match verb {
         "set" => Step::Set { path: path(&text), value, version },
         "delete" => Step::Delete { path: path(&text), version },
         "check" => Step::Check { path: path(&text), version },
-        _ => Step::Create {
+        "set_acl" => {
+            Step::SetAcl { path: path(&text), acl: acl.ok_or("acl= is missing")?, version }
+        }
+        _ => Step::Create(Create {
             name: match flag(args, "sequential")? {
                 true => Name::Sequential(SequencePrefix::parse(&text)?),
                 false => Name::Exact(path(&text)),
@@ -76,11 +88,13 @@ fn step(verb: &str, args: &mut ArgumentConsumer) -> Result<Step> {
             lifetime: match args.next_pos().map(|word| word.value.as_str()) {
                 Some("ephemeral") => Lifetime::Ephemeral,
                 Some("container") => Lifetime::Container,
+                Some("lingering") => Lifetime::LingeringContainer,
                 Some(other) => return Err(format!("no lifetime {other}").into()),
                 None => args.lookup_parse("ttl")?.map_or(Lifetime::Persistent, Lifetime::Ttl),
             },
             parents: flag(args, "parents")?,
-        },
+            acl,
+        }),
     })
 }
 
@@ -108,11 +122,12 @@ impl Script {
             }
             "downgrade" => Operation::Downgrade { acquisition: positional(args)? },
             "close" => Operation::Close,
+            "authenticate" => Operation::Authenticate(Principal::Digest(positional(args)?)),
             "begin" => {
                 self.steps = Some(Vec::new());
                 return Ok(None);
             }
-            "create" | "set" | "delete" | "check" => match &mut self.steps {
+            "create" | "set" | "set_acl" | "delete" | "check" => match &mut self.steps {
                 Some(steps) => {
                     steps.push(step(verb, args)?);
                     return Ok(None);
@@ -137,7 +152,8 @@ impl Script {
                     connection: ConnectionId(0),
                     session,
                     secret,
-                    epoch,
+                    epoch: Some(epoch),
+                    principals: vec![],
                 }));
             }
             "expire" => return Ok(Some(Command::Fire(Timer::Session(session)))),
@@ -153,6 +169,7 @@ impl Script {
         self.bench.time_ms += milliseconds;
         let due = self.bench.state.timers(self.bench.time_ms).filter(|(timer, left)| match timer {
             Timer::Revocation(_) => milliseconds >= TIMEOUT_MS.into(),
+            Timer::Sweep(..) => u128::from(milliseconds) >= left.as_millis(),
             _ => left.is_zero(),
         });
         let due: Vec<_> = due.collect();
@@ -170,7 +187,7 @@ impl Script {
             _ => format!("{phase:?} token={token} slots={slots:?}"),
         };
         Some(match effect {
-            Effect::Attached { session, .. } => format!("{} attached", self.name(*session)),
+            Effect::Attached(_, to) => format!("{} attached", self.name(to.session)),
             Effect::Rejected { refusal, .. } => format!("rejected: {refusal}"),
             Effect::Alive { session, .. } => format!("{} alive", self.name(*session)),
             Effect::Misnumbered { problem, .. } => format!("disconnected: {problem}"),
@@ -207,13 +224,13 @@ impl Script {
     }
 
     fn draw(&self, parent: &Path, out: &mut String) -> Result<()> {
-        for child in self.bench.state.tree.children(parent, "") {
+        for child in self.bench.state.tree.children(parent, "").filter(|it| !is_built_in(it)) {
             let node = self.bench.state.tree.require(child)?;
             write!(out, "{child}")?;
-            if !node.value.is_empty() {
-                write!(out, " = {}", String::from_utf8_lossy(&node.value))?;
+            if let Some(value) = node.value.as_ref().filter(|value| !value.is_empty()) {
+                write!(out, " = {}", String::from_utf8_lossy(value))?;
             }
-            if let crate::tree::Kind::Ephemeral { owner, place: Some(place) } = node.kind {
+            if let crate::znode::Kind::Ephemeral { owner, place: Some(place) } = node.kind {
                 let entry = self.bench.state.queues.get(place);
                 write!(out, " {} {:?}", self.name(owner), entry.mode)?;
                 match entry.watch {
@@ -236,7 +253,9 @@ impl Runner for Script {
         match line.name.as_str() {
             "tree" if self.bench.state.tree.len() == 0 => out.push_str("empty"),
             "tree" => self.draw(&Path::root(), &mut out)?,
-            "stat" => write!(out, "{:?}", self.bench.state.get(&positional(&mut args)?)?.1)?,
+            "stat" => {
+                write!(out, "{:?}", self.bench.state.tree.require(&positional(&mut args)?)?.stat())?
+            }
             "show_changes" => self.show_changes = true,
             "pass" => effects = self.pass(positional(&mut args)?),
             verb => {
@@ -244,7 +263,14 @@ impl Runner for Script {
                 let session =
                     *self.clients.entry(client).or_insert_with_key(|name| self.bench.open(name));
                 self.epochs.entry(session).or_default();
-                if let Some(command) = self.command(session, verb, &mut args)? {
+                if verb == "acl" {
+                    match self.bench.state.reader(session).acl(&positional(&mut args)?) {
+                        Ok((rules, _)) => {
+                            rules.iter().try_for_each(|it| writeln!(out, "{it:?}"))?
+                        }
+                        Err(why) => writeln!(out, "{:?}", why.code())?,
+                    }
+                } else if let Some(command) = self.command(session, verb, &mut args)? {
                     effects = self.bench.apply(command);
                 }
             }
@@ -276,5 +302,7 @@ scripts!(
     holds,
     misuse,
     znodes,
-    transactions
+    transactions,
+    access,
+    recipes
 );

@@ -2,75 +2,91 @@
 
 use bytes::Bytes;
 use prost::Message;
-use quorlock_core::{Acquire, Claim, Identity, Lifetime, Mode, Name, Operation, Secret, Step};
-use quorlock_proto::limits::{MAX_LABEL_BYTES, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, check_size};
+use quorlock_core::{
+    Acquire, Claim, Create, Identity, Lifetime, Mode, Name, Operation, Principal, Secret, Step,
+};
+use quorlock_proto::limits::{
+    MAX_ACL_RULES, MAX_LABEL_BYTES, MAX_PATH_BYTES, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, check_size,
+};
 use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, wire};
 
-use crate::service::{Closed, Hello, Query, Request, Scope};
+use crate::service::{Closed, Hello, Query, Request, Scope, credentials};
 
-pub(super) fn hello(frame: wire::ClientFrame) -> Result<Hello, Closed> {
+pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>), Closed> {
     use wire::client_frame::Hello as Wire;
     let alone = frame.requests.is_empty() && frame.keep_alive == 0;
     match frame.hello.filter(|_| alone) {
-        Some(Wire::Open(wire::Open { timeout_ms, host, pid })) => {
+        Some(Wire::Open(wire::Open { timeout_ms, host, pid, digests })) => {
             check_size("the host name", host.len(), MAX_LABEL_BYTES).map_err(Closed::Ended)?;
-            Ok(Hello::Open { timeout_ms, identity: Identity { host, pid } })
+            Ok((
+                Hello::Open { timeout_ms, identity: Identity { host, pid } },
+                principals(&digests)?,
+            ))
         }
-        Some(Wire::Resume(wire::Resume { session, secret, epoch })) => {
+        Some(Wire::Resume(wire::Resume { session, secret, epoch, digests })) => {
             let secret = secret.as_ref().try_into().map_err(|_| {
                 Closed::Violation(
                     "resume with the 16-byte secret from the session's welcome".into(),
                 )
             })?;
-            Ok(Hello::Resume { session: SessionId::new(session), secret: Secret(secret), epoch })
+            let (session, secret) = (SessionId::new(session), Secret(secret));
+            Ok((Hello::Resume { session, secret, epoch: Some(epoch) }, principals(&digests)?))
         }
         None => Err(Closed::Violation("start with a frame that has only open or resume".into())),
     }
 }
 
-pub(super) fn request(request: wire::Request) -> (u64, Request) {
-    let number = request.number;
-    let translated = check_size("the request", request.encoded_len(), MAX_REQUEST_BYTES)
-        .and_then(|()| operation(request.operation.ok_or_else(|| unknown("operation"))?));
-    (number, translated.unwrap_or_else(|refusal| Request::Query(Query::Refuse(refusal))))
+fn principals(digests: &[Bytes]) -> Result<Vec<Principal>, Closed> {
+    if digests.len() > MAX_ACL_RULES {
+        return Err(Closed::Violation(format!("show at most {MAX_ACL_RULES} digests")));
+    }
+    digests.iter().map(|each| credentials::digest(each).map_err(Closed::Ended)).collect()
 }
 
-fn operation(operation: wire::request::Operation) -> Result<Request, Refusal> {
-    use Request::{Query as Local, Write};
+pub(super) fn request(request: wire::Request) -> Request {
+    let number = request.number;
+    let translated = check_size("the request", request.encoded_len(), MAX_REQUEST_BYTES)
+        .and_then(|()| operation(number, request.operation.ok_or_else(|| unknown("operation"))?));
+    translated.unwrap_or_else(|refusal| Request::Query(number, Query::Refuse(refusal)))
+}
+
+fn operation(number: u64, operation: wire::request::Operation) -> Result<Request, Refusal> {
     use wire::request::Operation as Wire;
+    let (write, query) = (|it| Request::Write(number, it), |it| Request::Query(number, it));
     Ok(match operation {
-        Wire::Barrier(_) => Write(Operation::Barrier),
-        Wire::Close(_) => Write(Operation::Close),
-        Wire::Acquire(request) => Write(Operation::Acquire(acquire(request)?)),
+        Wire::Barrier(_) => write(Operation::Barrier),
+        Wire::Close(_) => write(Operation::Close),
+        Wire::Acquire(request) => write(Operation::Acquire(acquire(request)?)),
         Wire::Release(wire::Release { acquisition, cancel }) => {
-            Write(Operation::Release { acquisition, cancel })
+            write(Operation::Release { acquisition, cancel })
         }
         Wire::Downgrade(wire::Downgrade { acquisition }) => {
-            Write(Operation::Downgrade { acquisition })
+            write(Operation::Downgrade { acquisition })
         }
         Wire::Transaction(wire::Transaction { steps, guard }) => {
             let steps = steps
                 .into_iter()
                 .enumerate()
                 .map(|(at, each)| step(each).map_err(|why| why.at_step(at)));
-            Write(Operation::Transact { guard, steps: steps.collect::<Result<_, _>>()? })
+            write(Operation::Transact { guard, steps: steps.collect::<Result<_, _>>()? })
         }
         Wire::Get(wire::Get { path, stat_only }) => {
-            Local(Query::Get { path: path.parse()?, stat_only })
+            query(Query::Get { path: path.parse()?, stat_only })
         }
         Wire::ListChildren(wire::ListChildren { path, after, limit }) => {
-            Local(Query::Children { path: path.parse()?, after, limit: limit as usize })
+            check_size("the name to start after", after.len(), MAX_PATH_BYTES)?;
+            query(Query::Children { path: path.parse()?, after, limit: limit as usize })
         }
-        Wire::ListHolders(wire::ListHolders { path }) => Local(Query::Holders(path.parse()?)),
+        Wire::ListHolders(wire::ListHolders { path }) => query(Query::Holders(path.parse()?)),
         Wire::Watch(wire::Watch { id, path, scope, after }) => {
             let scope = match scope.try_into().map_err(|_| unknown("scope"))? {
                 wire::Scope::Data => Scope::Data,
                 wire::Scope::Children => Scope::Children,
                 wire::Scope::Subtree => Scope::Subtree,
             };
-            Local(Query::Watch { id, path: path.parse()?, scope, after })
+            query(Query::Watch { id, path: path.parse()?, scope, after })
         }
-        Wire::Unwatch(wire::Unwatch { id }) => Local(Query::Unwatch(id)),
+        Wire::Unwatch(wire::Unwatch { id }) => query(Query::Unwatch(id)),
     })
 }
 
@@ -102,27 +118,34 @@ fn step(wire::Step { path, action }: wire::Step) -> Result<Step, Refusal> {
     use wire::create::Lifetime as Wire;
     use wire::step::Action;
     let checked =
-        |value: Bytes| check_size("the value", value.len(), MAX_VALUE_BYTES).map(|()| value);
+        |value: Bytes| check_size("the value", value.len(), MAX_VALUE_BYTES).map(|()| Some(value));
     Ok(match action.ok_or_else(|| unknown("action"))? {
-        Action::Create(wire::Create { value, sequential, parents, lifetime }) => Step::Create {
-            name: match sequential {
-                true => Name::Sequential(SequencePrefix::parse(&path)?),
-                false => Name::Exact(path.parse()?),
-            },
-            value: checked(value)?,
-            lifetime: match lifetime {
-                None => Lifetime::Persistent,
-                Some(Wire::Ephemeral(_)) => Lifetime::Ephemeral,
-                Some(Wire::Container(_)) => Lifetime::Container,
-                Some(Wire::TtlMs(ttl_ms)) => Lifetime::Ttl(ttl_ms),
-            },
-            parents,
-        },
-        Action::Set(wire::Set { value, version }) => {
-            Step::Set { path: path.parse()?, value: checked(value)?, version }
+        Action::Create(wire::Create { value, sequential, parents, lifetime }) => {
+            Step::Create(Create {
+                name: match sequential {
+                    true => Name::Sequential(SequencePrefix::parse(&path)?),
+                    false => Name::Exact(path.parse()?),
+                },
+                value: checked(value)?,
+                lifetime: match lifetime {
+                    None => Lifetime::Persistent,
+                    Some(Wire::Ephemeral(_)) => Lifetime::Ephemeral,
+                    Some(Wire::Container(_)) => Lifetime::Container,
+                    Some(Wire::TtlMs(ttl_ms)) => Lifetime::Ttl(ttl_ms),
+                },
+                parents,
+                acl: None,
+            })
         }
-        Action::Delete(wire::Expect { version }) => Step::Delete { path: path.parse()?, version },
-        Action::Check(wire::Expect { version }) => Step::Check { path: path.parse()?, version },
+        Action::Set(wire::Set { value, version }) => {
+            Step::Set { path: path.parse()?, value: checked(value)?, version: version.into() }
+        }
+        Action::Delete(wire::Expect { version }) => {
+            Step::Delete { path: path.parse()?, version: version.into() }
+        }
+        Action::Check(wire::Expect { version }) => {
+            Step::Check { path: path.parse()?, version: version.into() }
+        }
     })
 }
 

@@ -3,8 +3,11 @@
 mod inbound;
 mod outbound;
 
+#[cfg(test)]
+mod tests;
+
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -15,10 +18,11 @@ use quorlock_proto::wire::{ClientFrame, ServerFrame, StatusReply, StatusRequest}
 use tonic::service::Routes;
 use tonic::{Code, Request, Response, Status, Streaming};
 
+use super::HELLO_PATIENCE;
 use crate::lifecycle::Lifecycle;
-use crate::service::{Closed, Notices, Service, Submitter};
-
-const HELLO_PATIENCE: Duration = Duration::from_secs(10);
+use crate::service::{
+    Closed, Connection, Notice, Notices, Service, Submitter, Welcome, credentials,
+};
 
 type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
 
@@ -36,10 +40,13 @@ impl Front {
     async fn greet(
         &self,
         frames: &mut Streaming<ClientFrame>,
-    ) -> Result<(Submitter, Notices), Closed> {
+        peer: Option<SocketAddr>,
+    ) -> Result<Connection, Closed> {
         let first = tokio::time::timeout(HELLO_PATIENCE, frames.message()).await;
         let first = first.unwrap_or(Ok(None)).map_err(unreadable)?;
-        self.service.connect(inbound::hello(first.unwrap_or_default())?).await
+        let (hello, mut principals) = inbound::hello(first.unwrap_or_default())?;
+        principals.extend(peer.map(credentials::address));
+        self.service.connect(hello, principals).await
     }
 }
 
@@ -51,11 +58,11 @@ impl Quorlock for Front {
         &self,
         request: Request<Streaming<ClientFrame>>,
     ) -> Result<Response<Frames>, Status> {
-        let mut frames = request.into_inner();
-        Ok(Response::new(match self.greet(&mut frames).await {
-            Ok((submitter, notices)) => {
+        let (peer, mut frames) = (request.remote_addr(), request.into_inner());
+        Ok(Response::new(match self.greet(&mut frames, peer).await {
+            Ok(Connection { welcome, submitter, notices }) => {
                 self.lifecycle.spawn(read(frames, submitter));
-                write(notices)
+                write(welcome, notices)
             }
             Err(closed) => stream::iter([outbound::farewell(closed)]).boxed(),
         }))
@@ -84,14 +91,15 @@ async fn read(mut frames: Streaming<ClientFrame>, submitter: Submitter) {
         };
         let keep_alive = (frame.keep_alive != 0).then_some(frame.keep_alive);
         let requests = frame.requests.into_iter().map(inbound::request).collect();
-        if !submitter.submit(keep_alive, frame.acknowledged, requests).await {
+        if submitter.submit(keep_alive, frame.acknowledged, requests).await.is_none() {
             return;
         }
     }
 }
 
 /// Each frame takes the notices that are ready.
-fn write(notices: Notices) -> Frames {
+fn write(welcome: Box<Welcome>, notices: Notices) -> Frames {
+    let first = ServerFrame { messages: vec![outbound::message(Notice::Welcome(welcome))] };
     let batches = stream::unfold(Some(notices), |notices| async {
         let mut notices = notices?;
         let (mut messages, mut bytes) = (Vec::new(), 0);
@@ -107,7 +115,7 @@ fn write(notices: Notices) -> Frames {
         let rest = farewell.is_none().then_some(notices);
         Some((stream::iter(frame.into_iter().chain(farewell)), rest))
     });
-    batches.flatten().boxed()
+    stream::iter([Ok(first)]).chain(batches.flatten()).boxed()
 }
 
 fn unreadable(status: Status) -> Closed {

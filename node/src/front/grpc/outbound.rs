@@ -8,13 +8,17 @@ use crate::service::{Answer, Closed, Notice, Status};
 
 pub(super) fn message(notice: Notice) -> wire::ServerMessage {
     let kind = match notice {
-        Notice::Welcome { session, secret, acquisitions } => Kind::Welcome(wire::Welcome {
-            session: session.get(),
-            secret: secret.0.to_vec().into(),
-            acquisitions: acquisitions.into_iter().map(|each| acquisition(each, None)).collect(),
+        Notice::Welcome(welcome) => Kind::Welcome(wire::Welcome {
+            session: welcome.attachment.session.get(),
+            secret: welcome.attachment.secret.0.to_vec().into(),
+            acquisitions: welcome
+                .acquisitions
+                .into_iter()
+                .map(|each| acquisition(each, None))
+                .collect(),
         }),
         Notice::Alive { ticket, cursor } => Kind::Alive(wire::Alive { keep_alive: ticket, cursor }),
-        Notice::Reply { number, answer } => {
+        Notice::Reply { number, answer, .. } => {
             Kind::Reply(wire::Reply { number, outcome: Some(outcome(answer)) })
         }
         Notice::Update(standing) => Kind::Update(acquisition(standing, None)),
@@ -30,6 +34,7 @@ pub(super) fn message(notice: Notice) -> wire::ServerMessage {
             zxid: change.zxid.get(),
             cursor: change.cursor,
         }),
+        Notice::Found { .. } | Notice::Fired(_) => unreachable!("this protocol makes no lookups"),
     };
     wire::ServerMessage { kind: Some(kind) }
 }
@@ -109,7 +114,7 @@ fn stat(stat: Stat) -> wire::Stat {
 }
 
 pub(super) fn status(status: Status) -> wire::StatusReply {
-    let Status { id, leader, progress, counters, wakeups_sent, watches } = status;
+    let Status { id, leader, progress, counters, wakeups_sent, watches, .. } = status;
     let members = progress.members.into_iter();
     wire::StatusReply {
         id,
@@ -132,6 +137,7 @@ pub(super) fn status(status: Status) -> wire::StatusReply {
             wakeups_sent,
             watches,
             snapshots_received: progress.snapshots_received,
+            data_bytes: counters.data_bytes,
         }),
     }
 }

@@ -190,3 +190,44 @@ pub(super) struct Install {
     pub vote: Vote,
     pub bytes: u64,
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::arbitrary::{bytes_like, config};
+    use crate::raft::records::{Content, RaftVote};
+
+    fn samples() -> Vec<Vec<u8>> {
+        let (vote, id) = (RaftVote::new_committed(2, 3).into(), LogId { term: 2, index: 300 });
+        let (last, entries) = (Some(id), vec![Entry { id, content: Content::Blank }]);
+        vec![
+            pack(&Caller { cluster: u128::MAX, from: 1, folder: 7, to: 2 }),
+            pack(&Elect::PreVote(Campaign { vote, last, by_transfer: false })),
+            pack(&Ballot { vote, last, granted: true }),
+            pack(&Append { vote, previous: last, entries, committed: last }),
+            pack(&Receipt { appended: Appended::Conflict(id), has_clients: true }),
+            pack(&Install { vote, bytes: 9 }),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn any_bytes_from_a_peer_decode_or_are_refused(bytes in bytes_like(samples())) {
+            let outcomes = [
+                unpack::<Caller>(&bytes).map(drop),
+                unpack::<Elect>(&bytes).map(drop),
+                unpack::<Install>(&bytes).map(drop),
+                unpack::<Ballot>(&bytes).map(|ballot| _ = VoteResponse::from(ballot)),
+                unpack::<Append>(&bytes).map(|append| _ = AppendEntriesRequest::from(append)),
+                unpack::<Receipt>(&bytes).map(|it| _ = StreamAppendResult::from(it.appended)),
+            ];
+            for refusal in outcomes.into_iter().filter_map(Result::err) {
+                prop_assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
+            }
+        }
+    }
+}

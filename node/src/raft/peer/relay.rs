@@ -15,7 +15,7 @@ use crate::raft::Route;
 use crate::raft::folder::Folder;
 use crate::raft::settings::SILENCE_LIMIT;
 
-/// Frames waiting to be sent. When they are this many, the clients' connections are not read.
+/// Encoded frames that wait for the transport.
 const BACKLOG: usize = 64;
 
 /// What the peer protocol needs from the service.
@@ -31,7 +31,7 @@ pub(crate) struct Relay {
     route: Route,
     /// Kept here, so that the route closes with the relay. The transport would keep it for as long
     /// as a frozen leader's connection stays open.
-    commands: mpsc::Receiver<Vec<Command>>,
+    commands: mpsc::UnboundedReceiver<Vec<Command>>,
     outgoing: mpsc::Sender<Frame>,
     signs_of_life: Streaming<Frame>,
     _link: Link,
@@ -44,7 +44,7 @@ impl Relay {
         address: &str,
     ) -> Result<Self, String> {
         let mut link = Link::new(folder.clone(), leader, address);
-        let (route, commands) = mpsc::channel::<Vec<Command>>(BACKLOG);
+        let (route, commands) = mpsc::unbounded_channel();
         let (outgoing, frames) = mpsc::channel(BACKLOG);
         let call = async {
             let (mut client, request) = link.prepare(ReceiverStream::new(frames))?;
@@ -89,7 +89,7 @@ pub(super) async fn forward(
 ) -> Result<(), Status> {
     let forward_all = async {
         while let Some(frame) = frames.message().await?
-            && route.send(frame.read()?).await.is_ok()
+            && route.send(frame.read()?).is_ok()
         {}
         Ok(())
     };

@@ -3,15 +3,14 @@
 //! A change here is a new format, which needs a new version number and a migration.
 
 use quorlock_core::*;
-use quorlock_proto::{Path, SequencePrefix, SessionId, Zxid};
+use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Zxid};
 
-use crate::codec;
 use crate::raft::log::Record;
 use crate::raft::records::{Content, Entry, LogId, Payload, RaftMeta, RaftVote};
 use crate::raft::{Batch, files, records};
 
 /// Every kind of command, which between them leave every kind of thing in the state.
-fn commands() -> Vec<Command> {
+pub(super) fn commands() -> Vec<Command> {
     let path = |text| Path::parse(text).unwrap();
     let acquire = |name, mode| {
         Operation::Acquire(Acquire {
@@ -23,16 +22,28 @@ fn commands() -> Vec<Command> {
             value: "value".into(),
         })
     };
-    let create = |name, lifetime| Step::Create { name, value: "v".into(), lifetime, parents: true };
+    let create = |name, lifetime| {
+        let acl = Some(vec![Rule { permissions: 31, scheme: "auth".into(), id: "".into() }]);
+        Step::Create(Create { name, value: Some("v".into()), lifetime, parents: true, acl })
+    };
+    let contender = SequencePrefix::parse(&format!("x/{:032}__lock__", 0)).unwrap();
+    let acl = vec![Rule { permissions: 1, scheme: "ip".into(), id: "::1".into() }];
+    let refuse = Step::Refuse {
+        acl: None,
+        parent: Some((path("p"), Permission::Write)),
+        refusal: Refusal::new(Code::InvalidPath, "why"),
+    };
     let steps = vec![
         create(Name::Exact(path("p")), Lifetime::Persistent),
         create(Name::Exact(path("c")), Lifetime::Container),
         create(Name::Exact(path("t")), Lifetime::Ttl(9)),
         create(Name::Exact(path("d")), Lifetime::Persistent),
-        create(Name::Sequential(SequencePrefix::parse("x/n-").unwrap()), Lifetime::Ephemeral),
-        Step::Set { path: path("p"), value: "w".into(), version: Some(0) },
-        Step::Check { path: path("p"), version: None },
-        Step::Delete { path: path("d"), version: None },
+        create(Name::Sequential(contender), Lifetime::Ephemeral),
+        create(Name::Exact(path("l")), Lifetime::LingeringContainer),
+        Step::Set { path: path("p"), value: None, version: Version::Exact(0) },
+        Step::Check { path: path("p"), version: Version::Low32(1) },
+        Step::SetAcl { path: path("c"), acl, version: Version::Any },
+        Step::Delete { path: path("d"), version: Version::Any },
     ];
     let busy = Acquire {
         claims: vec![Claim { path: path("e"), mode: Mode::Candidate }],
@@ -51,13 +62,18 @@ fn commands() -> Vec<Command> {
         Operation::Downgrade { acquisition: 1 },
         Operation::Release { acquisition: 2, cancel: false },
         Operation::Barrier,
+        Operation::Authenticate(Principal::Digest("other:hash".into())),
+        Operation::Transact { guard: None, steps: vec![refuse] },
     ];
     let (session, connection, secret) = (SessionId::new(1), ConnectionId(77), Secret([9; 16]));
     let identity = Identity { host: "host".into(), pid: 300 }.into();
     let id = AcquisitionId { session, number: 5 };
+    let principals =
+        vec![Principal::Address([10, 0, 0, 1].into()), Principal::Digest("user:hash".into())];
     let mut commands = vec![
-        Command::Open { connection, secret, timeout_ms: 10_000, identity },
-        Command::Resume { connection, session, secret, epoch: 1 },
+        Command::Configure(Quotas { sessions: 10, data_bytes: 1 << 30 }),
+        Command::Open { connection, secret, timeout_ms: 10_000, identity, principals: vec![] },
+        Command::Resume { connection, session, secret, epoch: Some(1), principals },
         Command::KeepAlive { session, epoch: 1, ticket: 2, acknowledged: 0 },
     ];
     let request = |(number, operation)| Command::Request {
@@ -71,7 +87,7 @@ fn commands() -> Vec<Command> {
     commands.push(Command::Request {
         session,
         epoch: 0,
-        number: 12,
+        number: 14,
         acknowledged: 0,
         operation: Operation::Close,
     });
@@ -81,6 +97,7 @@ fn commands() -> Vec<Command> {
             Timer::MaximumHold(id),
             Timer::Revocation(AcquisitionId { number: 99, ..id }),
             Timer::Ttl(path("t"), Zxid::new(1)),
+            Timer::Sweep(path("l"), Zxid::new(1)),
             Timer::Session(SessionId::new(99)),
         ]
         .map(Command::Fire),
@@ -88,13 +105,13 @@ fn commands() -> Vec<Command> {
     commands
 }
 
-fn state() -> State {
+pub(super) fn state() -> State {
     let mut state = State::default();
     commands().into_iter().for_each(|command| state.apply(command, 1000, &mut Vec::new()));
     state
 }
 
-fn log() -> Vec<Record> {
+pub(super) fn log() -> Vec<Record> {
     let (id, vote) = (LogId { term: 2, index: 300 }, RaftVote::new_committed(2, 3).into());
     let nodes = std::collections::BTreeMap::from([(1, openraft::BasicNode::new("a:1"))]);
     let membership = openraft::Membership::new(vec![[1].into()], nodes).unwrap();
@@ -126,21 +143,4 @@ fn log_records_keep_their_bytes() {
 #[test]
 fn a_snapshot_keeps_its_bytes() {
     check("snapshot", &(records::Coverage::from(&RaftMeta::default()), state()));
-}
-
-#[test]
-fn no_cut_or_changed_byte_makes_a_decoder_panic() {
-    fn mangle<T: serde::de::DeserializeOwned>(whole: &[u8]) {
-        for at in 0..whole.len() {
-            assert!(codec::decode::<T>(&whole[..at]).is_err());
-            // 253 announces a 64-bit length.
-            for byte in [0, 1, 253, 255] {
-                let mut changed = whole.to_vec();
-                changed[at] = byte;
-                _ = codec::decode::<T>(&changed);
-            }
-        }
-    }
-    mangle::<Vec<Command>>(&codec::encode(&commands()));
-    mangle::<Vec<Record>>(&codec::encode(&log()));
 }

@@ -1,5 +1,6 @@
 //! The storage: openraft's own suite, and what that leaves out, which is reopening and damage.
 
+mod decoders;
 mod formats;
 mod reopening;
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::{RaftLogReader, RaftSnapshotBuilder};
-use quorlock_core::{Command, Operation, Step};
+use quorlock_core::{Command, Operation, Step, Version};
 use quorlock_proto::SessionId;
 
 use super::*;
@@ -13,8 +13,8 @@ use crate::raft::Batch;
 use crate::raft::records::{Content, Entry, LogId, Payload, RaftEntry, RaftVote};
 
 fn entry(term: u64, index: u64, bytes: usize) -> RaftEntry {
-    let value = vec![index as u8 | 0x80; bytes].into();
-    let steps = vec![Step::Set { path: "x".parse().unwrap(), value, version: None }];
+    let value = Some(vec![index as u8 | 0x80; bytes].into());
+    let steps = vec![Step::Set { path: "x".parse().unwrap(), value, version: Version::Any }];
     let operation = Operation::Transact { guard: None, steps };
     let request = Command::Request {
         session: SessionId::new(1),

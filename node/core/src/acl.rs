@@ -1,0 +1,220 @@
+//! Who may do what to a node. These are ZooKeeper's access lists, and they bind every client.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use quorlock_proto::limits::{MAX_ACL_RULES, MAX_LABEL_BYTES};
+use quorlock_proto::{Code, Refusal};
+use serde::{Deserialize, Serialize};
+
+/// What a [`Rule`] can allow, with its bit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Permission {
+    /// Reading the node, listing its children, and seeing its changes.
+    Read = 1,
+    /// Setting its value.
+    Write = 2,
+    /// Creating a child, which includes taking it as a lock.
+    Create = 4,
+    /// Deleting a child.
+    Delete = 8,
+    /// Replacing its access list.
+    Admin = 16,
+}
+
+/// Something that a connection has shown itself to be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Principal {
+    /// Where it comes from.
+    Address(IpAddr),
+    /// `user:hash`, from a password that never reaches the log.
+    Digest(String),
+}
+
+/// One line of an access list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    /// The bits of the [`Permission`]s that it gives.
+    pub permissions: u32,
+    /// `world`, `digest` or `ip`; or, in a request, `auth` for each digest of the caller.
+    pub scheme: String,
+    /// Whom it names, in that scheme.
+    pub id: String,
+}
+
+impl Rule {
+    const ALL: u32 = 31;
+
+    pub(crate) fn for_anyone(permissions: u32) -> Self {
+        Self { permissions, scheme: "world".into(), id: "anyone".into() }
+    }
+
+    /// Whether `rules` are those of a node that was given none.
+    pub fn are_default(rules: &[Self]) -> bool {
+        matches!(rules, [only] if only.permissions == Self::ALL && only.is_for_anyone())
+    }
+
+    fn is_for_anyone(&self) -> bool {
+        self.scheme == "world" && self.id == "anyone"
+    }
+
+    fn is_valid(&self) -> bool {
+        self.id.len() <= MAX_LABEL_BYTES
+            && match self.scheme.as_str() {
+                "digest" => self.id.trim_end_matches(':').split(':').count() == 2,
+                "ip" => network(&self.id).is_some(),
+                _ => self.is_for_anyone(),
+            }
+    }
+
+    fn names(&self, principal: &Principal) -> bool {
+        match (self.scheme.as_str(), principal) {
+            ("digest", Principal::Digest(id)) => self.id == *id,
+            ("ip", Principal::Address(address)) => network(&self.id).is_some_and(|(base, bits)| {
+                base.is_ipv4() == address.is_ipv4()
+                    && (from_the_top(base) ^ from_the_top(*address)).leading_zeros() >= bits
+            }),
+            _ => false,
+        }
+    }
+}
+
+/// `address` or `address/bits`.
+fn network(text: &str) -> Option<(IpAddr, u32)> {
+    let (address, bits) = text.split_once('/').map_or((text, None), |(a, bits)| (a, Some(bits)));
+    let address: IpAddr = address.parse().ok()?;
+    let width = if address.is_ipv4() { 32 } else { 128 };
+    let bits = bits.map_or(Some(width), |bits| bits.parse().ok())?;
+    (bits <= width).then_some((address, bits))
+}
+
+fn from_the_top(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => u128::from(address.to_bits()) << 96,
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+/// A node's access list. The default lets anyone do anything, and takes no memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Acl(Option<Arc<Vec<Rule>>>);
+
+impl Acl {
+    /// Checks the rules that a caller with these principals asks for.
+    pub(crate) fn new(asked: Option<&[Rule]>, caller: &[Principal]) -> Result<Self, Refusal> {
+        let Some(asked) = asked.filter(|rules| !Rule::are_default(rules)) else {
+            return Ok(Self::default());
+        };
+        let invalid = |problem: String| Err(Refusal::new(Code::InvalidAcl, problem));
+        let mut rules = Vec::new();
+        for (at, rule) in asked.iter().enumerate() {
+            if asked[..at].contains(rule) {
+                // It says nothing new.
+            } else if rule.scheme == "auth" {
+                let before = rules.len();
+                rules.extend(caller.iter().filter_map(|principal| match principal {
+                    Principal::Digest(id) => {
+                        Some(Rule { scheme: "digest".into(), id: id.clone(), ..*rule })
+                    }
+                    Principal::Address(_) => None,
+                }));
+                if rules.len() == before {
+                    return invalid("an auth rule needs a caller that has sent a digest".into());
+                }
+            } else if rule.is_valid() {
+                rules.push(rule.clone());
+            } else {
+                return invalid(format!("rule {at} names nobody; use world, digest or ip"));
+            }
+            if rules.len().max(at + 1) > MAX_ACL_RULES {
+                return invalid(format!("an access list has up to {MAX_ACL_RULES} rules"));
+            }
+        }
+        if rules.is_empty() {
+            return invalid("an access list needs at least one rule".into());
+        }
+        Ok(Self(Some(rules.into())))
+    }
+
+    pub(crate) fn read_only() -> Self {
+        Self(Some(vec![Rule::for_anyone(Permission::Read as u32)].into()))
+    }
+
+    pub(crate) fn allows(&self, caller: &[Principal], permission: Permission) -> bool {
+        let applies = |rule: &Rule| rule.is_for_anyone() || caller.iter().any(|it| rule.names(it));
+        self.0.as_ref().is_none_or(|rules| {
+            rules.iter().any(|rule| rule.permissions & permission as u32 != 0 && applies(rule))
+        })
+    }
+
+    /// Refuses unless this list, which is that of the node at `path`, gives the permission.
+    pub(crate) fn require(
+        &self,
+        caller: &[Principal],
+        permission: Permission,
+        path: &str,
+    ) -> Result<(), Refusal> {
+        if self.allows(caller, permission) {
+            return Ok(());
+        }
+        let message = format!(
+            "the access list of {path} gives this client no {permission:?} permission; \
+             connect with a digest that it names"
+        );
+        Err(Refusal::new(Code::PermissionDenied, message))
+    }
+
+    /// The rules as `caller` may see them. Only an administrator sees the hashes of passwords.
+    pub(crate) fn shown_to(&self, caller: &[Principal]) -> Vec<Rule> {
+        let mut rules = self.0.as_deref().map_or(vec![Rule::for_anyone(Rule::ALL)], Vec::clone);
+        if !self.allows(caller, Permission::Admin) {
+            for rule in rules.iter_mut().filter(|rule| rule.scheme == "digest") {
+                rule.id = format!("{}:x", rule.id.split(':').next().unwrap_or_default());
+            }
+        }
+        rules
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let rules = self.0.iter().flat_map(|rules| rules.iter());
+        rules.map(|rule| size_of::<Rule>() + rule.scheme.len() + rule.id.len()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rule(scheme: &str, id: &str) -> Rule {
+        Rule { permissions: Permission::Read as u32, scheme: scheme.into(), id: id.into() }
+    }
+
+    #[test]
+    fn an_ip_rule_covers_its_network_and_no_more() {
+        for (network, address, covered) in [
+            ("10.1.2.3", "10.1.2.3", true),
+            ("10.1.2.3", "10.1.2.2", false),
+            ("10.1.2.3/31", "10.1.2.2", true),
+            ("10.1.0.0/16", "10.0.255.255", false),
+            ("0.0.0.0/0", "192.0.2.1", true),
+            ("0.0.0.0/0", "::1", false),
+            ("fd00::/8", "fd12::1", true),
+            ("::1", "::2", false),
+        ] {
+            let acl = Acl::new(Some(&[rule("ip", network)]), &[]).unwrap();
+            let caller = [Principal::Address(address.parse().unwrap())];
+            assert_eq!(acl.allows(&caller, Permission::Read), covered, "{network} {address}");
+            assert!(!acl.allows(&caller, Permission::Write));
+        }
+    }
+
+    #[test]
+    fn a_list_that_names_nobody_is_refused() {
+        let bad = [("world", "all"), ("ip", "10.0.0.0/33"), ("ip", "host"), ("digest", "me:")];
+        let lists = bad.into_iter().chain([("auth", ""), ("sasl", "me")]);
+        let too_long = vec![rule("world", "anyone"); MAX_ACL_RULES + 1];
+        for list in lists.map(|(scheme, id)| vec![rule(scheme, id)]).chain([vec![], too_long]) {
+            assert_eq!(Acl::new(Some(&list), &[]).unwrap_err().code(), Code::InvalidAcl);
+        }
+    }
+}

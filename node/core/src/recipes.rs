@@ -1,0 +1,100 @@
+//! Sharing a lock with the recipes of ZooKeeper clients, which order a queue by its names.
+//!
+//! Curator's mutex sorts by what follows the last `lock-`. kazoo's lock looks only at names that end
+//! in `__lock__` and a number. A native entry's name suits both. Any other recipe could overtake it,
+//! so no queue ever has both a native entry and a stranger.
+
+use imbl::OrdMap;
+use quorlock_proto::{Code, Path, Refusal};
+use serde::{Deserialize, Serialize};
+
+use crate::queues::Entry;
+use crate::tree::NodeId;
+
+/// The queue is ordered by number and not by this name, so the name may outgrow ten digits.
+pub(crate) fn entry_path(lock: &Path, number: u64) -> Path {
+    let digits = format!("{number:010}");
+    lock.child(&["native-lock-", &digits, "__lock__", &digits].concat()).expect("the name is valid")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Recipe {
+    Native,
+    /// It waits for a native entry that is ahead of it.
+    Friendly,
+    Stranger,
+}
+
+impl Recipe {
+    /// That of an ephemeral sequential node from a plain create.
+    pub fn of_plain(path: &Path) -> Self {
+        let name = path.name().trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_hex = |text: &str, length| {
+            text.len() == length
+                && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+        };
+        let curator = name.strip_prefix("_c_").and_then(|rest| rest.strip_suffix("-lock-"));
+        let kazoo = name.strip_suffix("__lock__");
+        let has_only_its_number = path.name().len() - name.len() == 10;
+        let known =
+            curator.is_some_and(|id| is_hex(id, 36)) || kazoo.is_some_and(|id| is_hex(id, 32));
+        if known && has_only_its_number { Self::Friendly } else { Self::Stranger }
+    }
+
+    fn of(entry: &Entry) -> Self {
+        if entry.owner.is_some() { Self::Native } else { Self::of_plain(&entry.path) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Census {
+    native: i64,
+    friendly: i64,
+    strangers: i64,
+}
+
+impl Census {
+    fn add(&mut self, recipe: Recipe, change: i64) {
+        *match recipe {
+            Recipe::Native => &mut self.native,
+            Recipe::Friendly => &mut self.friendly,
+            Recipe::Stranger => &mut self.strangers,
+        } += change;
+    }
+}
+
+/// Who is in each queue, from its first plain entry until it is empty. Other queues are all native.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Recipes(OrdMap<NodeId, Census>);
+
+impl Recipes {
+    /// Refuses to let `newcomer` into the queue of `lock`, which is not empty, if they do not mix.
+    pub fn check(&self, lock: NodeId, path: &Path, newcomer: Recipe) -> Result<(), Refusal> {
+        let problem = match (newcomer, self.0.get(&lock)) {
+            (Recipe::Native, Some(Census { strangers: 1.., .. })) => {
+                "has contenders of a ZooKeeper recipe that would not wait for a native lock"
+            }
+            (Recipe::Stranger, None | Some(Census { native: 1.., .. })) => {
+                "is in use as a native lock, which only Curator's mutex and kazoo's Lock can share"
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::new(Code::WrongKind, format!("{path} {problem}; use another name")))
+    }
+
+    /// `ahead` counts the entries that were there before.
+    pub fn join(&mut self, lock: NodeId, entry: &Entry, ahead: impl FnOnce() -> usize) {
+        if entry.owner.is_none() || self.0.contains_key(&lock) {
+            let all_native = || Census { native: ahead() as i64, ..Census::default() };
+            self.0.entry(lock).or_insert_with(all_native).add(Recipe::of(entry), 1);
+        }
+    }
+
+    pub fn leave(&mut self, lock: NodeId, entry: &Entry) {
+        let Some(census) = self.0.get_mut(&lock) else { return };
+        census.add(Recipe::of(entry), -1);
+        if *census == Census::default() {
+            self.0.remove(&lock);
+        }
+    }
+}

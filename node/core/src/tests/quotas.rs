@@ -1,0 +1,58 @@
+//! What a session and the cluster may hold.
+
+use quorlock_proto::Code;
+use quorlock_proto::limits::{MAX_OWNED_PER_SESSION, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES};
+
+use super::*;
+
+#[test]
+fn a_session_at_its_quota_is_refused_until_it_releases() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    for _ in 0..MAX_OWNED_PER_SESSION {
+        bench.request(session, Operation::Acquire(exclusive("x")));
+    }
+    let Outcome::Refused(refusal) = bench.outcome(session, Operation::Acquire(exclusive("y")))
+    else {
+        panic!("past the quota")
+    };
+    assert_eq!(refusal.code(), Code::LimitExceeded);
+    bench.request(session, Operation::Release { acquisition: 1, cancel: false });
+    let outcome = bench.outcome(session, Operation::Acquire(exclusive("y")));
+    assert!(matches!(outcome, Outcome::Acquisition(..)), "{outcome:?}");
+}
+
+#[test]
+fn a_client_that_never_acknowledges_cannot_pile_up_answers() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    for number in 1..=MAX_UNACKNOWLEDGED + 1 {
+        let operation = Operation::Barrier;
+        let effects =
+            bench.apply(Command::Request { session, epoch: 0, number, acknowledged: 0, operation });
+        assert_eq!(
+            matches!(effects[..], [Effect::Misnumbered { .. }]),
+            number > MAX_UNACKNOWLEDGED
+        );
+    }
+}
+
+#[test]
+fn nor_can_it_pile_up_a_few_large_ones() {
+    let mut bench = Bench::default();
+    let (session, long) = (bench.open("a"), path(&"x".repeat(4095)));
+    bench.request(
+        session,
+        alone(Step::Create(create(Name::Exact(long.clone()), Lifetime::Persistent))),
+    );
+    let steps = vec![Step::Check { path: long, version: Version::Any }; 256];
+    let mut is_cut_off = |number, acknowledged| {
+        let operation = Operation::Transact { guard: None, steps: steps.clone() };
+        let request = Command::Request { session, epoch: 0, number, acknowledged, operation };
+        matches!(bench.apply(request)[..], [Effect::Misnumbered { .. }])
+    };
+    let megabytes = MAX_UNACKNOWLEDGED_BYTES >> 20;
+    let last = (2..=megabytes + 2).find(|number| is_cut_off(*number, 1)).unwrap();
+    assert!(last > megabytes * 9 / 10, "{last}");
+    assert!(!is_cut_off(last, last - 1));
+}

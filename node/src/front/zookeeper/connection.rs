@@ -1,0 +1,278 @@
+//! A connection after its handshake: requests in, and replies and events out while [`Voice`] allows.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use quorlock_core::Outcome;
+use quorlock_proto::host::now;
+use quorlock_proto::limits::MAX_UNREAD_BYTES;
+use quorlock_proto::{Code, Zxid};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep};
+
+use super::inbound::{self, Ask};
+use super::jute::{self, MAX_FRAME_BYTES, Malformed};
+use super::outbound::{self, Asked, Form};
+use super::request::{Request, opcode};
+use super::traffic::Meter;
+use super::voice::Voice;
+use crate::service::{self, Answer, Closed, Notice, Notices, Submitter};
+
+/// Unanswered requests. Further ones wait in the input.
+const MAX_ASKED: usize = 1024;
+
+/// Unanswered lookups, each of which can find a megabyte.
+const MAX_LOOKUPS: usize = 64;
+
+/// No further request is taken while this much waits to be written.
+const OUTPUT_FILL_BYTES: usize = 1 << 20;
+
+/// Nor is the socket read while this much waits to be taken.
+const INPUT_FILL_BYTES: usize = 2 * MAX_FRAME_BYTES;
+
+const READ_BYTES: usize = 4096;
+
+/// These clients never send a request again, so no answer needs to be kept.
+const ALL_ACKNOWLEDGED: u64 = u64::MAX;
+
+/// One large frame must not keep its memory for the life of the connection.
+fn shrink(buffer: &mut BytesMut) {
+    if buffer.is_empty() && buffer.try_reclaim(64 * READ_BYTES) {
+        *buffer = BytesMut::new();
+    }
+}
+
+#[derive(PartialEq, PartialOrd)]
+enum Stage {
+    Open,
+    /// Its last request has been taken.
+    Closing,
+    /// Its last reply is in the output.
+    Answered,
+    /// The service has ended it, so no renewal will come.
+    Closed,
+}
+
+pub(super) struct Connection<'a> {
+    socket: &'a TcpStream,
+    meter: &'a Meter,
+    submitter: Submitter,
+    notices: Notices,
+    voice: Voice,
+    stage: Stage,
+    input: BytesMut,
+    output: BytesMut,
+    /// With when each was taken.
+    asked: VecDeque<(Asked, Duration)>,
+    lookups: usize,
+    last_number: u64,
+    zxid: Zxid,
+    has_explained: bool,
+}
+
+impl<'a> Connection<'a> {
+    /// `output` has the reply to the handshake, which arrived at `arrived`.
+    pub fn new(
+        socket: &'a TcpStream,
+        meter: &'a Meter,
+        session: service::Connection,
+        [input, output]: [BytesMut; 2],
+        arrived: Duration,
+    ) -> Self {
+        let service::Connection { welcome, submitter, notices } = session;
+        Self {
+            socket,
+            meter,
+            submitter,
+            notices,
+            voice: Voice::new(welcome.attachment.timeout, arrived),
+            stage: Stage::Open,
+            input,
+            output,
+            asked: VecDeque::new(),
+            lookups: 0,
+            last_number: welcome.attachment.applied,
+            zxid: welcome.zxid,
+            has_explained: false,
+        }
+    }
+
+    /// Returns when the socket is to be closed.
+    pub async fn run(mut self) -> Option<()> {
+        let (mut alarm, mut alarm_at) = (pin!(sleep(Duration::ZERO)), None);
+        loop {
+            self.submit().await;
+            while self.stage < Stage::Closed
+                && let Some(notice) = self.notices.ready()
+            {
+                self.take(notice)?;
+            }
+            let has_voice = self.write()?;
+            let is_over = match self.stage {
+                Stage::Closed => self.output.is_empty() || !has_voice,
+                Stage::Answered => self.output.is_empty(),
+                _ => false,
+            };
+            if is_over || self.stage < Stage::Closed && self.voice.is_overdue(now()) {
+                return None;
+            }
+            if self.may_take() && self.has_frame() {
+                tokio::task::yield_now().await;
+                self.read()?;
+                continue;
+            }
+
+            let due = match self.stage {
+                Stage::Closed => Some(self.voice.silent_from()),
+                _ => self.voice.next_step(),
+            };
+            if let Some(due) = due.filter(|_| due != alarm_at) {
+                alarm.as_mut().reset(Instant::now() + due.saturating_sub(now()));
+            }
+            alarm_at = due;
+            tokio::task::coop::consume_budget().await;
+            tokio::select! {
+                biased;
+                notice = self.notices.next(), if self.stage < Stage::Closed => self.take(notice)?,
+                _ = self.socket.readable(), if self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES => {}
+                _ = self.socket.writable(), if has_voice && !self.output.is_empty() => {}
+                () = &mut alarm, if due.is_some() => alarm_at = None,
+            }
+            self.read()?;
+        }
+    }
+
+    fn read(&mut self) -> Option<()> {
+        if self.stage > Stage::Open || self.input.len() >= INPUT_FILL_BYTES {
+            return Some(());
+        }
+        shrink(&mut self.input);
+        self.input.reserve(READ_BYTES);
+        match self.socket.try_read_buf(&mut self.input) {
+            Ok(1..) => self.voice.heard(now()),
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Says whether it may write.
+    fn write(&mut self) -> Option<bool> {
+        while now() < self.voice.silent_from() {
+            if self.output.is_empty() {
+                shrink(&mut self.output);
+                return Some(true);
+            }
+            match self.socket.try_write(&self.output) {
+                Ok(count) => self.output.advance(count),
+                Err(cause) => return (cause.kind() == ErrorKind::WouldBlock).then_some(true),
+            }
+        }
+        Some(false)
+    }
+
+    fn may_take(&self) -> bool {
+        self.stage == Stage::Open
+            && self.asked.len() < MAX_ASKED
+            && self.lookups < MAX_LOOKUPS
+            && self.output.len() < OUTPUT_FILL_BYTES
+    }
+
+    fn has_frame(&self) -> bool {
+        jute::frame_length(&self.input) != Ok(None)
+    }
+
+    /// Passes on a renewal if one is due, and the requests that there is room for.
+    async fn submit(&mut self) {
+        let (taken_at, mut requests) = (now(), Vec::new());
+        let renewal =
+            (self.stage < Stage::Closed && self.voice.start_renewal(taken_at)).then_some(1);
+        while self.may_take()
+            && let Some(frame) = jute::take_frame(&mut self.input).transpose()
+        {
+            match frame.and_then(Request::parse) {
+                Ok(request) => requests.push(self.translate(request, taken_at)),
+                Err(Malformed) if self.asked.is_empty() => self.stage = Stage::Answered,
+                Err(Malformed) => self.stage = Stage::Closing,
+            }
+        }
+        if renewal.is_some() || !requests.is_empty() {
+            self.meter.received(requests.len());
+            // If the connection has been closed, its notices say so.
+            _ = self.submitter.submit(renewal, ALL_ACKNOWLEDGED, requests).await;
+        }
+    }
+
+    fn translate(&mut self, request: Request, taken_at: Duration) -> service::Request {
+        let Request { xid, opcode, .. } = request;
+        let (ask, form) = inbound::request(request);
+        if opcode == opcode::CLOSE_SESSION || matches!(form, Form::Fatal(_)) {
+            self.stage = Stage::Closing;
+        }
+        self.asked.push_back((Asked { xid, opcode, form }, taken_at));
+        match ask {
+            Ask::Write(operation) => {
+                self.last_number += 1;
+                service::Request::Write(self.last_number, operation)
+            }
+            Ask::Lookup(lookup) => {
+                self.lookups += 1;
+                service::Request::Lookup(lookup)
+            }
+        }
+    }
+
+    fn take(&mut self, notice: Result<Notice, Closed>) -> Option<()> {
+        match notice {
+            Ok(Notice::Alive { .. }) => self.voice.renewed(),
+            _ if self.output.len() > MAX_UNREAD_BYTES => return None,
+            Ok(Notice::Reply { answer: Answer::Outcome(outcome), zxid, .. }) => {
+                self.explain(&outcome);
+                self.answer(zxid)?.written(&mut self.output, zxid, &outcome);
+            }
+            Ok(Notice::Found { found, zxid }) => {
+                self.lookups -= 1;
+                self.answer(zxid)?.found(&mut self.output, zxid, &found);
+            }
+            Ok(Notice::Fired(event)) if self.stage < Stage::Answered => {
+                self.meter.sent(None);
+                self.zxid = self.zxid.max(event.zxid.unwrap_or_default());
+                outbound::event(&mut self.output, &event);
+            }
+            Ok(_) => {}
+            // Any other request has an unknown outcome, which only a closed socket can say.
+            Err(closed) => {
+                let was_asked = |(asked, _): &(Asked, _)| asked.opcode == opcode::CLOSE_SESSION;
+                if matches!(closed, Closed::Ended(_)) && self.asked.front().is_some_and(was_asked) {
+                    self.answer(self.zxid)?.written(&mut self.output, self.zxid, &Outcome::Done);
+                }
+                self.stage = Stage::Closed;
+            }
+        }
+        Some(())
+    }
+
+    /// The request that the next answer is for.
+    fn answer(&mut self, zxid: Zxid) -> Option<Asked> {
+        let (asked, taken_at) = self.asked.pop_front()?;
+        self.meter.sent(Some(now() - taken_at));
+        self.zxid = zxid;
+        if self.stage == Stage::Closing && self.asked.is_empty() {
+            self.stage = Stage::Answered;
+        }
+        Some(asked)
+    }
+
+    /// The client gets a bare code, so the log has the first refusal that ZooKeeper would not make.
+    fn explain(&mut self, outcome: &Outcome) {
+        if let Outcome::Refused(refusal) = outcome
+            && matches!(refusal.code(), Code::WrongKind | Code::LockEntry | Code::LimitExceeded)
+            && !std::mem::replace(&mut self.has_explained, true)
+        {
+            tracing::warn!(client = %self.meter.peer, "refused a ZooKeeper request: {refusal}");
+        }
+    }
+}

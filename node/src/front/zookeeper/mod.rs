@@ -1,0 +1,130 @@
+//! The client protocol of ZooKeeper 3.9, without SASL, read-only mode or reconfiguration.
+//!
+//! A request is parsed by [`request`], translated by [`inbound`] and [`steps`], and answered through
+//! [`outbound`]. Writes go through the log, and reads are lookups in this node's replica. [`voice`]
+//! has the one rule that is this protocol's own.
+
+mod connection;
+mod inbound;
+mod jute;
+mod outbound;
+mod request;
+mod steps;
+mod traffic;
+mod voice;
+mod words;
+
+#[cfg(test)]
+mod tests;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use futures_util::StreamExt;
+use quorlock_core::Operation;
+use quorlock_proto::{Code, host};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+
+use self::connection::Connection;
+use self::request::Handshake;
+use self::traffic::Traffic;
+use super::HELLO_PATIENCE;
+use crate::lifecycle::Lifecycle;
+use crate::service::{Closed, Request, Service, credentials};
+use crate::{Config, transport};
+
+/// How long a client gets to read the last reply and close. Closing first, with its requests
+/// unread, would send a reset that can overtake that reply.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
+
+struct Front {
+    service: Arc<Service>,
+    traffic: Traffic,
+    port: u16,
+    data_dir: PathBuf,
+    started: Instant,
+}
+
+pub(crate) fn serve(
+    listener: TcpListener,
+    address: SocketAddr,
+    config: &Config,
+    service: Arc<Service>,
+    lifecycle: &Lifecycle,
+) {
+    let (port, data_dir, traffic) = (address.port(), config.data_dir.clone(), Traffic::default());
+    let front = Arc::new(Front { service, traffic, port, data_dir, started: Instant::now() });
+    let tasks = lifecycle.clone();
+    lifecycle.spawn(async move {
+        let mut incoming = pin!(transport::accept(listener));
+        while let Some(accepted) = incoming.next().await {
+            let (Ok(mut socket), front) = (accepted, front.clone()) else { continue };
+            tasks.spawn(async move {
+                front.converse(&mut socket).await;
+                _ = socket.shutdown().await;
+                _ = timeout(
+                    FAREWELL_PATIENCE,
+                    tokio::io::copy(&mut socket, &mut tokio::io::sink()),
+                )
+                .await;
+            });
+        }
+    });
+}
+
+impl Front {
+    async fn converse(&self, socket: &mut TcpStream) -> Option<()> {
+        let meter = self.traffic.meter(socket.peer_addr().ok()?);
+        let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
+        let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input)).await.ok()??;
+        let arrived = host::now();
+        let host = meter.peer.ip().to_canonical().to_string();
+        let connected = match inbound::hello(&handshake, host) {
+            Some(hello) => {
+                self.service.connect(hello, vec![credentials::address(meter.peer)]).await.map(Some)
+            }
+            None => Ok(None),
+        };
+        let session = match connected {
+            Ok(session) => session,
+            Err(Closed::Ended(refusal)) if refusal.code() == Code::SessionEnded => None,
+            Err(Closed::Ended(refusal)) => {
+                tracing::warn!(client = %meter.peer, "refused a ZooKeeper session: {refusal}");
+                return None;
+            }
+            // Any reply would say that the session has expired. Silence sends it to another node.
+            Err(_) => return None,
+        };
+        let attachment = session.as_ref().map(|session| session.welcome.attachment);
+        outbound::welcome(&mut output, attachment, handshake.has_read_only_flag);
+        let Some(session) = session else { return socket.write_all(&output).await.ok() };
+
+        // This node has all that the cluster has, so the client has seen another cluster.
+        if handshake.last_zxid > session.welcome.zxid.get().cast_signed() {
+            tracing::warn!(client = %meter.peer, "a ZooKeeper client is ahead of this cluster; restart it");
+            let unused = (handshake.session == 0).then_some(Request::Write(1, Operation::Close));
+            return session.submitter.submit(None, 0, unused.into_iter().collect()).await;
+        }
+        Connection::new(socket, &meter, session, [input, output], arrived).run().await
+    }
+
+    /// Reads the handshake, or answers a four-letter word.
+    async fn greet(&self, socket: &mut TcpStream, input: &mut BytesMut) -> Option<Handshake> {
+        loop {
+            socket.read_buf(input).await.ok().filter(|count| *count > 0)?;
+            if let Some(text) = input.get(..4).and_then(|first| words::answer(first, self)) {
+                _ = socket.write_all(text.as_bytes()).await;
+                return None;
+            }
+            if let Some(frame) = jute::take_frame(input).ok()? {
+                return Handshake::parse(frame).ok();
+            }
+        }
+    }
+}

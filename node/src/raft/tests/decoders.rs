@@ -1,0 +1,69 @@
+//! Arbitrary bytes, at everything that reads a file or a log entry.
+
+use std::path::Path;
+
+use proptest::prelude::*;
+use quorlock_core::State;
+
+use super::formats::{commands, log, state};
+use crate::arbitrary::{bytes_like, config};
+use crate::raft::folder::{Identity, Roster};
+use crate::raft::log::Record;
+use crate::raft::records::{Content, Coverage, RaftEntry, RaftMeta};
+use crate::raft::{Batch, files};
+use crate::{Members, codec};
+
+fn snapshot() -> (Coverage, State) {
+    (Coverage::from(&RaftMeta::default()), state())
+}
+
+fn identity() -> Identity {
+    let roster = Some(Roster { cluster: 5, folders: [(1, 5)].into() });
+    Identity { node: 1, folder: 5, founders: "1=a:1".parse().unwrap(), roster }
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn a_file_opens_only_as_it_was_sealed(bytes in bytes_like(vec![files::seal(&identity())])) {
+        let opened = files::unseal::<Identity>(&bytes, Path::new("identity"));
+        prop_assert_eq!(opened.is_ok(), bytes == files::seal(&identity()));
+    }
+
+    #[test]
+    fn what_passes_a_checksum_decodes_or_is_refused(
+        bytes in bytes_like(
+            log().iter().map(codec::encode).chain([codec::encode(&snapshot()), codec::encode(&identity())]).collect()
+        ),
+    ) {
+        _ = codec::decode::<Identity>(&bytes);
+        _ = codec::decode::<(Coverage, State)>(&bytes).map(|(covered, _)| RaftMeta::from(covered));
+        if let Ok(Record::Entry(entry)) = codec::decode(&bytes) {
+            if let Content::Batch(payload) = &entry.content {
+                _ = payload.batch();
+            }
+            prop_assert_eq!(RaftEntry::from(entry.clone()).log_id.index, entry.id.index);
+        }
+    }
+
+    /// A command that made the core panic would stop every member, and again at each restart.
+    #[test]
+    fn any_batch_that_decodes_can_be_applied(
+        bytes in bytes_like(vec![codec::encode(&Batch { time_ms: 1000, commands: commands() })]),
+    ) {
+        let Ok(Batch { time_ms, commands }) = codec::decode(&bytes) else { return Ok(()) };
+        let mut state = State::default();
+        commands.into_iter().for_each(|command| state.apply(command, time_ms, &mut Vec::new()));
+        prop_assert_eq!(codec::decode::<State>(&codec::encode(&state)).unwrap(), state);
+    }
+
+    #[test]
+    fn a_list_of_members_that_parses_prints_as_itself(
+        bytes in bytes_like(vec![b"1=a:1,2=[::1]:7281, 3=b.example:3".to_vec()]),
+    ) {
+        if let Ok(members) = String::from_utf8_lossy(&bytes).parse::<Members>() {
+            prop_assert_eq!(members.to_string().parse::<Members>().unwrap(), members);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The ZooKeeper front end, as far as it can be tested with Rust alone. `tests/zookeeper` has the
+//! other clients.
+
+use std::time::{Duration, Instant};
+
+use quorlock_client::{Client, Code, Create, Event, Options, Scope};
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+use tokio::time::sleep;
+use zookeeper_client::{Acls, CreateMode, EventType, LockPrefix, SessionState};
+
+use crate::harness::*;
+
+const EXISTS: i32 = 3;
+const GET_DATA: i32 = 4;
+
+async fn zookeeper(hosts: &str) -> zookeeper_client::Client {
+    soon(zookeeper_client::Client::connector().with_session_timeout(LONG).connect(hosts))
+        .await
+        .unwrap()
+}
+
+#[tokio::test]
+async fn the_rust_client_creates_watches_reconnects_and_deletes() {
+    let mut cluster = Cluster::start().await;
+    let (zk, native) = (zookeeper(&cluster.zookeeper_hosts()).await, cluster.client(LONG).await);
+    let ephemeral = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+    let (created, _) = zk.create("/mine", b"one", &ephemeral).await.unwrap();
+    assert_eq!(created.ephemeral_owner, zk.session_id().0);
+    let (.., watch) = zk.get_and_watch_data("/mine").await.unwrap();
+
+    let mut states = zk.state_watcher();
+    cluster.kill_leader().await;
+    assert_eq!(soon(states.changed()).await, SessionState::Disconnected);
+    soon(native.set("mine", "two", Some(0))).await.unwrap();
+    assert_eq!(soon(watch.changed()).await.event_type, EventType::NodeDataChanged);
+
+    let (value, stat, watch) = zk.get_and_watch_data("/mine").await.unwrap();
+    assert_eq!((&value[..], stat.version, stat.czxid), (&b"two"[..], 1, created.czxid));
+    zk.delete("/mine", Some(1)).await.unwrap();
+    assert_eq!(soon(watch.changed()).await.event_type, EventType::NodeDeleted);
+    cluster.until_empty().await;
+}
+
+#[tokio::test]
+async fn a_lock_in_curators_style_and_a_native_one_take_turns() {
+    let cluster = Cluster::start().await;
+    let (zk, native) = (zookeeper(&cluster.zookeeper_hosts()).await, cluster.client(LONG).await);
+    let first = native.lock("jobs").await.unwrap();
+    let second = tokio::spawn(async move {
+        let prefix = LockPrefix::new_curator("/jobs", "lock-").unwrap();
+        zk.lock(prefix, b"", Acls::anyone_all()).await.unwrap().into_owned()
+    });
+    cluster.until_entries(2).await;
+    let third = tokio::spawn(async move { native.lock("jobs").await.unwrap() });
+    cluster.until_entries(3).await;
+
+    assert!(!second.is_finished());
+    first.release().await.unwrap();
+    let second = finished(second).await;
+    assert_eq!((cluster.counters().await.waiters, third.is_finished()), (1, false));
+    drop(second);
+    finished(third).await.release().await.unwrap();
+    cluster.until_empty().await;
+}
+
+#[tokio::test]
+async fn a_busy_reader_on_a_follower_that_is_cut_off_hears_nothing_after_a_third_of_its_timeout() {
+    // A third of this is well inside the second after which the follower sends everyone away.
+    let timeout = Duration::from_millis(1200);
+    let mut cluster = Cluster::start().await;
+    let follower = cluster.follower().await;
+    let mut reader = RawZooKeeper::open(&cluster.zookeeper_address(follower), timeout).await;
+    let mut read = async || {
+        reader.read(GET_DATA, "/", false).await.ok()?;
+        reader.next().await
+    };
+    assert_eq!(read().await, Some((GET_DATA, 0)));
+
+    for other in (1..=3).filter(|id| *id != follower) {
+        signal(cluster.pid(other), Signal::STOP);
+    }
+    let cut = Instant::now();
+    let mut sent = cut.elapsed();
+    while read().await.is_some() {
+        assert!(sent < timeout / 3, "a read from {sent:?} after the cut was answered");
+        sent = cut.elapsed();
+    }
+}
+
+#[tokio::test]
+async fn an_event_for_a_silent_client_waits_until_its_session_is_renewed() {
+    let timeout = Duration::from_secs(9);
+    let cluster = Cluster::start().await;
+    let native = connect(cluster.address(1), LONG).await;
+    let mut watcher = RawZooKeeper::open(&cluster.zookeeper_address(1), timeout).await;
+    watcher.read(EXISTS, "/news", true).await.unwrap();
+    assert_eq!(watcher.next().await, Some((EXISTS, -101)));
+
+    sleep(timeout / 3).await;
+    native.create(Create::new("news")).await.unwrap();
+    native.get("news").await.unwrap();
+    assert!(tokio::time::timeout(timeout / 30, watcher.0.peek(&mut [0])).await.is_err());
+    watcher.read(EXISTS, "/news", false).await.unwrap();
+    assert_eq!(watcher.next().await, Some((RawZooKeeper::EVENT, 0)));
+    assert_eq!(watcher.next().await, Some((EXISTS, 0)));
+}
+
+#[tokio::test]
+async fn a_bad_frame_closes_its_own_connection_only() {
+    let cluster = Cluster::start().await;
+    let address = cluster.zookeeper_address(1);
+    let mut bystander = RawZooKeeper::open(&address, LONG).await;
+    let bytes = |ints: &[i32]| ints.iter().flat_map(|int| int.to_be_bytes()).collect::<Vec<_>>();
+    for (sent, reply) in [
+        (&[1 << 20][..], None),
+        (&[-1], None),
+        (&[4, 7], None),
+        (&[12, 7, GET_DATA, i32::MAX], Some((7, -5))),
+        (&[8, 7, 999], Some((7, -6))),
+        (&[12, 7, 102, 0], Some((7, -115))),
+    ] {
+        let mut raw = RawZooKeeper::open(&address, LONG).await;
+        raw.0.write_all(&bytes(sent)).await.unwrap();
+        assert_eq!((raw.next().await, raw.next().await), (reply, None), "{sent:?}");
+    }
+    assert_eq!(RawZooKeeper::word(&address, "GET / HTTP/1.1\r\n").await, "");
+    bystander.read(GET_DATA, "/", false).await.unwrap();
+    assert_eq!(bystander.next().await, Some((GET_DATA, 0)));
+}
+
+#[tokio::test]
+async fn the_four_letter_words_tell_how_a_node_is() {
+    let mut cluster = Cluster::start().await;
+    let leader = cluster.leader().await.unwrap();
+    let address = cluster.zookeeper_address(leader);
+    let mut client = RawZooKeeper::open(&address, LONG).await;
+    client.read(EXISTS, "/", true).await.unwrap();
+    client.next().await.unwrap();
+    let listed = format!(" /{}[1](queued=0,recved=1,sent=1)\n", client.0.local_addr().unwrap());
+    for (word, expected) in [
+        ("srvr\n", "Zxid: 0x1\nMode: leader\nNode count: 4\n"),
+        ("stat", &listed),
+        ("mntr", "zk_znode_count\t4\nzk_watch_count\t1\n"),
+        ("envi", "Environment:\nzookeeper.version=3.9."),
+        ("conf", &format!("maxSessionTimeout=600000\nserverId={leader}\n")),
+        ("dump", "dump is not executed"),
+    ] {
+        let answer = RawZooKeeper::word(&address, word).await;
+        assert!(answer.contains(expected), "{word}: {answer}");
+    }
+    assert_eq!(RawZooKeeper::word(&address, "isro").await, "rw");
+
+    (1..=3).filter(|id| *id != leader).for_each(|id| cluster.kill(id));
+    assert_eq!(client.next().await, None);
+    until("it stops serving", async || RawZooKeeper::word(&address, "isro").await == "null").await;
+    assert!(RawZooKeeper::word(&address, "srvr").await.contains("not currently serving"));
+    assert_eq!(RawZooKeeper::word(&address, "ruok").await, "imok");
+}
+
+#[tokio::test]
+async fn an_access_list_binds_native_clients_too() {
+    let cluster = Cluster::start().await;
+    let (zk, outsider) = (zookeeper(&cluster.zookeeper_hosts()).await, cluster.client(LONG).await);
+    let mut watch = outsider.watch("/", Scope::Subtree).await.unwrap();
+    zk.auth("digest", b"ann:secret").await.unwrap();
+    let private = CreateMode::Persistent.with_acls(Acls::creator_all());
+    zk.create("/vault", b"gold", &private).await.unwrap();
+
+    let refusals = [
+        outsider.get("vault").await.err(),
+        outsider.children("vault").await.err(),
+        outsider.holders("vault").await.err(),
+        outsider.set("vault", "lead", None).await.err(),
+        outsider.lock("vault/door").await.err(),
+    ];
+    assert_eq!(refusals.map(|error| error?.code()), [Some(Code::PermissionDenied); 5]);
+    outsider.create(Create::new("open")).await.unwrap();
+    assert!(matches!(soon(watch.next()).await, Some(Event::Change(it)) if it.path == "/open"));
+
+    let options = Options::new().digest("ann:secret").connect_timeout(LONG);
+    assert!(!format!("{options:?}").contains("secret"));
+    let insider = Client::connect_with(cluster.endpoints(), options).await.unwrap();
+    insider.lock("vault/door").await.unwrap().release().await.unwrap();
+    let get = run(cluster.command(&["get", "vault"]).env("QUORLOCK_DIGEST", "ann:secret")).await;
+    assert_eq!(get.succeeded(), "gold");
+}

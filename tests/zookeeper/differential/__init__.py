@@ -1,0 +1,1 @@
+"""Records a seed's random steps on ZooKeeper, replays them on another server, and compares."""
