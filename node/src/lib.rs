@@ -17,7 +17,10 @@
 //! Imports run one way: `front` translates a protocol, `service` keeps connections and proposes
 //! their commands, `raft` replicates those, and `quorlock-core` decides what they mean.
 
-#![cfg_attr(simulation, allow(dead_code, reason = "the simulator stands in for the journal"))]
+#![cfg_attr(
+    simulation,
+    allow(dead_code, unused_imports, reason = "it has no journal and no ZooKeeper front end")
+)]
 
 #[cfg(test)]
 mod arbitrary;

@@ -44,8 +44,14 @@ pub const MAX_PAGE: usize = 1000;
 /// A page of children ends early once its paths are this long together.
 pub const PAGE_FILL_BYTES: usize = 1 << 20;
 
-/// Rules in a node's access list, and digests of a connection. A check compares each with each.
+/// Rules in a node's access list. Each step of a transaction may have to try them all.
 pub const MAX_ACL_RULES: usize = 256;
+
+/// The ids in a node's access list, together. A short `auth` rule can stand for many long ones.
+pub const MAX_ACL_BYTES: usize = 32 << 10;
+
+/// Digests of a connection. A check compares each with each rule.
+pub const MAX_DIGESTS: usize = 16;
 
 /// Requests of a session whose replies the client has not acknowledged. The cluster keeps those
 /// replies, so that it can repeat them. The client crate holds further requests back.

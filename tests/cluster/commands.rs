@@ -107,7 +107,7 @@ async fn znodes_are_created_read_set_listed_and_removed() {
     assert_eq!(cluster.run(&["ls", "app"]).await.succeeded(), "job-0000000001\n配置\n");
     assert_eq!(
         cluster.run(&["ls", "--json"]).await.json(),
-        json!({"path": "/", "children": ["app"]})
+        json!({"path": "/", "children": ["app", "zookeeper"]})
     );
 
     let mut set = Running::start(cluster.command(&["set", "app", "-"]).stdin(Stdio::piped()));

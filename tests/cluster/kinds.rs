@@ -244,7 +244,7 @@ async fn misuse_is_refused_clearly_and_changes_nothing() {
             Code::InvalidArgument,
             "above the maximum",
         ),
-        (Lock::exclusive("new").at_least(Duration::MAX), Code::InvalidArgument, "ten years"),
+        (Lock::exclusive("new").at_least(Duration::MAX), Code::InvalidArgument, "34 years"),
         (Lock::all([""; 0]), Code::InvalidArgument, "at least one name"),
         (Lock::all(["new", ""]), Code::InvalidPath, "it is empty"),
         (Lock::all(["new", "/new"]), Code::InvalidArgument, "named twice"),

@@ -79,7 +79,7 @@ async fn an_unanswered_acquire_keeps_its_one_entry_and_its_place_through_a_failo
     let (mut second, mut write) =
         (pin!(a.lock("x")), pin!(a.create(Create::new("job-").sequential())));
     assert!((&mut second).now_or_never().is_none() && (&mut write).now_or_never().is_none());
-    until("both have committed", async || others.children("/").await.unwrap().len() == 2).await;
+    until("both have committed", async || others.children("/").await.unwrap().len() == 3).await;
     let mut third = pin!(others.lock("x"));
     assert!((&mut third).now_or_never().is_none());
     cluster.until_entries(3).await;
@@ -88,7 +88,7 @@ async fn an_unanswered_acquire_keeps_its_one_entry_and_its_place_through_a_failo
     proxy.retarget(cluster.address(dead % 3 + 1));
     proxy.set(Flow::Both);
     let created = soon(write).await.unwrap();
-    assert_eq!(a.children("/").await.unwrap(), [&created.path[1..], "x"]);
+    assert_eq!(a.children("/").await.unwrap(), [&created.path[1..], "x", "zookeeper"]);
     assert_eq!(a.children("x").await.unwrap().len(), 3);
     holder.release().await.unwrap();
     let token = soon(second).await.unwrap().token();

@@ -104,7 +104,7 @@ async fn a_transaction_is_all_or_nothing_and_a_guarded_one_needs_its_lock() {
 
     let Err(Error::Refused(refusal)) = client.commit(sale(Some(5))).await else { panic!() };
     assert_eq!((refusal.code(), refusal.step()), (Code::BadVersion, Some(1)));
-    assert_eq!(client.children("/").await.unwrap(), ["stock"]);
+    assert_eq!(client.children("/").await.unwrap(), ["stock", "zookeeper"]);
     let guard = client.lock("stock").await.unwrap();
     let steps = guard.commit(sale(Some(0))).await.unwrap();
     assert_eq!(steps[0].stat.created_zxid, steps[1].stat.modified_zxid);

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use quorlock_client::{Client, Code, Create, Event, Options, Scope};
+use quorlock_client::{Client, Code, Create, Event, Options, Scope, Transaction};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::time::sleep;
@@ -13,6 +13,8 @@ use crate::harness::*;
 
 const EXISTS: i32 = 3;
 const GET_DATA: i32 = 4;
+const SET_DATA: i32 = 5;
+const GET_CHILDREN: i32 = 8;
 
 async fn zookeeper(hosts: &str) -> zookeeper_client::Client {
     soon(zookeeper_client::Client::connector().with_session_timeout(LONG).connect(hosts))
@@ -66,8 +68,8 @@ async fn a_lock_in_curators_style_and_a_native_one_take_turns() {
 
 #[tokio::test]
 async fn a_busy_reader_on_a_follower_that_is_cut_off_hears_nothing_after_a_third_of_its_timeout() {
-    // A third of this is well inside the second after which the follower sends everyone away.
-    let timeout = Duration::from_millis(1200);
+    // A third of this is inside the second after which the follower sends everyone away.
+    let timeout = Duration::from_secs(2);
     let mut cluster = Cluster::start().await;
     let follower = cluster.follower().await;
     let mut reader = RawZooKeeper::open(&cluster.zookeeper_address(follower), timeout).await;
@@ -104,6 +106,42 @@ async fn an_event_for_a_silent_client_waits_until_its_session_is_renewed() {
     watcher.read(EXISTS, "/news", false).await.unwrap();
     assert_eq!(watcher.next().await, Some((RawZooKeeper::EVENT, 0)));
     assert_eq!(watcher.next().await, Some((EXISTS, 0)));
+}
+
+#[tokio::test]
+async fn a_slow_reader_that_sends_no_ping_gets_all_of_many_long_listings() {
+    let timeout = Duration::from_secs(9);
+    let cluster = Cluster::start().await;
+    let native = connect(cluster.address(1), LONG).await;
+    for first in [0, 300] {
+        let names = (first..first + 300).map(|number| format!("long/{number:04000}"));
+        let nodes = names.map(|name| Create::new(name).with_parents());
+        native.commit(nodes.fold(Transaction::new(), Transaction::create)).await.unwrap();
+    }
+    let mut reader = RawZooKeeper::open(&cluster.zookeeper_address(1), timeout).await;
+    for _ in 0..64 {
+        reader.read(GET_CHILDREN, "/long", false).await.unwrap();
+    }
+    sleep(timeout / 3).await;
+    for _ in 0..64 {
+        assert_eq!(reader.next().await, Some((GET_CHILDREN, 0)));
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_of_large_writes_and_reads_is_answered_in_order() {
+    let cluster = Cluster::start().await;
+    let mut raw = RawZooKeeper::open(&cluster.zookeeper_address(1), LONG).await;
+    let value = vec![7; 600_000];
+    for version in 0..10 {
+        let header = [SET_DATA, SET_DATA, 1].map(i32::to_be_bytes).concat();
+        let [length, version] = [value.len() as i32, version].map(i32::to_be_bytes);
+        raw.send_frame(&[&header, &b"/"[..], &length, &value, &version].concat()).await.unwrap();
+        raw.read(EXISTS, "/missing", false).await.unwrap();
+    }
+    for _ in 0..10 {
+        assert_eq!([raw.next().await, raw.next().await], [(SET_DATA, 0), (EXISTS, -101)].map(Some));
+    }
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use quorlock_proto::limits::{MAX_ACL_RULES, MAX_LABEL_BYTES};
+use quorlock_proto::limits::{MAX_ACL_BYTES, MAX_ACL_RULES, MAX_LABEL_BYTES};
 use quorlock_proto::{Code, Refusal};
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,7 @@ pub struct Rule {
 
 impl Rule {
     const ALL: u32 = 31;
+    const OVERHEAD_BYTES: usize = 56;
 
     pub(crate) fn for_anyone(permissions: u32) -> Self {
         Self { permissions, scheme: "world".into(), id: "anyone".into() }
@@ -133,6 +134,9 @@ impl Acl {
         if rules.is_empty() {
             return invalid("an access list needs at least one rule".into());
         }
+        if rules.iter().map(|rule| rule.id.len()).sum::<usize>() > MAX_ACL_BYTES {
+            return invalid(format!("the ids in an access list have up to {MAX_ACL_BYTES} bytes"));
+        }
         Ok(Self(Some(rules.into())))
     }
 
@@ -175,9 +179,10 @@ impl Acl {
         rules
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    /// Roughly its memory. This counts towards the data quota, so it is the same on every platform.
+    pub fn bytes(&self) -> usize {
         let rules = self.0.iter().flat_map(|rules| rules.iter());
-        rules.map(|rule| size_of::<Rule>() + rule.scheme.len() + rule.id.len()).sum()
+        rules.map(|rule| Rule::OVERHEAD_BYTES + rule.scheme.len() + rule.id.len()).sum()
     }
 }
 
@@ -206,6 +211,14 @@ mod tests {
             assert_eq!(acl.allows(&caller, Permission::Read), covered, "{network} {address}");
             assert!(!acl.allows(&caller, Permission::Write));
         }
+    }
+
+    #[test]
+    fn auth_rules_expand_only_up_to_the_size_limit() {
+        let caller = vec![Principal::Digest("x".repeat(MAX_ACL_BYTES / 32)); 16];
+        let asked = [1, 2, 4].map(|permissions| Rule { permissions, ..rule("auth", "") });
+        assert!(Acl::new(Some(&asked[..2]), &caller).is_ok());
+        assert_eq!(Acl::new(Some(&asked), &caller).unwrap_err().code(), Code::InvalidAcl);
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub(crate) enum Recipe {
 }
 
 impl Recipe {
-    /// That of an ephemeral sequential node from a plain create.
+    /// That of a sequential node from a plain create.
     pub fn of_plain(path: &Path) -> Self {
         let name = path.name().trim_end_matches(|c: char| c.is_ascii_digit());
         let is_hex = |text: &str, length| {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 #[cfg(simulation)]
 use quorlock_proto::host::{Bug, planted};
-use quorlock_proto::limits::{self, MAX_ACL_RULES, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES};
+use quorlock_proto::limits::{self, MAX_DIGESTS, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES};
 use quorlock_proto::{Code, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -62,8 +62,8 @@ impl Session {
 
     fn authenticate(&mut self, principal: Principal) -> Result<Outcome, Refusal> {
         if !self.principals.contains(&principal) {
-            if self.principals.len() > MAX_ACL_RULES {
-                let message = format!("a connection may show up to {MAX_ACL_RULES} digests");
+            if self.principals.len() > MAX_DIGESTS {
+                let message = format!("a connection may show up to {MAX_DIGESTS} digests");
                 return Err(Refusal::new(Code::LimitExceeded, message));
             }
             self.principals.push(principal);

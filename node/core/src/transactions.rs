@@ -138,11 +138,17 @@ impl State {
         }
         let parent = self.tree.check_parent(&parent_path, caller)?;
         let number = parent.map_or(0, |parent| parent.children_created);
-        let contends = matches!((&name, lifetime), (Name::Sequential(_), Lifetime::Ephemeral));
+        let is_sequential = matches!(name, Name::Sequential(_));
         let path = match name {
             Name::Exact(path) => path,
             Name::Sequential(prefix) => prefix.numbered(number)?,
         };
+        let contends = is_sequential
+            && match lifetime {
+                Lifetime::Ephemeral => true,
+                Lifetime::Persistent => Recipe::of_plain(&path) == Recipe::Friendly,
+                _ => false,
+            };
         if self.tree.get(&path).is_some() {
             return Err(Refusal::new(Code::NodeExists, format!("{path} already exists")));
         }
@@ -158,17 +164,18 @@ impl State {
         }
 
         self.tree.ensure(&parent_path, Kind::Persistent, cx);
+        let mut place = None;
+        if contends {
+            let at = Place { lock: self.tree.require(&parent_path)?.id, number };
+            self.queues.join(at, path.clone(), Mode::Exclusive, None);
+            place = Some(at);
+        }
         node.kind = match lifetime {
-            Lifetime::Persistent => Kind::Persistent,
+            Lifetime::Persistent => place.map_or(Kind::Persistent, Kind::Contender),
             Lifetime::Container => Kind::Container,
             Lifetime::LingeringContainer => Kind::LingeringContainer,
             Lifetime::Ttl(ttl_ms) => Kind::Ttl { ttl_ms, lapsed: false },
             Lifetime::Ephemeral => {
-                let lock = self.tree.require(&parent_path)?.id;
-                let place = contends.then_some(Place { lock, number });
-                if let Some(place) = place {
-                    self.queues.join(place, path.clone(), Mode::Exclusive, None);
-                }
                 self.ephemerals.insert((session, path.clone()));
                 self.count_owned(session, 1);
                 Kind::Ephemeral { owner: session, place }
@@ -179,10 +186,12 @@ impl State {
 
     /// Deletes a childless node that no acquisition owns, and passes on any lock that it held.
     pub(crate) fn delete_node(&mut self, path: &Path, cx: &mut Context) {
-        let Kind::Ephemeral { owner, place } = self.tree.remove(path, cx).kind else { return };
-        self.ephemerals.remove(&(owner, path.clone()));
-        self.count_owned(owner, -1);
-        if let Some(place) = place {
+        let kind = self.tree.remove(path, cx).kind;
+        if let Kind::Ephemeral { owner, .. } = kind {
+            self.ephemerals.remove(&(owner, path.clone()));
+            self.count_owned(owner, -1);
+        }
+        if let Some(place) = kind.place() {
             let mut admitted = Vec::new();
             self.queues.leave(place, &mut admitted);
             self.grant_admitted(admitted, cx);
@@ -191,10 +200,8 @@ impl State {
 
     /// Deleting an entry under a live guard would let a second holder in.
     fn check_not_acquired(&self, path: &Path, node: &Znode) -> Result<(), Refusal> {
-        match node.kind {
-            Kind::Ephemeral { place: Some(place), .. }
-                if self.queues.get(place).owner.is_some() =>
-            {
+        match node.kind.place() {
+            Some(place) if self.queues.get(place).owner.is_some() => {
                 let message = format!("{path} is a lock entry; only its owner can release it");
                 Err(Refusal::new(Code::LockEntry, message))
             }

@@ -51,6 +51,18 @@ pub(crate) enum Kind {
         lapsed: bool,
     },
     LingeringContainer,
+    /// Persistent, with a place in its parent's queue: kazoo's lock can be asked to make these.
+    Contender(Place),
+}
+
+impl Kind {
+    pub fn place(self) -> Option<Place> {
+        match self {
+            Self::Ephemeral { place, .. } => place,
+            Self::Contender(place) => Some(place),
+            _ => None,
+        }
+    }
 }
 
 impl Znode {
@@ -93,7 +105,10 @@ impl Znode {
             && match self.kind {
                 Kind::Container | Kind::Implicit => self.children_created > 0,
                 Kind::Ttl { lapsed, .. } => lapsed,
-                Kind::Persistent | Kind::Ephemeral { .. } | Kind::LingeringContainer => false,
+                Kind::Persistent
+                | Kind::Ephemeral { .. }
+                | Kind::LingeringContainer
+                | Kind::Contender(_) => false,
             }
     }
 

@@ -23,15 +23,20 @@ pub(super) fn seal(value: &impl Serialize) -> Vec<u8> {
 
 /// Checks and decodes what [`seal`] made. `file` is where it came from.
 pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8], file: &Path) -> Result<T, Error> {
-    let (format, body) = bytes
-        .split_last_chunk()
-        .filter(|(sealed, checksum)| crc32fast::hash(sealed).to_le_bytes() == **checksum)
-        .and_then(|(sealed, _)| sealed.split_first_chunk())
-        .ok_or_else(|| Error::damaged(file, "a checksum does not match"))?;
+    let (format, body) = check(bytes, file)?;
     match u32::from_le_bytes(*format) {
         FORMAT => codec::decode(body).map_err(|cause| Error::damaged(file, cause)),
         found => Err(Error::NewerFormat { file: file.into(), found }),
     }
+}
+
+/// The format and the encoded value, if the checksum matches.
+pub(super) fn check<'a>(bytes: &'a [u8], file: &Path) -> Result<(&'a [u8; 4], &'a [u8]), Error> {
+    bytes
+        .split_last_chunk()
+        .filter(|(sealed, checksum)| crc32fast::hash(sealed).to_le_bytes() == **checksum)
+        .and_then(|(sealed, _)| sealed.split_first_chunk())
+        .ok_or_else(|| Error::damaged(file, "a checksum does not match"))
 }
 
 /// The content of `file`, if it exists.

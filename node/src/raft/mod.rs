@@ -146,7 +146,7 @@ impl Consensus {
             lifecycle.clone(),
         );
         let snapshot_due = state_machine.snapshot_due();
-        let network = Network::new(folder.clone());
+        let network = Network { folder: folder.clone(), lifecycle: lifecycle.clone() };
         let started =
             Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
                 .await;

@@ -30,13 +30,14 @@ impl Image {
         Ok((meta, Self::Received(bytes, state.into())))
     }
 
-    /// The bytes, and the state in them if that is at hand.
+    /// The checked bytes, and the state in them if that is at hand.
     pub fn read(self) -> Result<(Vec<u8>, Option<State>), Error> {
         match self {
             Self::Received(bytes, state) => Ok((bytes, Some(*state))),
             Self::Stored(mut file, path) => {
                 let mut bytes = Vec::new();
                 file.read_to_end(&mut bytes).at(&path)?;
+                files::check(&bytes, &path)?;
                 Ok((bytes, None))
             }
         }

@@ -27,14 +27,23 @@ const LINGER: Duration = Duration::from_millis(1);
 /// How many entries "the last few" are. A lone client, whose entries are all alike, never lingers.
 const MEMORY: usize = 8;
 
+const NODE_WEIGHT: usize = 256;
+
 /// What a command costs: its bytes, and as much for each node that it names as applying it takes.
-pub(super) fn weight(command: &Command) -> usize {
-    let nodes = match command {
-        Command::Request { operation: Operation::Transact { steps, .. }, .. } => steps.len(),
-        Command::Request { operation: Operation::Acquire(acquire), .. } => acquire.claims.len(),
+fn weight(command: &Command) -> usize {
+    match command {
+        Command::Request { operation, .. } => weight_of(operation),
+        _ => codec::encoded_size(command) + NODE_WEIGHT,
+    }
+}
+
+pub(super) fn weight_of(operation: &Operation) -> usize {
+    let nodes = match operation {
+        Operation::Transact { steps, .. } => steps.len(),
+        Operation::Acquire(acquire) => acquire.claims.len(),
         _ => 1,
     };
-    codec::encoded_size(command) + 256 * nodes.max(1)
+    codec::encoded_size(operation) + NODE_WEIGHT * nodes.max(1)
 }
 
 pub(super) struct Batcher {

@@ -6,18 +6,21 @@ use quorlock_core::{Attachment, Command, ConnectionId, Operation, Standing};
 use quorlock_proto::{Refusal, Zxid};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::batcher::weight;
+use super::batcher::weight_of;
 use super::hub::Pending;
 use super::outbox::Inbox;
 use super::{Lookup, Notice, Query, Replica};
 use crate::raft::Route;
 
-/// The [`weight`] that one connection may have on its way through the log. Past it, the connection
+/// The weight that one connection may have on its way through the log. Past it, the connection
 /// is not read. So a flood takes bounded memory, and puts about one entry ahead of the others.
 const WINDOW: usize = 1 << 20;
 
-/// For a renewal, which passes every queue, and for a query, whose cost its barrier does not show.
-const SURCHARGE: usize = 4 << 10;
+/// Renewals pass every queue, so they have a window of their own, of this many.
+const RENEWAL_WINDOW: usize = 64;
+
+/// The weight of a query, whose cost its barrier does not show.
+const QUERY_WEIGHT: usize = 4 << 10;
 
 /// Why a connection is over.
 #[derive(Debug)]
@@ -44,6 +47,17 @@ pub(crate) enum Request {
     Query(u64, Query),
     /// Answered by this node as soon as the connection's earlier requests have been.
     Lookup(Lookup),
+}
+
+impl Request {
+    /// How much of the window it takes.
+    fn weight(&self) -> usize {
+        match self {
+            Self::Write(_, operation) => weight_of(operation).min(WINDOW),
+            Self::Query(..) => QUERY_WEIGHT,
+            Self::Lookup(_) => 0,
+        }
+    }
 }
 
 /// The session, as of the moment that it moved to this connection.
@@ -73,12 +87,10 @@ impl Connection {
         let Notice::Welcome(welcome) = notices.next().await? else {
             unreachable!("the hub sends nothing to a connection before its welcome")
         };
-        let (attachment, window) = (welcome.attachment, Semaphore::new(WINDOW).into());
-        Ok(Self {
-            welcome,
-            submitter: Submitter { id, attachment, window, replica, route },
-            notices,
-        })
+        let [window, renewal_window] = [WINDOW, RENEWAL_WINDOW].map(Semaphore::new).map(Arc::new);
+        let attachment = welcome.attachment;
+        let submitter = Submitter { id, attachment, window, renewal_window, replica, route };
+        Ok(Self { welcome, submitter, notices })
     }
 }
 
@@ -87,6 +99,7 @@ pub(crate) struct Submitter {
     id: ConnectionId,
     attachment: Attachment,
     window: Arc<Semaphore>,
+    renewal_window: Arc<Semaphore>,
     replica: Arc<Replica>,
     route: Route,
 }
@@ -107,11 +120,12 @@ impl Submitter {
         super::planted::renew_without_commit(&self.replica, session, keep_alive);
         let mut parcel = Parcel::default();
         if let Some(ticket) = keep_alive {
-            let room = self.make_room(SURCHARGE, &mut parcel).await?;
+            let room = self.make_room(&self.renewal_window, 1, &mut parcel).await?;
             parcel.0.push(Command::KeepAlive { session, epoch, ticket, acknowledged });
             parcel.1.push(Pending::Renewal(room));
         }
         for request in requests {
+            let weight = request.weight();
             let (number, operation, query) = match request {
                 Request::Write(number, operation) => (number, operation, None),
                 Request::Query(number, query) => (number, Operation::Barrier, Some(query)),
@@ -121,22 +135,33 @@ impl Submitter {
                 }
             };
             let command = Command::Request { session, epoch, number, acknowledged, operation };
-            let weight = weight(&command) + if query.is_some() { SURCHARGE } else { 0 };
-            let room = self.make_room(weight, &mut parcel).await?;
+            let room = self.make_room(&self.window, weight, &mut parcel).await?;
             parcel.0.push(command);
             parcel.1.push(Pending::Reply(query, room));
         }
         self.send(parcel)
     }
 
-    async fn make_room(&self, weight: usize, parcel: &mut Parcel) -> Option<OwnedSemaphorePermit> {
-        let weight = weight.min(WINDOW) as u32;
-        if let Ok(room) = self.window.clone().try_acquire_many_owned(weight) {
+    /// How many of these `submit` would take without waiting. More room comes with a reply.
+    pub fn room_for<'a>(&self, requests: impl IntoIterator<Item = &'a Request>) -> usize {
+        let take = |room: &mut usize, request: &Request| {
+            room.checked_sub(request.weight()).map(|left| *room = left)
+        };
+        requests.into_iter().scan(self.window.available_permits(), take).count()
+    }
+
+    async fn make_room(
+        &self,
+        window: &Arc<Semaphore>,
+        weight: usize,
+        parcel: &mut Parcel,
+    ) -> Option<OwnedSemaphorePermit> {
+        if let Ok(room) = window.clone().try_acquire_many_owned(weight as u32) {
             return Some(room);
         }
         self.send(std::mem::take(parcel))?;
         tokio::select! {
-            room = self.window.clone().acquire_many_owned(weight) => room.ok(),
+            room = window.clone().acquire_many_owned(weight as u32) => room.ok(),
             () = self.route.closed() => None,
         }
     }

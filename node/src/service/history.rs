@@ -8,6 +8,9 @@ use quorlock_proto::{Path, Zxid};
 /// A watch that has missed more is told of a gap.
 const LENGTH: usize = 16_384;
 
+/// Fewer are kept if their access lists, which may be those of deleted nodes, take more than this.
+const ACL_BYTES: usize = 16 << 20;
+
 /// Every lock cycle writes here, and a read is rare. So paths are copied end to end: keeping their
 /// own allocations alive would make every new path a cache miss.
 #[derive(Default)]
@@ -15,18 +18,21 @@ pub(super) struct History {
     /// With the node's and its parent's access lists, and the length of each path.
     changes: VecDeque<(ChangeKind, Zxid, [Acl; 2], usize)>,
     paths: VecDeque<u8>,
+    acl_bytes: usize,
 }
 
 impl History {
     /// Changes must come with no gap.
     pub fn push(&mut self, change: &Change) {
-        if self.changes.len() == LENGTH
-            && let Some((.., length)) = self.changes.pop_front()
+        while (self.changes.len() == LENGTH || self.acl_bytes > ACL_BYTES)
+            && let Some((.., acls, length)) = self.changes.pop_front()
         {
+            self.acl_bytes -= acls.iter().map(Acl::bytes).sum::<usize>();
             self.paths.drain(..length);
         }
         let path = change.path.as_str().as_bytes();
         let acls = [change.acl.clone(), change.parent_acl.clone()];
+        self.acl_bytes += acls.iter().map(Acl::bytes).sum::<usize>();
         self.changes.push_back((change.kind, change.zxid, acls, path.len()));
         self.paths.extend(path);
     }

@@ -1,8 +1,10 @@
 //! Running the program as a user would.
 
 use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, Once};
 
 use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::flag::register_conditional_default;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 
@@ -11,6 +13,13 @@ use super::soon;
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_quorlock");
 
 pub fn program(arguments: &[&str]) -> Command {
+    // Children inherit an ignored signal, as under `nohup`, but not a handled one.
+    static HANDLE_SIGNALS: Once = Once::new();
+    HANDLE_SIGNALS.call_once(|| {
+        for signal in [Signal::HUP, Signal::INT, Signal::QUIT] {
+            register_conditional_default(signal.as_raw(), Arc::new(true.into())).unwrap();
+        }
+    });
     let mut command = Command::new(PROGRAM);
     command.args(arguments).stdin(Stdio::null());
     command

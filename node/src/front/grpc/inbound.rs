@@ -6,7 +6,7 @@ use quorlock_core::{
     Acquire, Claim, Create, Identity, Lifetime, Mode, Name, Operation, Principal, Secret, Step,
 };
 use quorlock_proto::limits::{
-    MAX_ACL_RULES, MAX_LABEL_BYTES, MAX_PATH_BYTES, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, check_size,
+    MAX_DIGESTS, MAX_LABEL_BYTES, MAX_PATH_BYTES, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, check_size,
 };
 use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, wire};
 
@@ -37,8 +37,8 @@ pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>),
 }
 
 fn principals(digests: &[Bytes]) -> Result<Vec<Principal>, Closed> {
-    if digests.len() > MAX_ACL_RULES {
-        return Err(Closed::Violation(format!("show at most {MAX_ACL_RULES} digests")));
+    if digests.len() > MAX_DIGESTS {
+        return Err(Closed::Violation(format!("show at most {MAX_DIGESTS} digests")));
     }
     digests.iter().map(|each| credentials::digest(each).map_err(Closed::Ended)).collect()
 }

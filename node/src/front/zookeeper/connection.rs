@@ -27,6 +27,15 @@ const MAX_ASKED: usize = 1024;
 /// Unanswered lookups, each of which can find a megabyte.
 const MAX_LOOKUPS: usize = 64;
 
+/// How many of those a lookup counts as. A listing can find far more, so three go at a time.
+fn lookup_share(opcode: i32) -> usize {
+    use opcode::*;
+    match opcode {
+        GET_CHILDREN | GET_CHILDREN_2 | GET_EPHEMERALS | MULTI_READ => MAX_LOOKUPS.div_ceil(3),
+        _ => 1,
+    }
+}
+
 /// No further request is taken while this much waits to be written.
 const OUTPUT_FILL_BYTES: usize = 1 << 20;
 
@@ -67,7 +76,11 @@ pub(super) struct Connection<'a> {
     output: BytesMut,
     /// With when each was taken.
     asked: VecDeque<(Asked, Duration)>,
+    /// Taken, and waiting for room in the service.
+    queued: VecDeque<service::Request>,
     lookups: usize,
+    /// The output has a reply, and not only events.
+    owes_reply: bool,
     last_number: u64,
     zxid: Zxid,
     has_explained: bool,
@@ -93,7 +106,9 @@ impl<'a> Connection<'a> {
             input,
             output,
             asked: VecDeque::new(),
+            queued: VecDeque::new(),
             lookups: 0,
+            owes_reply: true,
             last_number: welcome.attachment.applied,
             zxid: welcome.zxid,
             has_explained: false,
@@ -119,7 +134,7 @@ impl<'a> Connection<'a> {
             if is_over || self.stage < Stage::Closed && self.voice.is_overdue(now()) {
                 return None;
             }
-            if self.may_take() && self.has_frame() {
+            if self.can_submit() {
                 tokio::task::yield_now().await;
                 self.read()?;
                 continue;
@@ -139,6 +154,7 @@ impl<'a> Connection<'a> {
                 notice = self.notices.next(), if self.stage < Stage::Closed => self.take(notice)?,
                 _ = self.socket.readable(), if self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES => {}
                 _ = self.socket.writable(), if has_voice && !self.output.is_empty() => {}
+                _ = self.socket.writable(), if !has_voice && self.is_stuck() => self.voice.heard(now()),
                 () = &mut alarm, if due.is_some() => alarm_at = None,
             }
             self.read()?;
@@ -164,6 +180,7 @@ impl<'a> Connection<'a> {
         while now() < self.voice.silent_from() {
             if self.output.is_empty() {
                 shrink(&mut self.output);
+                self.owes_reply = false;
                 return Some(true);
             }
             match self.socket.try_write(&self.output) {
@@ -181,24 +198,41 @@ impl<'a> Connection<'a> {
             && self.output.len() < OUTPUT_FILL_BYTES
     }
 
-    fn has_frame(&self) -> bool {
-        jute::frame_length(&self.input) != Ok(None)
+    fn can_submit(&self) -> bool {
+        match self.queued.front() {
+            Some(next) => self.stage < Stage::Closed && self.submitter.room_for([next]) > 0,
+            None => self.may_take() && jute::frame_length(&self.input) != Ok(None),
+        }
     }
 
-    /// Passes on a renewal if one is due, and the requests that there is room for.
+    /// Whether held output would wait for a ping that cannot come: some clients send none while a
+    /// request is open, and one behind a backlog is not read. Room in the socket then counts as a
+    /// sign of life, which a dead client can give only until its buffers are full.
+    fn is_stuck(&self) -> bool {
+        !self.output.is_empty()
+            && (self.owes_reply || self.input.len() >= INPUT_FILL_BYTES)
+            && self.voice.next_step().is_none()
+    }
+
+    /// Passes on a renewal if one is due, and the requests that there is room for. It never waits,
+    /// so a backlog of writes holds up neither replies nor renewals.
     async fn submit(&mut self) {
-        let (taken_at, mut requests) = (now(), Vec::new());
-        let renewal =
-            (self.stage < Stage::Closed && self.voice.start_renewal(taken_at)).then_some(1);
-        while self.may_take()
+        if self.stage == Stage::Closed {
+            return;
+        }
+        let (taken_at, was_clear) = (now(), self.queued.is_empty());
+        let renewal = self.voice.start_renewal(taken_at).then_some(1);
+        while was_clear
+            && self.may_take()
             && let Some(frame) = jute::take_frame(&mut self.input).transpose()
         {
             match frame.and_then(Request::parse) {
-                Ok(request) => requests.push(self.translate(request, taken_at)),
+                Ok(request) => self.enqueue(request, taken_at),
                 Err(Malformed) if self.asked.is_empty() => self.stage = Stage::Answered,
                 Err(Malformed) => self.stage = Stage::Closing,
             }
         }
+        let requests: Vec<_> = self.queued.drain(..self.submitter.room_for(&self.queued)).collect();
         if renewal.is_some() || !requests.is_empty() {
             self.meter.received(requests.len());
             // If the connection has been closed, its notices say so.
@@ -206,23 +240,23 @@ impl<'a> Connection<'a> {
         }
     }
 
-    fn translate(&mut self, request: Request, taken_at: Duration) -> service::Request {
+    fn enqueue(&mut self, request: Request, taken_at: Duration) {
         let Request { xid, opcode, .. } = request;
         let (ask, form) = inbound::request(request);
         if opcode == opcode::CLOSE_SESSION || matches!(form, Form::Fatal(_)) {
             self.stage = Stage::Closing;
         }
         self.asked.push_back((Asked { xid, opcode, form }, taken_at));
-        match ask {
+        self.queued.push_back(match ask {
             Ask::Write(operation) => {
                 self.last_number += 1;
                 service::Request::Write(self.last_number, operation)
             }
             Ask::Lookup(lookup) => {
-                self.lookups += 1;
+                self.lookups += lookup_share(opcode);
                 service::Request::Lookup(lookup)
             }
-        }
+        });
     }
 
     fn take(&mut self, notice: Result<Notice, Closed>) -> Option<()> {
@@ -234,8 +268,9 @@ impl<'a> Connection<'a> {
                 self.answer(zxid)?.written(&mut self.output, zxid, &outcome);
             }
             Ok(Notice::Found { found, zxid }) => {
-                self.lookups -= 1;
-                self.answer(zxid)?.found(&mut self.output, zxid, &found);
+                let asked = self.answer(zxid)?;
+                self.lookups -= lookup_share(asked.opcode);
+                asked.found(&mut self.output, zxid, &found);
             }
             Ok(Notice::Fired(event)) if self.stage < Stage::Answered => {
                 self.meter.sent(None);
@@ -259,7 +294,7 @@ impl<'a> Connection<'a> {
     fn answer(&mut self, zxid: Zxid) -> Option<Asked> {
         let (asked, taken_at) = self.asked.pop_front()?;
         self.meter.sent(Some(now() - taken_at));
-        self.zxid = zxid;
+        (self.zxid, self.owes_reply) = (zxid, true);
         if self.stage == Stage::Closing && self.asked.is_empty() {
             self.stage = Stage::Answered;
         }

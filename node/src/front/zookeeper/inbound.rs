@@ -2,12 +2,13 @@
 
 use quorlock_core::{Identity, Operation, Secret};
 use quorlock_proto::SessionId;
-use quorlock_proto::limits::{MAX_SESSION_TIMEOUT, MIN_SESSION_TIMEOUT};
+use quorlock_proto::limits::MAX_SESSION_TIMEOUT;
 
 use super::outbound::{Form, error};
 use super::request::opcode::*;
 use super::request::{Body, Handshake, Request};
 use super::steps::step;
+use super::voice::MIN_TIMEOUT;
 use crate::service::{Awaited, Hello, Lookup, Trigger, credentials};
 
 pub(super) enum Ask {
@@ -18,8 +19,7 @@ pub(super) enum Ask {
 /// None if the password cannot be that of any session.
 pub(super) fn hello(handshake: &Handshake, host: String) -> Option<Hello> {
     if handshake.session == 0 {
-        let [least, most] =
-            [MIN_SESSION_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis() as i32);
+        let [least, most] = [MIN_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis() as i32);
         let timeout_ms = handshake.timeout_ms.clamp(least, most).cast_unsigned();
         return Some(Hello::Open { timeout_ms, identity: Identity { host, pid: 0 } });
     }

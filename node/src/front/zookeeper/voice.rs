@@ -7,6 +7,14 @@
 
 use std::time::Duration;
 
+/// For the way to the client, and for the client itself: Java's sleeps 100 ms before it tells of a
+/// disconnection. It is small because an idle client pings only every T/3, and an event that falls
+/// into the margin waits for that.
+const MARGIN: Duration = Duration::from_millis(250);
+
+/// A shorter session would have no time to speak in.
+pub(super) const MIN_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// A time is one since any fixed moment, on a clock that counts suspend.
 pub(super) struct Voice {
     timeout: Duration,
@@ -43,12 +51,9 @@ impl Voice {
     }
 
     /// Nothing may be sent from then on, unless another renewal is confirmed.
-    ///
-    /// The margin is for the way to the client, and for its clock. It is small because an idle
-    /// client pings only every T/3, and an event that falls into the margin waits for that.
     pub fn silent_from(&self) -> Duration {
-        let margin = (self.timeout / 20).min(Duration::from_millis(250)).max(self.timeout / 100);
-        self.confirmed + self.timeout / 3 - margin
+        let drift = self.timeout / 100;
+        self.confirmed + self.timeout / 3 - MARGIN.max(drift)
     }
 
     /// Whether to close the connection, so that its client has time to find another node.

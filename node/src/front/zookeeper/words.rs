@@ -1,6 +1,6 @@
 //! The four-letter words, by which scripts and monitors ask a ZooKeeper server how it is.
 
-use quorlock_proto::limits::{MAX_SESSION_TIMEOUT, MIN_SESSION_TIMEOUT};
+use quorlock_proto::limits::MAX_SESSION_TIMEOUT;
 
 use super::Front;
 use super::traffic::{Tally, Totals};
@@ -107,7 +107,7 @@ fn metrics(_: &str, front: &Front, status: Status) -> String {
 
 /// ZooKeeper's shortest session is two ticks.
 fn settings(_: &str, front: &Front, status: Status) -> String {
-    let [least, most] = [MIN_SESSION_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis());
+    let [least, most] = [super::voice::MIN_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis());
     let folder = front.data_dir.display();
     format!(
         "clientPort={}\ndataDir={folder}\ndataLogDir={folder}\ntickTime={}\nmaxClientCnxns=0\n\

@@ -27,18 +27,16 @@ use super::link::{self, Link, within};
 use super::messages::{Ballot, Elect, Install};
 use super::pipeline::Pipeline;
 use super::wire::Frame;
+use crate::lifecycle::Lifecycle;
 use crate::raft::folder::Folder;
 use crate::raft::records::{RaftVote, Vote};
 use crate::raft::settings::{INSTALL_LIMIT, SILENCE_LIMIT, SNAPSHOT_CHUNK_BYTES, STALL_LIMIT};
 use crate::raft::snapshot::Image;
 use crate::raft::{Types, blocking};
 
-pub(in crate::raft) struct Network(Arc<Folder>);
-
-impl Network {
-    pub fn new(folder: Arc<Folder>) -> Self {
-        Self(folder)
-    }
+pub(in crate::raft) struct Network {
+    pub folder: Arc<Folder>,
+    pub lifecycle: Lifecycle,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -47,13 +45,15 @@ impl RaftNetworkFactory<Types> for Network {
     /// openraft asks separately for entries, heartbeats and snapshots, so each gets a connection of
     /// its own, and a heartbeat never queues behind data.
     async fn new_client(&mut self, target: u64, node: &BasicNode) -> Peer {
-        Peer { link: Link::new(self.0.clone(), target, &node.addr), unanswered_since: None }
+        let link = Link::new(self.folder.clone(), target, &node.addr);
+        Peer { link, unanswered_since: None, lifecycle: self.lifecycle.clone() }
     }
 }
 
 pub(in crate::raft) struct Peer {
     link: Link,
     unanswered_since: Option<Instant>,
+    lifecycle: Lifecycle,
 }
 
 fn unreachable(status: Status) -> Unreachable<Types> {
@@ -70,7 +70,9 @@ impl Peer {
     }
 
     async fn send_snapshot(&mut self, vote: RaftVote, image: Image) -> Result<Vote, Status> {
+        // A leader that went on offering a damaged file would keep its follower behind for ever.
         let read = blocking(|| image.read()).await;
+        let read = read.inspect_err(|fault| self.lifecycle.fail(fault.clone()));
         let bytes = Bytes::from(read.map_err(|fault| Status::internal(fault.to_string()))?.0);
         let opening = Frame::of(&Install { vote: vote.into(), bytes: bytes.len() as u64 });
         let chunks: Vec<_> = bytes
