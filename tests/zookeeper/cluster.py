@@ -152,7 +152,7 @@ class ZooKeeper(Cluster):
             "tickTime": 1000,
             "initLimit": 20,
             "syncLimit": 10,
-            "minSessionTimeout": 1000,
+            "minSessionTimeout": 2000,
             "maxSessionTimeout": 600_000,
             "extendedTypesEnabled": "true",
             "forceSync": "no",

@@ -108,7 +108,13 @@ class RandomRequests:
             Acl(self._mostly([ALL], range(ALL + 1), 0.6), *self._mostly(_IDS, _BAD_IDS))
             for _ in range(self._random.randint(1, 3))
         ]
-        return (*entries, entries[0]) if self.chance(0.1) else tuple(entries)
+        if self.chance(0.1):
+            entries.append(entries[0])
+        # ZooKeeper throws when it compares a null id with that of an earlier, similar rule.
+        return tuple(
+            Acl(entry.perms, entry.scheme, "") if at and entry.id is None else entry
+            for at, entry in enumerate(entries)
+        )
 
     def _version(self, path: str, op: Op) -> int:
         stat = self._stats.get(path)

@@ -13,7 +13,7 @@ from raw.requests import Op, Request, WatchMode, WatchType
 CLIENTS = 4
 # Too long to expire during a run. The last is above the limit.
 _TIMEOUTS = [300_000, 456_789, 600_000, 2_000_000_000]
-_SHORT_TIMEOUTS = [-1, 0, 999, 1000, 1001]
+_SHORT_TIMEOUTS = [-1, 0, 1999, 2000, 2001]
 _WEIGHTS = {
     Op.CREATE: 18,
     Op.DELETE: 9,
