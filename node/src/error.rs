@@ -26,7 +26,7 @@ pub enum Error {
 
     /// A stored file is missing or fails its checks. Starting without it could lose writes.
     #[error(
-        "{} is damaged: {problem}. This node has not started, so nothing was rolled back. \
+        "{} is damaged: {problem}. This node has stopped, and has rolled nothing back. \
          The other members hold the data; keep this one out of the cluster until it is replaced",
         file.display()
     )]

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use futures_util::future::try_join_all;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -57,18 +56,16 @@ pub async fn run(args: Args, site: &Site, rng: &mut StdRng) -> anyhow::Result<()
             until("writes of every size", async || Ok(has_all(tally.get(), values))).await?;
             sleep(delay).await;
             soon(&format!("{moment:?}"), stop_at(moment, &cluster)).await??;
-            cluster.check_running()?;
-            try_join_all(disks.iter().map(Disk::cut_power)).await
+            cluster.cut_power(&disks).await
         };
         ledger.write_during(values, &tally, cut).await?;
-        restore_power(&mut cluster, &disks).await?;
+        restore_power(&disks).await?;
         cuts += 1;
         if let Moment::AnyAndRestart = moment {
             cluster.start(&cluster.ids())?;
             sleep(Duration::from_millis(rng.random_range(0..300))).await;
-            cluster.check_running()?;
-            try_join_all(disks.iter().map(Disk::cut_power)).await?;
-            restore_power(&mut cluster, &disks).await?;
+            cluster.cut_power(&disks).await?;
+            restore_power(&disks).await?;
             cuts += 1;
         }
 
@@ -121,8 +118,7 @@ fn segments(folders: &[&Path]) -> std::io::Result<BTreeSet<PathBuf>> {
     Ok(paths)
 }
 
-async fn restore_power(cluster: &mut Cluster, disks: &[Disk]) -> anyhow::Result<()> {
-    cluster.kill(&cluster.ids()).await?;
+async fn restore_power(disks: &[Disk]) -> anyhow::Result<()> {
     for disk in disks {
         disk.restore_power().await?;
     }

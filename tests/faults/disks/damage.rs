@@ -70,7 +70,7 @@ pub async fn run(site: &Site, rounds: u32, rng: &mut StdRng) -> anyhow::Result<(
                 fs::remove_dir_all(&folder)?;
                 copy(&intact, &folder).await?;
                 damage.apply(&file)?;
-                match start_twice(&mut cluster, &ledger, &file).await {
+                match start_twice(&mut cluster, &ledger, &folder.join(stored_unit(name))).await {
                     Ok(Outcome::Recovered) => recovered += 1,
                     Ok(Outcome::Refused) => refused += 1,
                     Err(violation) => {
@@ -132,6 +132,11 @@ fn targets(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
         ensure!(is_there, "the data folder has no file called {kind}");
     }
     Ok(files)
+}
+
+/// What a refusal must name. A segment's files are one database, and sled does not say which is bad.
+fn stored_unit(name: &Path) -> PathBuf {
+    name.components().take(2).collect()
 }
 
 async fn copy(from: &Path, to: &Path) -> anyhow::Result<()> {

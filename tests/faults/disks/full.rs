@@ -6,6 +6,7 @@ use anyhow::Context;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
+use super::more_writes;
 use crate::ledger::{Ledger, Tally, Values};
 use crate::rig::{Cluster, Disk, Site, until};
 
@@ -44,11 +45,6 @@ pub async fn run(site: &Site, rounds: u32, rng: &mut StdRng) -> anyhow::Result<(
     cluster.finish().await?;
     println!("full disks: {filled}, all recovered once freed; kept {total}");
     Ok(())
-}
-
-async fn more_writes(tally: &Cell<Tally>) -> anyhow::Result<()> {
-    let goal = tally.get().small + 100;
-    until("writes", async || Ok((tally.get().small > goal).then_some(()))).await
 }
 
 /// Goes on filling, because a purge frees space.

@@ -6,6 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use futures_util::future::try_join_all;
 use quorlock_client::{Client, NodeStatus, Options};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
@@ -158,6 +159,16 @@ impl Cluster {
             soon("a killed node to end", process.wait()).await??;
         }
         Ok(())
+    }
+
+    /// Kills the nodes once `disks` are off. What they say in between, no real machine lives to say.
+    pub async fn cut_power(&mut self, disks: &[Disk]) -> anyhow::Result<()> {
+        self.check_running()?;
+        let logs = self.nodes.iter().map(|node| Ok((node.log.clone(), fs::read(&node.log)?)));
+        let logs: Vec<_> = logs.collect::<std::io::Result<_>>()?;
+        try_join_all(disks.iter().map(Disk::cut_power)).await?;
+        self.kill(&self.ids()).await?;
+        Ok(logs.into_iter().try_for_each(|(log, before)| fs::write(log, before))?)
     }
 
     /// Tells, once, of a node that has stopped by itself.

@@ -160,6 +160,9 @@ class Scenario:
             case Op.CHECK_WATCHES | Op.REMOVE_WATCHES:
                 if client.watches and self._chance(0.85):
                     path = self._random.choice(list(client.watches)[-6:])
+                if not path.startswith("/"):
+                    # ZooKeeper throws while it looks for such a path's parents.
+                    return self._request(client)
                 kinds: list[int] = [0, 6] if self._chance(0.04) else list(WatchType)
                 return Request(op, path, kind=self._random.choice(kinds))
         return Request(op, path)

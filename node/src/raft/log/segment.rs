@@ -4,6 +4,7 @@
 //! fsync, and a large page goes to a file under `blobs/` that nothing syncs. So each write ends
 //! with an fsync of sled's `db` file, and records are cut into pieces too small to make a blob.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -28,6 +29,17 @@ pub(super) struct Segment {
     path: PathBuf,
     db: sled::Db,
     file: File,
+    /// The system reports a lost write once to each handle, so a later fsync proves nothing.
+    has_failed_to_sync: Cell<bool>,
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // Closing sled panics if its last fsync fails, so on a failing disk it is left open.
+        if self.has_failed_to_sync.get() || self.file.sync_all().is_err() {
+            std::mem::forget(self.db.clone());
+        }
+    }
 }
 
 /// The record's number, the piece's number, and how many pieces the record has.
@@ -73,7 +85,7 @@ impl Segment {
             .mode(sled::Mode::HighThroughput);
         let db = config.open().map_err(|cause| fault(path, cause))?;
         let file = File::open(path.join("db")).at(path)?;
-        Ok(Self { path: path.into(), db, file })
+        Ok(Self { path: path.into(), db, file, has_failed_to_sync: Cell::new(false) })
     }
 
     fn read(&self, first: u64) -> Result<Vec<Record>, Error> {
@@ -125,7 +137,7 @@ impl Segment {
 
     fn sync(&self) -> Result<(), Error> {
         self.db.flush().at(&self.path)?;
-        self.file.sync_data().at(&self.path)
+        self.file.sync_data().inspect_err(|_| self.has_failed_to_sync.set(true)).at(&self.path)
     }
 
     fn check_no_blobs(&self) -> Result<(), Error> {

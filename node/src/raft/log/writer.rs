@@ -1,10 +1,12 @@
 //! The thread that writes the journal.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
 pub(super) use super::journal::Journal;
 use super::{Job, Round};
+use crate::Error;
 use crate::lifecycle::Lifecycle;
 
 pub(super) type Jobs = mpsc::Sender<Job>;
@@ -12,7 +14,13 @@ pub(super) type Jobs = mpsc::Sender<Job>;
 pub(super) fn start(journal: Journal, lifecycle: Lifecycle) -> io::Result<Jobs> {
     let (jobs, queue) = mpsc::channel();
     let writer = std::thread::Builder::new().name("quorlock-log".into());
-    writer.spawn(move || write_all(journal, &queue, &lifecycle))?;
+    writer.spawn(move || {
+        let file = journal.path().to_owned();
+        // sled unwraps some I/O errors. A node that has lost its writer must not stay up.
+        if catch_unwind(AssertUnwindSafe(|| write_all(journal, &queue, &lifecycle))).is_err() {
+            lifecycle.fail(Error::Storage { file, cause: "sled gave up".into() });
+        }
+    })?;
     Ok(jobs)
 }
 
