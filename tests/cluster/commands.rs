@@ -118,7 +118,7 @@ async fn znodes_are_created_read_set_listed_and_removed() {
 
     cluster.run(&["get", "missing"]).await.failed(1, "/missing does not exist");
     cluster.run(&["rm", "app"]).await.failed(1, "has children");
-    cluster.run(&["rm", "-r", "/"]).await.failed(1, "the root cannot be deleted");
+    cluster.run(&["rm", "-r", "/"]).await.failed(1, "/ is built in, and cannot be deleted");
     cluster.run(&["create", "--container", "app/box"]).await.succeeded();
     let many = (0..500)
         .fold(Transaction::new(), |all, _| all.create(Create::new("app/box/").sequential()));

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
-use quorlock_client::Error;
+use quorlock_client::{Create, Error};
 
 use crate::harness::*;
 
@@ -107,10 +107,14 @@ async fn many_names_leave_nothing_behind_and_the_first_gets_a_higher_token() {
     let first = client.lock(name(0)).await.unwrap().token();
     let cycle = async |number| client.lock(name(number)).await.unwrap().release().await.unwrap();
     stream::iter(1..scaled(1_000_000, 30_000)).for_each_concurrent(500, cycle).await;
-    // The log keeps its last 256 entries. Small ones push the large ones out.
-    for _ in 0..400 {
-        client.exists("names").await.unwrap();
-    }
+    // A node's last snapshot may be from the thick of it. Failed writes bring on the next.
+    until("snapshots of the empty tree, and purges", async || {
+        client.set("missing", vec![0; 8000], None).await.unwrap_err();
+        (1..=3).map(|id| cluster.data_dir(id)).all(|folder| {
+            disk_bytes(&folder.join("snapshot")) < 1000 && disk_bytes(&folder) < DISK_SLACK
+        })
+    })
+    .await;
 
     cluster.crash_and_restart().await;
     assert!(soon(client.lock(name(0))).await.unwrap().token() > first);
@@ -121,4 +125,16 @@ async fn many_names_leave_nothing_behind_and_the_first_gets_a_higher_token() {
         assert!(now.0 < baseline.0 + DISK_SLACK && now.1 < baseline.1 + MEMORY_SLACK);
         assert!(disk_bytes(&cluster.data_dir(id).join("snapshot")) < 1000);
     }
+}
+
+#[tokio::test]
+async fn a_few_large_writes_do_not_stay_in_the_log() {
+    let cluster = Cluster::start_with(&["--snapshot-after", "1MiB"]).await;
+    let client = cluster.client(LONG).await;
+    client.create(Create::new("large")).await.unwrap();
+    for _ in 0..40 {
+        client.set("large", vec![7; 1_000_000], None).await.unwrap();
+    }
+    let is_purged = |id| disk_bytes(&cluster.data_dir(id)) < 16 << 20;
+    until("a purge on every node", async || (1..=3).all(is_purged)).await;
 }

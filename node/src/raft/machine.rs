@@ -8,8 +8,8 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
 use quorlock_core::State;
-use tokio::sync::Notify;
 
+use super::compaction::Compaction;
 use super::records::{self, RaftLogId, RaftMeta};
 use super::snapshot::{Image, Snapshots};
 use super::{Batch, Types, blocking};
@@ -31,8 +31,7 @@ pub(super) struct StateMachine {
     snapshots: Arc<Snapshots>,
     applied: RaftMeta,
     bytes_since_snapshot: u64,
-    snapshot_after_bytes: u64,
-    snapshot_due: Arc<Notify>,
+    compaction: Arc<Compaction>,
     lifecycle: Lifecycle,
 }
 
@@ -40,25 +39,12 @@ impl StateMachine {
     pub fn new(
         machine: Arc<dyn Machine>,
         snapshots: Arc<Snapshots>,
-        snapshot_after_bytes: u64,
+        compaction: Arc<Compaction>,
         lifecycle: Lifecycle,
     ) -> Self {
         let (applied, state) = snapshots.take_loaded().unwrap_or_default();
         machine.replace(state);
-        Self {
-            machine,
-            snapshots,
-            applied,
-            bytes_since_snapshot: 0,
-            snapshot_after_bytes,
-            snapshot_due: Arc::default(),
-            lifecycle,
-        }
-    }
-
-    /// Notified when the log has grown enough to be worth a snapshot.
-    pub fn snapshot_due(&self) -> Arc<Notify> {
-        self.snapshot_due.clone()
+        Self { machine, snapshots, applied, bytes_since_snapshot: 0, compaction, lifecycle }
     }
 
     #[cfg(simulation)]
@@ -115,10 +101,7 @@ impl RaftStateMachine<Types> for StateMachine {
             // A long replay must not keep heartbeats waiting.
             tokio::task::coop::consume_budget().await;
         }
-        // Waiting for as many bytes as the last snapshot has keeps the cost per command constant.
-        if self.bytes_since_snapshot >= self.snapshot_after_bytes.max(self.snapshots.size()) {
-            self.snapshot_due.notify_one();
-        }
+        self.compaction.note_growth(self.bytes_since_snapshot);
         Ok(())
     }
 

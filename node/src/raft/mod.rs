@@ -4,6 +4,7 @@
 //! [`Consensus`], which appends batches, and [`Machine`], to which every member hands each
 //! committed batch.
 
+mod compaction;
 mod files;
 mod folder;
 mod formation;
@@ -35,6 +36,7 @@ use quorlock_core::Command;
 use tokio::sync::mpsc;
 use tonic::service::Routes;
 
+use self::compaction::Compaction;
 use self::folder::Folder;
 use self::log::LogStore;
 use self::machine::StateMachine;
@@ -139,13 +141,9 @@ impl Consensus {
         let opening = (config.clone(), lifecycle.clone());
         let storage = blocking(move || Storage::open(&opening.0, peer_address, opening.1)).await?;
         let (folder, snapshots) = (storage.folder.clone(), storage.snapshots.clone());
-        let state_machine = StateMachine::new(
-            machine,
-            snapshots.clone(),
-            config.snapshot_after_bytes,
-            lifecycle.clone(),
-        );
-        let snapshot_due = state_machine.snapshot_due();
+        let compaction = Compaction::new(snapshots.clone(), config.snapshot_after_bytes);
+        let state_machine =
+            StateMachine::new(machine, snapshots.clone(), compaction.clone(), lifecycle.clone());
         let network = Network { folder: folder.clone(), lifecycle: lifecycle.clone() };
         let started =
             Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
@@ -161,12 +159,7 @@ impl Consensus {
         let consensus =
             Self { raft: raft.clone(), folder, snapshots, lifecycle: lifecycle.clone() };
         lifecycle.spawn(consensus.clone().supervise());
-        lifecycle.spawn(async move {
-            loop {
-                snapshot_due.notified().await;
-                _ = raft.trigger().snapshot().await;
-            }
-        });
+        lifecycle.spawn(compaction.run(raft, storage.log.clone()));
         Ok((consensus, storage))
     }
 

@@ -44,7 +44,7 @@ pub(super) fn raft() -> Arc<openraft::Config> {
         enable_pre_vote: Some(true),
         // A leader that reaches only a minority must go quiet, or it holds up their election.
         quorum_loss_probe_interval: Some(2 * ELECTION_TIMEOUT_MS[1]),
-        // Its policy counts entries, whose sizes differ a millionfold. `machine` counts bytes.
+        // Its policy counts entries, whose sizes differ a millionfold. `compaction` counts bytes.
         snapshot_policy: openraft::SnapshotPolicy::Never,
         // Spares a follower that is a moment behind from needing the whole snapshot.
         max_in_snapshot_log_to_keep: if cfg!(simulation) { 4 } else { 256 },

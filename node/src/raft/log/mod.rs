@@ -136,6 +136,15 @@ impl LogStore {
         Ok(Self { contents: Arc::new(Mutex::new(contents)), jobs })
     }
 
+    /// Counting back from entry `last`, the first that does not fit into `bytes`.
+    pub fn overflow(&self, last: u64, bytes: u64) -> Option<u64> {
+        let (contents, mut total) = (self.contents.lock(), 0);
+        contents.entries.range(..=last).rev().find_map(|(index, entry)| {
+            total += records::weight(entry) as u64;
+            (total > bytes).then_some(*index)
+        })
+    }
+
     /// Waits for the writes so far, and closes the files.
     pub async fn close(&self) {
         let (done, closed) = oneshot::channel();

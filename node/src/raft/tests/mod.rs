@@ -24,7 +24,8 @@ fn open(folder: &Path) -> Result<Storage, Error> {
 
 fn state_machine(storage: &Storage) -> StateMachine {
     let replica = Arc::new(Replica::default());
-    StateMachine::new(replica, storage.snapshots.clone(), u64::MAX, Lifecycle::default())
+    let never = super::Compaction::new(storage.snapshots.clone(), u64::MAX);
+    StateMachine::new(replica, storage.snapshots.clone(), never, Lifecycle::default())
 }
 
 /// Oldest first.
