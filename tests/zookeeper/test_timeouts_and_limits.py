@@ -50,6 +50,19 @@ def test_a_ttl_node_goes_when_its_time_is_up(cluster, connect_raw):
     assert time.monotonic() - asked >= 1
 
 
+def test_a_bad_ttl_is_refused_ahead_of_a_bad_path(cluster, connect_raw):
+    client, _ = connect_raw(cluster.nodes[0])
+    request = Request(Op.CREATE_TTL, "/missing/./a", flags=Flags.TTL, ttl=0)
+    assert ask(client, request).code == Code.BAD_ARGUMENTS
+
+
+def test_the_reply_to_a_close_has_the_zxid_at_which_its_nodes_went(cluster, connect_raw):
+    (owner, _), (reader, _) = connect_raw(cluster.nodes[0]), connect_raw(cluster.nodes[0])
+    ask(owner, Request(Op.CREATE, "/mine", flags=Flags.EPHEMERAL))
+    owner.send(Request(Op.CLOSE_SESSION))
+    assert owner.receive().zxid == ask(reader, Request(Op.EXISTS, "/")).body[0].pzxid
+
+
 @only_quorlock
 def test_limits_admit_their_last_value_and_refuse_the_next(cluster, connect_raw):
     client, _ = connect_raw(cluster.nodes[0])

@@ -15,6 +15,16 @@ use crate::{
     Version,
 };
 
+impl Lifetime {
+    /// Refuses a time to live that is out of range.
+    pub fn check(self) -> Result<(), Refusal> {
+        match self {
+            Self::Ttl(ttl_ms) => check_timer("a time to live", ttl_ms),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl State {
     pub(crate) fn transact(
         &mut self,
@@ -123,9 +133,7 @@ impl State {
         Create { name, value, lifetime, parents, acl }: Create,
         cx: &mut Context,
     ) -> Result<Applied, Refusal> {
-        if let Lifetime::Ttl(ttl_ms) = lifetime {
-            check_timer("a time to live", ttl_ms)?;
-        }
+        lifetime.check()?;
         let caller = self.principals(session);
         let mut node = Znode { value, acl: Acl::new(acl.as_deref(), caller)?, ..Znode::default() };
         let parent_path = match &name {

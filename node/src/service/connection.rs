@@ -27,8 +27,8 @@ const QUERY_WEIGHT: usize = 4 << 10;
 pub(crate) enum Closed {
     /// The session may well be alive. Its client should resume it.
     Unavailable(String),
-    /// The session is over, or was never granted.
-    Ended(Refusal),
+    /// The session is over, or was never granted. If it ended on this connection, at this zxid.
+    Ended(Refusal, Option<Zxid>),
     /// The client broke the protocol.
     Violation(String),
 }

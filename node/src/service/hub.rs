@@ -108,7 +108,7 @@ impl Hub {
                 }
             }
             Effect::Rejected { connection, refusal } => {
-                self.disconnect(connection, Some(Closed::Ended(refusal)));
+                self.disconnect(connection, Some(Closed::Ended(refusal, None)));
             }
             Effect::Alive { session, ticket } => {
                 if let Some(&id) = self.sessions.get(&session) {
@@ -131,7 +131,9 @@ impl Hub {
             Effect::Misnumbered { session, problem } => {
                 self.end(session, || Closed::Violation(problem))
             }
-            Effect::Ended { session, refusal } => self.end(session, || Closed::Ended(refusal)),
+            Effect::Ended { session, refusal } => {
+                self.end(session, || Closed::Ended(refusal, Some(state.zxid())))
+            }
             Effect::Change(change) => self.announce(&change, state),
             Effect::StartTimer(..) | Effect::StopTimer(_) => {}
         }

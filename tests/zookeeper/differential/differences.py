@@ -13,7 +13,7 @@ from differential.steps import Outcome
 from processes import now_ms
 from raw.connection import Frame
 from raw.replies import Code, Event, Reply, Stat
-from raw.requests import WRITES, Flags, Op, Request, WatchMode, WatchType
+from raw.requests import TYPES_OF_MODE, WRITES, Flags, Op, Request, WatchMode, WatchType
 
 
 class Difference(Enum):
@@ -40,13 +40,6 @@ class Difference(Enum):
         "3.8 keeps one watch mode for a connection and a path, and 3.9 keeps all. That cannot be"
         " worked out, so a scenario for 3.8 mixes no modes, and test_watch_modes.py does."
     )
-
-
-_TYPES_OF_MODE = {
-    None: (WatchType.CHILD, WatchType.DATA),
-    WatchMode.PERSISTENT: (WatchType.PERSISTENT,),
-    WatchMode.RECURSIVE: (WatchType.RECURSIVE,),
-}
 
 
 def _undecodable(step: Request) -> bool:
@@ -116,15 +109,15 @@ class Modernised(Driver):
     def _by_watch_type(self, client: int, request: Request) -> Reply:
         mode = self._modes.get((client, request.path))
         if request.kind in list(WatchType) and request.kind != WatchType.ANY:
-            if mode is not None or request.kind not in _TYPES_OF_MODE[None]:
+            if mode is not None or request.kind not in TYPES_OF_MODE[None]:
                 self.applied[Difference.WATCH_TYPES] += 1
-            if request.kind not in _TYPES_OF_MODE[mode]:
+            if request.kind not in TYPES_OF_MODE[mode]:
                 return Reply(request.op, Code.NO_WATCH, zxid=self._newest_zxid)
             if mode is not None:
                 request = replace(request, kind=WatchType.ANY)
         reply = self._ask(client, request)
         if (reply.op, reply.code) == (Op.CHECK_WATCHES, Code.OK):
-            kinds = _TYPES_OF_MODE[None] if request.kind == WatchType.ANY else [request.kind]
+            kinds = TYPES_OF_MODE[None] if request.kind == WatchType.ANY else [request.kind]
             if not any(self._watches(client, request.path, kind, mode) for kind in kinds):
                 self.applied[Difference.CHECK_WATCHES] += 1
                 return replace(reply, code=Code.NO_WATCH)

@@ -8,7 +8,7 @@ from differential.requests import RandomRequests
 from differential.steps import Connect, Disconnect, Outcome, Send, Step
 from raw.connection import Closed
 from raw.replies import Greeting, Reply
-from raw.requests import Op, Request, WatchMode, WatchType
+from raw.requests import TYPES_OF_MODE, Op, Request, WatchMode, WatchType
 
 CLIENTS = 4
 # Too long to expire during a run. The last is above the limit.
@@ -164,6 +164,8 @@ class Scenario:
                     # ZooKeeper throws while it looks for such a path's parents.
                     return self._request(client)
                 kinds: list[int] = [0, 6] if self._chance(0.04) else list(WatchType)
+                if path in client.watches and self._chance(0.5):
+                    kinds = list(TYPES_OF_MODE[client.watches[path]])
                 return Request(op, path, kind=self._random.choice(kinds))
         return Request(op, path)
 

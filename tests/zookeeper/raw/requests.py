@@ -76,6 +76,14 @@ class WatchType(Named):
     RECURSIVE = 5
 
 
+# None is a one-shot watch.
+TYPES_OF_MODE = {
+    None: (WatchType.CHILD, WatchType.DATA),
+    WatchMode.PERSISTENT: (WatchType.PERSISTENT,),
+    WatchMode.RECURSIVE: (WatchType.RECURSIVE,),
+}
+
+
 class Acl(NamedTuple):
     perms: int
     scheme: str | None

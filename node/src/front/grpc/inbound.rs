@@ -17,7 +17,7 @@ pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>),
     let alone = frame.requests.is_empty() && frame.keep_alive == 0;
     match frame.hello.filter(|_| alone) {
         Some(Wire::Open(wire::Open { timeout_ms, host, pid, digests })) => {
-            check_size("the host name", host.len(), MAX_LABEL_BYTES).map_err(Closed::Ended)?;
+            check_size("the host name", host.len(), MAX_LABEL_BYTES).map_err(rejected)?;
             Ok((
                 Hello::Open { timeout_ms, identity: Identity { host, pid } },
                 principals(&digests)?,
@@ -40,7 +40,7 @@ fn principals(digests: &[Bytes]) -> Result<Vec<Principal>, Closed> {
     if digests.len() > MAX_DIGESTS {
         return Err(Closed::Violation(format!("show at most {MAX_DIGESTS} digests")));
     }
-    digests.iter().map(|each| credentials::digest(each).map_err(Closed::Ended)).collect()
+    digests.iter().map(|each| credentials::digest(each).map_err(rejected)).collect()
 }
 
 pub(super) fn request(request: wire::Request) -> Request {
@@ -153,4 +153,8 @@ fn unknown(what: &str) -> Refusal {
     let message =
         format!("the request has no {what} that this node knows; set one, or upgrade the node");
     Refusal::new(Code::InvalidArgument, message)
+}
+
+fn rejected(refusal: Refusal) -> Closed {
+    Closed::Ended(refusal, None)
 }

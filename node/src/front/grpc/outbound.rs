@@ -44,7 +44,7 @@ pub(super) fn farewell(closed: Closed) -> Result<wire::ServerFrame, tonic::Statu
     match closed {
         Closed::Unavailable(cause) => Err(tonic::Status::unavailable(cause)),
         Closed::Violation(problem) => Err(tonic::Status::invalid_argument(problem)),
-        Closed::Ended(refusal) => {
+        Closed::Ended(refusal, _) => {
             let ended = wire::ServerMessage { kind: Some(Kind::Ended(refusal.into())) };
             Ok(wire::ServerFrame { messages: vec![ended] })
         }

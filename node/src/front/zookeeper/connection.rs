@@ -281,8 +281,10 @@ impl<'a> Connection<'a> {
             // Any other request has an unknown outcome, which only a closed socket can say.
             Err(closed) => {
                 let was_asked = |(asked, _): &(Asked, _)| asked.opcode == opcode::CLOSE_SESSION;
-                if matches!(closed, Closed::Ended(_)) && self.asked.front().is_some_and(was_asked) {
-                    self.answer(self.zxid)?.written(&mut self.output, self.zxid, &Outcome::Done);
+                if let Closed::Ended(_, Some(zxid)) = closed
+                    && self.asked.front().is_some_and(was_asked)
+                {
+                    self.answer(zxid)?.written(&mut self.output, zxid, &Outcome::Done);
                 }
                 self.stage = Stage::Closed;
             }

@@ -93,8 +93,8 @@ impl Front {
         };
         let session = match connected {
             Ok(session) => session,
-            Err(Closed::Ended(refusal)) if refusal.code() == Code::SessionEnded => None,
-            Err(Closed::Ended(refusal)) => {
+            Err(Closed::Ended(refusal, _)) if refusal.code() == Code::SessionEnded => None,
+            Err(Closed::Ended(refusal, _)) => {
                 tracing::warn!(client = %meter.peer, "refused a ZooKeeper session: {refusal}");
                 return None;
             }

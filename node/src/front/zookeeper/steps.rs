@@ -43,6 +43,8 @@ fn lifetime(opcode: i32, flags: i32, ttl_ms: i64) -> Result<(Lifetime, bool), Re
         (1 | 3, Err(_)) => Lifetime::Ephemeral,
         _ => return Err(Refusal::new(Code::InvalidArgument, "the flags or the ttl are invalid")),
     };
+    // ZooKeeper checks this ahead of the path, which may never reach the core.
+    lifetime.check()?;
     Ok((lifetime, matches!(flags, 2 | 3 | 6)))
 }
 
