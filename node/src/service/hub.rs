@@ -3,7 +3,7 @@
 //! A connection gets every notice of its session in commit order, or it is closed. None is ever
 //! skipped: a client that missed a revocation but saw the next renewal would think that it held on.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use quorlock_core::{Acl, Change, ConnectionId, Effect, Outcome, Phase, State};
 use quorlock_proto::SessionId;
@@ -34,7 +34,8 @@ struct Connection {
 
 #[derive(Default)]
 pub(super) struct Hub {
-    connections: HashMap<ConnectionId, Connection>,
+    /// Ordered, because dropping them wakes their tasks, and a simulated run must repeat.
+    connections: BTreeMap<ConnectionId, Connection>,
     sessions: HashMap<SessionId, ConnectionId>,
     watches: Watches,
     triggers: Triggers,
