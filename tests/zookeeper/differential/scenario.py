@@ -150,6 +150,9 @@ class Scenario:
             case Op.EXISTS | Op.GET_DATA | Op.GET_CHILDREN | Op.GET_CHILDREN2:
                 watch = self._chance(0.6) and self._may_watch(client, path, None)
                 return Request(op, path, watch=watch)
+            case Op.GET_ALL_CHILDREN_NUMBER if not path:
+                # ZooKeeper counts the root as a child of the empty path.
+                return self._request(client)
             case Op.ADD_WATCH:
                 if self._chance(0.04):
                     return Request(op, path, kind=self._random.choice([-1, 2]))

@@ -5,6 +5,7 @@
 //! log replays those records.
 
 mod journal;
+mod panics;
 mod segment;
 #[cfg_attr(simulation, path = "../../simulated/writer.rs")]
 mod writer;

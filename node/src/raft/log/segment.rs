@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::Record;
+use super::{Record, panics};
 use crate::Error;
 use crate::error::At;
 use crate::raft::files;
@@ -67,12 +67,13 @@ impl Segment {
         // Opening makes sled write a summary of the file, which must not describe unsynced bytes.
         files::sync(&file)?;
         remove_unfinished_summaries(path).at(path)?;
-        // sled panics on some kinds of damage.
-        let opened = std::panic::catch_unwind(|| {
+        let opened = panics::catch(|| {
             let segment = Self::connect(path)?;
             segment.read(first).map(|records| (segment, records))
         });
-        opened.unwrap_or_else(|_| Err(Error::damaged(path, "sled cannot read it")))
+        opened.unwrap_or_else(|cause| {
+            Err(Error::damaged(path, format!("sled cannot read it ({cause})")))
+        })
     }
 
     fn connect(path: &Path) -> Result<Self, Error> {

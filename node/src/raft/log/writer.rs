@@ -1,11 +1,10 @@
 //! The thread that writes the journal.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
 pub(super) use super::journal::Journal;
-use super::{Job, Round};
+use super::{Job, Round, panics};
 use crate::Error;
 use crate::lifecycle::Lifecycle;
 
@@ -16,9 +15,9 @@ pub(super) fn start(journal: Journal, lifecycle: Lifecycle) -> io::Result<Jobs> 
     let writer = std::thread::Builder::new().name("quorlock-log".into());
     writer.spawn(move || {
         let file = journal.path().to_owned();
-        // sled unwraps some I/O errors. A node that has lost its writer must not stay up.
-        if catch_unwind(AssertUnwindSafe(|| write_all(journal, &queue, &lifecycle))).is_err() {
-            lifecycle.fail(Error::Storage { file, cause: "sled gave up".into() });
+        // A node that has lost its writer must not stay up.
+        if let Err(cause) = panics::catch(|| write_all(journal, &queue, &lifecycle)) {
+            lifecycle.fail(Error::Storage { file, cause });
         }
     })?;
     Ok(jobs)
