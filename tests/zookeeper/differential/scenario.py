@@ -153,6 +153,9 @@ class Scenario:
             case Op.GET_ALL_CHILDREN_NUMBER if not path:
                 # ZooKeeper counts the root as a child of the empty path.
                 return self._request(client)
+            case Op.SYNC if max(path, default="") > "\uffff":
+                # ZooKeeper echoes such a path as surrogates, which are not UTF-8.
+                return self._request(client)
             case Op.ADD_WATCH:
                 if self._chance(0.04):
                     return Request(op, path, kind=self._random.choice([-1, 2]))
