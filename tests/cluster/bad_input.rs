@@ -157,6 +157,7 @@ async fn a_node_refuses_a_port_or_a_folder_that_is_not_its_own() {
     serve(&["--listen", "0.0.0.0:0"]).await.failed(1, "pass --insecure");
     serve(&[]).await.failed(1, "is in use; stop the node that has it");
     cluster.kill(1);
+    serve(&[]).await.failed(1, "give that as the initial cluster at every start");
     serve(&["--id", "2"]).await.failed(1, "belongs to node 1, not 2");
     serve(&["--initial-cluster", "1=127.0.0.1:1,2=127.0.0.1:2"])
         .await

@@ -110,6 +110,13 @@ impl Folder {
                 self.as_opened.founders = given.clone();
                 files::replace(&self.path.join(IDENTITY), &files::seal(&self.as_opened))?;
             }
+            // Started like this on an emptied folder, it would found a rival cluster of one.
+            None if founders.0.len() > 1 => {
+                return Err(self.wrong(format!(
+                    "belongs to a cluster founded as {founders}; give that as the initial cluster \
+                     at every start, so that a lost folder is noticed"
+                )));
+            }
             None => {}
         }
         Ok(())
