@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use quorlock_client::{Error, Guard, Loss};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixListener;
 use tokio::process::{Child, Command};
 
@@ -55,8 +55,14 @@ pub async fn run(
     signals: &mut Signals,
 ) -> anyhow::Result<Ending> {
     // A grant can come at the very end of a lease. The job would be stopped as it started.
-    while timing.kill_by(guard) <= orders::now() + timing.grace + timing.period {
-        guard.while_held(tokio::time::sleep(timing.period)).await?;
+    let has_time = guard.while_held(async {
+        while timing.kill_by(guard) <= orders::now() + timing.grace + timing.period {
+            tokio::time::sleep(timing.period).await;
+        }
+    });
+    match signals.or(has_time).await {
+        Ok(held) => held?,
+        Err(received) => return Ok(Ending::Interrupted(received)),
     }
     let mut orphans = ProcessTree::adopt()?;
     let (mut supervisor, mut line) = start_supervisor(command, guard, timing).await?;
@@ -64,6 +70,12 @@ pub async fn run(
     let mut stop = None;
     let report = loop {
         let kill_by = timing.kill_by(guard);
+        // A stopped supervisor would never read the order.
+        if stop.is_some()
+            && let Some(pid) = supervisor.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+        {
+            _ = kill_process(pid, Signal::CONT);
+        }
         for order in std::iter::once(Order::KillBy(kill_by)).chain(stop.take().map(Order::Stop)) {
             // A supervisor that has gone or is frozen is noticed below.
             _ = tokio::time::timeout(timing.period, line.send(&order)).await;

@@ -9,6 +9,8 @@ use std::io;
 use std::process::Command;
 use std::time::Duration;
 
+#[cfg(target_os = "linux")]
+use procfs::process::Process;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::signal::unix::{self, SignalKind};
@@ -31,7 +33,15 @@ pub struct ProcessTree {
 impl ProcessTree {
     pub fn adopt() -> io::Result<Self> {
         #[cfg(target_os = "linux")]
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        {
+            let me = rustix::process::getpid();
+            if !Process::myself().is_ok_and(|listed| Pid::from_raw(listed.pid) == Some(me)) {
+                let problem = "/proc is not that of this PID namespace, so the command's \
+                               processes could not be found; mount a new one";
+                return Err(io::Error::other(problem));
+            }
+            rustix::process::set_child_subreaper(Some(me))?;
+        }
         Ok(Self {
             child_changed: unix::signal(SignalKind::child())?,
             job: None,
@@ -56,11 +66,14 @@ impl ProcessTree {
     pub async fn end(&mut self, signal: Signal, kill_at: Duration) -> u8 {
         if self.reap() && orders::now() < kill_at {
             // A stopped process acts on a signal only when it is continued.
-            self.send(&[signal, Signal::CONT]);
+            self.send(&[signal, Signal::CONT], descendants(&self.children()));
         }
         while self.reap() {
             if orders::now() >= kill_at {
-                self.send(&[Signal::KILL]);
+                // The search is slow on a crowded host, and misses hidden processes. But each
+                // becomes a child once those above it are dead.
+                self.send(&[Signal::KILL], self.children());
+                self.send(&[Signal::KILL], descendants(&self.children()));
             }
             _ = tokio::time::timeout(ROUND, self.child_changed.recv()).await;
         }
@@ -83,35 +96,55 @@ impl ProcessTree {
         }
     }
 
-    fn send(&mut self, signals: &[Signal]) {
-        for pid in self.members() {
+    fn children(&self) -> HashSet<Pid> {
+        own_children().into_iter().chain(self.job).collect()
+    }
+
+    fn send(&mut self, signals: &[Signal], to: impl IntoIterator<Item = Pid>) {
+        for pid in to {
             let sent = signals.iter().try_for_each(|signal| kill_process(pid, *signal));
             if sent == Err(Errno::PERM) && self.untouchable.insert(pid) {
                 let pid = pid.as_raw_nonzero();
-                note(format_args!("may not stop process {pid}, which can outlive the lock"));
+                // Standard error may be a full pipe, which must not hold up the other signals.
+                _ = std::thread::Builder::new().spawn(move || {
+                    note(format_args!("may not stop process {pid}, which can outlive the lock"));
+                });
             }
         }
     }
+}
 
-    /// Parents come before their children.
-    #[cfg(target_os = "linux")]
-    fn members(&self) -> Vec<Pid> {
-        let mut children = std::collections::HashMap::<i32, Vec<i32>>::new();
-        let all = procfs::process::all_processes().into_iter().flatten().flatten();
-        for stat in all.flat_map(|process| process.stat()) {
-            children.entry(stat.ppid).or_default().push(stat.pid);
-        }
-        let mut members = children.remove(&std::process::id().cast_signed()).unwrap_or_default();
-        let mut next = 0;
-        while let Some(parent) = members.get(next) {
-            members.extend(children.remove(parent).unwrap_or_default());
-            next += 1;
-        }
-        members.into_iter().filter_map(Pid::from_raw).collect()
-    }
+#[cfg(target_os = "linux")]
+fn own_children() -> HashSet<Pid> {
+    let tasks = Process::myself().and_then(|me| me.tasks()).into_iter().flatten().flatten();
+    let pids = tasks.flat_map(|task| task.children()).flatten();
+    pids.filter_map(|pid| Pid::from_raw(pid.cast_signed())).collect()
+}
 
-    #[cfg(not(target_os = "linux"))]
-    fn members(&self) -> Vec<Pid> {
-        self.job.into_iter().collect()
+/// The `known` children, and every other descendant in sight. Parents come before their children.
+#[cfg(target_os = "linux")]
+fn descendants(known: &HashSet<Pid>) -> Vec<Pid> {
+    let mut children = std::collections::HashMap::<Option<Pid>, Vec<Pid>>::new();
+    let all = procfs::process::all_processes().into_iter().flatten().flatten();
+    for stat in all.flat_map(|process| process.stat()) {
+        let pid = Pid::from_raw(stat.pid).filter(|pid| !known.contains(pid));
+        children.entry(Pid::from_raw(stat.ppid)).or_default().extend(pid);
     }
+    let mut members: Vec<_> = [rustix::process::getpid()].iter().chain(known).copied().collect();
+    let mut next = 0;
+    while let Some(parent) = members.get(next) {
+        members.extend(children.remove(&Some(*parent)).unwrap_or_default());
+        next += 1;
+    }
+    members.split_off(1)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn own_children() -> HashSet<Pid> {
+    HashSet::new()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn descendants(known: &HashSet<Pid>) -> Vec<Pid> {
+    known.iter().copied().collect()
 }

@@ -31,6 +31,7 @@ enum Mishap {
     GroupKilled,
     SupervisorKilled,
     SupervisorFrozenAndNetworkCut,
+    SupervisorFrozenAndWrapperTold,
     MaximumHold,
 }
 
@@ -57,14 +58,20 @@ async fn the_job_is_dead_before_the_next_starts(mishap: Mishap) -> Ran {
             signal(supervisor, Signal::STOP);
             proxy.set(Flow::Nothing);
         }
+        Mishap::SupervisorFrozenAndWrapperTold => {
+            signal(supervisor, Signal::STOP);
+            signal(first.pid(), Signal::TERM);
+        }
         Mishap::MaximumHold => {}
     }
 
     next.wait().await.succeeded();
     let out = std::fs::read_to_string(cluster.folder.path().join("out")).unwrap();
     assert!(out.starts_with("first\n") && out.ends_with("\nnext\n"), "{mishap:?}: {out}");
-    let has_grace =
-        matches!(mishap, Mishap::NetworkCut | Mishap::ToWrapper(_) | Mishap::MaximumHold);
+    let has_grace = !matches!(
+        mishap,
+        Mishap::GroupKilled | Mishap::SupervisorKilled | Mishap::SupervisorFrozenAndNetworkCut
+    );
     assert_eq!(out.contains("warned"), has_grace, "{mishap:?}");
     first.stop(Signal::CONT).await
 }
@@ -78,8 +85,9 @@ async fn the_job_is_dead_first_when_the_network_is_cut() {
 
 #[tokio::test]
 async fn the_job_is_dead_first_when_the_wrapper_is_told_to_stop() {
-    for which in [Signal::TERM, Signal::HUP] {
-        let ran = the_job_is_dead_before_the_next_starts(Mishap::ToWrapper(which)).await;
+    let told = [Signal::TERM, Signal::HUP].map(Mishap::ToWrapper);
+    for mishap in told.into_iter().chain([Mishap::SupervisorFrozenAndWrapperTold]) {
+        let ran = the_job_is_dead_before_the_next_starts(mishap).await;
         assert_eq!(ran.status.code(), Some(128 + 9), "the job's own status");
     }
 }
@@ -128,6 +136,28 @@ async fn the_job_is_dead_first_when_its_maximum_hold_runs_out() {
     the_job_is_dead_before_the_next_starts(Mishap::MaximumHold)
         .await
         .failed(76, "maximum hold ran out");
+}
+
+#[tokio::test]
+#[ignore = "needs root, for namespaces of its own; .ci/run has that"]
+async fn a_process_that_proc_hides_is_stopped_and_a_foreign_proc_is_refused() {
+    let cluster = Cluster::start().await;
+    // A program that its user may run but not read is hidden from that user.
+    let script = r#"
+        install -m 755 "$0" quorlock && install -m 711 "$(command -v sleep)" hidden && chmod 755 . &&
+        mount -t proc -o hidepid=2 proc /proc &&
+        exec setpriv --reuid 65534 --regid 65534 --clear-groups ./quorlock lock x -- sh -c \
+            './hidden 100 & while [ -e /proc/$!/stat ]; do sleep 0.01; done; kill -0 $!'"#;
+    let unshare = async |arguments: &[&str]| {
+        let mut command = tokio::process::Command::new("unshare");
+        command.env("QUORLOCK_ENDPOINTS", cluster.endpoints()).env_remove("TMPDIR");
+        run(command.args(arguments).current_dir(&cluster.folder)).await
+    };
+    // This returns only when the straggler, which has the output open, is dead.
+    unshare(&["--mount", "sh", "-c", script, PROGRAM]).await.succeeded();
+    unshare(&["--pid", "--fork", PROGRAM, "lock", "x", "--", "true"])
+        .await
+        .failed(1, "/proc is not that of this PID namespace");
 }
 
 #[tokio::test]
