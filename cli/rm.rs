@@ -1,6 +1,5 @@
 //! `quorlock rm`
 
-use quorlock_client::limits::MAX_STEPS;
 use quorlock_client::{Client, Path, Transaction};
 use serde_json::json;
 
@@ -8,7 +7,7 @@ use crate::connection::Connection;
 use crate::output::Format;
 
 /// Keeps a transaction of the longest paths within the size of a request.
-const NODES_PER_TRANSACTION: usize = MAX_STEPS / 4;
+const NODES_PER_TRANSACTION: usize = 250;
 
 /// Delete a znode
 #[derive(clap::Args)]

@@ -120,10 +120,13 @@ async fn znodes_are_created_read_set_listed_and_removed() {
     cluster.run(&["rm", "app"]).await.failed(1, "has children");
     cluster.run(&["rm", "-r", "/"]).await.failed(1, "/ is built in, and cannot be deleted");
     cluster.run(&["create", "--container", "app/box"]).await.succeeded();
-    let many = (0..500)
-        .fold(Transaction::new(), |all, _| all.create(Create::new("app/box/").sequential()));
-    cluster.client(LONG).await.commit(many).await.unwrap();
-    assert_eq!(cluster.run(&["rm", "-r", "--json", "app"]).await.json()["deleted"], 504);
+    // More than one request can name.
+    let (client, long) = (cluster.client(LONG).await, format!("app/box/{:04000}", 0));
+    for _ in 0..2 {
+        let many = (0..300).map(|_| Create::new(&long).sequential());
+        client.commit(many.fold(Transaction::new(), Transaction::create)).await.unwrap();
+    }
+    assert_eq!(cluster.run(&["rm", "-r", "--json", "app"]).await.json()["deleted"], 604);
     cluster.until_empty().await;
 }
 
