@@ -32,6 +32,7 @@ use openraft::impls::ProgressResponder;
 #[cfg(not(simulation))]
 use openraft::impls::TokioRuntime as Runtime;
 use openraft::{BasicNode, Instant, ServerState};
+use parking_lot::Mutex;
 use quorlock_core::Command;
 use tokio::sync::mpsc;
 use tonic::service::Routes;
@@ -98,6 +99,8 @@ pub(crate) struct Consensus {
     raft: Raft,
     folder: Arc<Folder>,
     snapshots: Arc<Snapshots>,
+    /// When entries or a heartbeat last arrived.
+    last_append: Arc<Mutex<tokio::time::Instant>>,
     lifecycle: Lifecycle,
 }
 
@@ -116,7 +119,7 @@ impl Storage {
     ) -> Result<Self, Error> {
         let folder = Arc::new(Folder::open(config, peer_address, log::create)?);
         let snapshots = Arc::new(Snapshots::open(folder.path())?);
-        let log = LogStore::open(folder.path(), snapshots.last_index(), lifecycle)?;
+        let log = LogStore::open(folder.path(), snapshots.last_entry(), lifecycle)?;
         Ok(Self { folder, log, snapshots })
     }
 
@@ -156,8 +159,14 @@ impl Consensus {
             }
         };
 
-        let consensus =
-            Self { raft: raft.clone(), folder, snapshots, lifecycle: lifecycle.clone() };
+        let last_append = Arc::new(Mutex::new(tokio::time::Instant::now()));
+        let consensus = Self {
+            raft: raft.clone(),
+            folder,
+            snapshots,
+            last_append,
+            lifecycle: lifecycle.clone(),
+        };
         lifecycle.spawn(consensus.clone().supervise());
         lifecycle.spawn(compaction.run(raft, storage.log.clone()));
         Ok((consensus, storage))
@@ -241,6 +250,16 @@ impl Consensus {
                 return;
             }
             tokio::time::sleep(settings::SILENCE_LIMIT - silence).await;
+        }
+    }
+
+    /// Waits until this follower has not heard from its leader for a while.
+    ///
+    /// With pre-vote, a follower that the leader cannot call goes on naming that leader.
+    pub async fn leader_lost(&self) {
+        let limit = || *self.last_append.lock() + settings::SILENCE_LIMIT;
+        while tokio::time::Instant::now() < limit() {
+            tokio::time::sleep_until(limit()).await;
         }
     }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use quorlock_core::State;
 
 use super::files;
-use super::records::{Coverage, RaftMeta};
+use super::records::{Coverage, RaftLogId, RaftMeta};
 use crate::Error;
 use crate::error::At;
 
@@ -83,8 +83,12 @@ impl Snapshots {
         self.current.lock().clone().zip(self.loaded.lock().take())
     }
 
+    pub fn last_entry(&self) -> Option<RaftLogId> {
+        self.current.lock().as_ref()?.last_log_id
+    }
+
     pub fn last_index(&self) -> Option<u64> {
-        self.current.lock().as_ref()?.last_log_id.map(|id| id.index)
+        self.last_entry().map(|id| id.index)
     }
 
     pub fn size(&self) -> u64 {

@@ -62,12 +62,20 @@ async fn follow(
     routing: &watch::Sender<Routing>,
 ) -> Infallible {
     loop {
-        let cause = match consensus.relay_to(leader).await {
-            Ok(mut relay) => {
-                routing.send_replace(Routing::Open { leader, route: relay.route() });
-                relay.broken().await
+        let relaying = async {
+            match consensus.relay_to(leader).await {
+                Ok(mut relay) => {
+                    routing.send_replace(Routing::Open { leader, route: relay.route() });
+                    relay.broken().await
+                }
+                Err(cause) => cause,
             }
-            Err(cause) => cause,
+        };
+        // Answers come with the leader's entries, so a relay alone is of no use.
+        let cause = tokio::select! {
+            biased;
+            () = consensus.leader_lost() => "nothing comes from it".into(),
+            cause = relaying => cause,
         };
         routing
             .send_replace(Routing::Closed(format!("the last leader was node {leader} ({cause})")));

@@ -73,6 +73,10 @@ impl Contents {
         }
     }
 
+    fn last(&self) -> Option<RaftLogId> {
+        self.entries.last_key_value().map(|(_, entry)| entry.log_id).or(self.purged)
+    }
+
     fn first_gap(&self) -> Option<u64> {
         let expected = self.purged.next_index()..;
         expected.zip(self.entries.keys()).find(|(index, found)| index != *found).map(|gap| gap.0)
@@ -117,10 +121,10 @@ pub(super) struct LogStore {
 }
 
 impl LogStore {
-    /// Opens the log of `folder`, whose snapshot reaches `snapshot_index`.
+    /// Opens the log of `folder`, whose snapshot reaches the entry `covered`.
     pub fn open(
         folder: &Path,
-        snapshot_index: Option<u64>,
+        covered: Option<RaftLogId>,
         lifecycle: Lifecycle,
     ) -> Result<Self, Error> {
         let mut contents = Contents::default();
@@ -128,13 +132,20 @@ impl LogStore {
         if let Some(index) = contents.first_gap() {
             return Err(Error::damaged(journal.path(), format!("entry {index} is missing")));
         }
-        if let Some(purged) = contents.purged.index().filter(|index| Some(*index) > snapshot_index)
+        if let Some(purged) = contents.purged.index().filter(|index| Some(*index) > covered.index())
         {
             let problem = format!("it is missing or old, and the log starts after entry {purged}");
             return Err(Error::damaged(&folder.join(snapshot::FILE), problem));
         }
         let jobs = writer::start(journal, lifecycle).at(folder)?;
-        Ok(Self { contents: Arc::new(Mutex::new(contents)), jobs })
+        let last_index = contents.last().index();
+        let store = Self { contents: Arc::new(Mutex::new(contents)), jobs };
+        // A crash can come between installing a snapshot and its purge. openraft closes that gap
+        // only if the log ends in no higher term than the snapshot, which a stale entry can.
+        if let Some(covered) = covered.filter(|id| Some(id.index) > last_index) {
+            store.write(vec![Record::Purge(covered.into())], IOFlushed::noop()).at(folder)?;
+        }
+        Ok(store)
     }
 
     /// Counting back from entry `last`, the first that does not fit into `bytes`.
@@ -213,8 +224,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let contents = self.contents.lock();
-        let last = contents.entries.last_key_value().map(|(_, entry)| entry.log_id);
-        Ok(LogState { last_purged_log_id: contents.purged, last_log_id: last.or(contents.purged) })
+        Ok(LogState { last_purged_log_id: contents.purged, last_log_id: contents.last() })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -240,7 +250,7 @@ impl RaftLogStorage<Types> for LogStore {
         self.write_durably(Record::Truncate(last.next_index())).await
     }
 
-    /// Does not wait for the disk: a purge that is lost only leaves the log longer.
+    /// Does not wait for the disk: a lost purge leaves the log longer, or is redone on opening.
     async fn purge(&mut self, last: RaftLogId) -> io::Result<()> {
         self.write(vec![Record::Purge(last.into())], IOFlushed::noop())
     }

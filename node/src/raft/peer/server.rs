@@ -102,8 +102,10 @@ impl Peer for Server {
     }
 
     async fn append(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
+        let last_append = self.consensus.last_append.clone();
         // A bad frame ends the stream, which the leader takes as a failure and starts over from.
-        let requests = self.admit(request)?.scan((), |(), frame| {
+        let requests = self.admit(request)?.scan((), move |(), frame| {
+            *last_append.lock() = tokio::time::Instant::now();
             future::ready(frame.and_then(|frame| frame.read::<Append>()).ok().map(Into::into))
         });
         let requests = requests.take_until(self.consensus.lifecycle.stopping());

@@ -33,10 +33,14 @@ async fn append(storage: &mut Storage, entries: &[RaftEntry]) {
     }
 }
 
-async fn snapshot_and_purge(storage: &mut Storage, last: &RaftEntry) {
+async fn snapshot(storage: &mut Storage, last: &RaftEntry) {
     let mut machine = state_machine(storage);
     machine.apply(futures_util::stream::iter([Ok((last.clone(), None))])).await.unwrap();
     machine.get_snapshot_builder().await.build_snapshot().await.unwrap();
+}
+
+async fn snapshot_and_purge(storage: &mut Storage, last: &RaftEntry) {
+    snapshot(storage, last).await;
     storage.log.purge(last.log_id).await.unwrap();
 }
 
@@ -100,6 +104,20 @@ async fn a_purge_frees_the_disk_and_keeps_the_vote() {
     let after = segments(folder.path());
     assert!(after.len() <= 2 && !after.contains(&before[0]), "{after:?}");
     assert_eq!(contents(folder.path()).await.unwrap(), (entries[39..].to_vec(), Some(vote)));
+}
+
+#[tokio::test]
+async fn a_crash_between_a_snapshot_and_its_purge_leaves_no_gap_behind_a_stale_entry() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut storage = open(folder.path()).unwrap();
+    append(&mut storage, &[entry(1, 0, 10), entry(3, 1, 10)]).await;
+    snapshot(&mut storage, &entry(2, 10, 10)).await;
+    storage.close().await;
+
+    let (mut storage, next) = (open(folder.path()).unwrap(), [entry(4, 11, 10)]);
+    append(&mut storage, &next).await;
+    storage.close().await;
+    assert_eq!(contents(folder.path()).await.unwrap().0, next);
 }
 
 #[tokio::test]
