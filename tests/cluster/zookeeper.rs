@@ -90,6 +90,24 @@ async fn a_busy_reader_on_a_follower_that_is_cut_off_hears_nothing_after_a_third
     }
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn nor_does_a_slow_reader_go_on_hearing_a_backlog_from_the_nodes_kernel() {
+    let mut cluster = Cluster::start().await;
+    let follower = cluster.follower().await;
+    let big = Create::new("big").value(vec![7; 900_000]);
+    connect(cluster.address(follower), LONG).await.create(big).await.unwrap();
+    let mut reader = RawZooKeeper::open(&cluster.zookeeper_address(follower), T).await;
+    for _ in 0..16 {
+        reader.read(GET_DATA, "/big", false).await.unwrap();
+    }
+    soon(reader.0.peek(&mut [0])).await.unwrap();
+
+    (1..=3).filter(|id| *id != follower).for_each(|id| signal(cluster.pid(id), Signal::STOP));
+    until("no quorum", async || cluster.status(follower).await.leader.is_none()).await;
+    assert_eq!(reader.next().await, None, "the reader's own buffer holds less than one reply");
+}
+
 #[tokio::test]
 async fn an_event_for_a_silent_client_waits_until_its_session_is_renewed() {
     let timeout = Duration::from_secs(9);

@@ -27,11 +27,14 @@ const MAX_ASKED: usize = 1024;
 /// Unanswered lookups, each of which can find a megabyte.
 const MAX_LOOKUPS: usize = 64;
 
-/// How many of those a lookup counts as. A listing can find far more, so three go at a time.
+/// How many of those a lookup counts as. A listing or a catch-up can find far more, so three go
+/// at a time. A count of descendants visits them all, and goes alone.
 fn lookup_share(opcode: i32) -> usize {
     use opcode::*;
     match opcode {
-        GET_CHILDREN | GET_CHILDREN_2 | GET_EPHEMERALS | MULTI_READ => MAX_LOOKUPS.div_ceil(3),
+        GET_CHILDREN | GET_CHILDREN_2 | GET_EPHEMERALS | MULTI_READ | SET_WATCHES
+        | SET_WATCHES_2 => MAX_LOOKUPS.div_ceil(3),
+        GET_ALL_CHILDREN_NUMBER => MAX_LOOKUPS,
         _ => 1,
     }
 }

@@ -43,6 +43,10 @@ use crate::{Config, transport};
 /// unread, would send a reset that can overtake that reply.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 
+/// What waits in the kernel would still be sent after [`voice`] has fallen silent.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 16 << 10;
+
 struct Front {
     service: Arc<Service>,
     traffic: Traffic,
@@ -80,6 +84,8 @@ pub(crate) fn serve(
 
 impl Front {
     async fn converse(&self, socket: &mut TcpStream) -> Option<()> {
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&*socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok()?;
         let meter = self.traffic.meter(socket.peer_addr().ok()?);
         let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
         let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input)).await.ok()??;
