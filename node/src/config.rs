@@ -82,7 +82,7 @@ impl Config {
 
     /// The members that found the cluster, this one included. Every member gets the same list.
     ///
-    /// The data folder remembers it, so later starts may leave it out.
+    /// Every start needs it. It is how a member that has lost its folder is told from a new cluster.
     pub fn initial_cluster(self, members: Members) -> Self {
         Self { initial_cluster: Some(members), ..self }
     }
@@ -106,7 +106,7 @@ impl Config {
     }
 
     /// Refuses new locks and data once the tree's paths, values and access lists, with 256 bytes
-    /// for each node, would pass this size. The leader's setting counts.
+    /// for each node and 8 for each permit, would pass this size. The leader's setting counts.
     pub fn max_data_bytes(mut self, bytes: u64) -> Self {
         self.quotas.data_bytes = bytes;
         self

@@ -60,7 +60,8 @@ pub const MAX_UNACKNOWLEDGED: u64 = 4096;
 /// What those replies may weigh. The client crate's window keeps it well below this.
 pub const MAX_UNACKNOWLEDGED_BYTES: u64 = 64 << 20;
 
-/// Queue entries and ephemeral nodes of one session, which all go in one step when it ends.
+/// Queue entries and ephemeral nodes of one session, which all go in one step when it ends, and
+/// which one frame lists when it resumes. An entry of a semaphore counts once for each permit.
 pub const MAX_OWNED_PER_SESSION: usize = 65_536;
 
 /// Watches on one connection.
@@ -74,6 +75,9 @@ pub const MAX_UNREAD_BYTES: usize = 128 << 20;
 
 /// Roughly what a node takes in memory beside its path and value. It counts towards the data quota.
 pub const NODE_OVERHEAD_BYTES: usize = 256;
+
+/// Likewise for each permit of a semaphore that is in use, whether it is taken or free.
+pub const PERMIT_BYTES: usize = 8;
 
 /// A shorter session would not outlast a busy moment on the client's host.
 pub const MIN_SESSION_TIMEOUT: Duration = Duration::from_secs(1);

@@ -31,6 +31,12 @@ struct Acquisition {
     stage: Stage,
 }
 
+impl Acquisition {
+    fn may_outlast_session(&self) -> bool {
+        self.has_minimum && self.number.is_some()
+    }
+}
+
 pub(super) enum Stage {
     /// With the latest that the cluster has said of it, if anything.
     Wanted(Waiter<Grant>, Option<wire::Acquisition>),
@@ -190,11 +196,14 @@ impl Acquisitions {
         requests: &mut Requests,
         now: Moment,
     ) {
-        let Some(Stage::Wanted(_, known)) = self.all.get_mut(&key).map(|each| &mut each.stage)
-        else {
-            return;
-        };
+        let Some(acquisition) = self.all.get_mut(&key) else { return };
+        let may_outlast_session = acquisition.may_outlast_session();
+        let Stage::Wanted(_, known) = &mut acquisition.stage else { return };
         let error = match (known.take(), outage) {
+            // The session may expire before the cancel gets through.
+            (None, Some(cause)) if may_outlast_session => {
+                Error::OutcomeUnknown(format!("a minimum hold may have begun, and {cause}"))
+            }
             (None, Some(cause)) => Error::Unavailable(cause.into()),
             (known, _) => {
                 Error::TimedOut(known.and_then(|news| news.behind).map(|h| Box::new(h.into())))
@@ -243,11 +252,10 @@ impl Acquisitions {
     pub fn session_ended(&mut self) {
         self.lose_all(Loss::SessionEnded);
         for (key, acquisition) in std::mem::take(self).all {
+            let may_outlast_session = acquisition.may_outlast_session();
             match acquisition.stage {
                 // Sent again, it could find itself in the way and take that for another holder.
-                Stage::Wanted(waiter, None)
-                    if acquisition.has_minimum && acquisition.number.is_some() =>
-                {
+                Stage::Wanted(waiter, None) if may_outlast_session => {
                     let problem =
                         "the session ended before the reply, and a minimum hold may have begun";
                     _ = waiter.send(Err(Error::OutcomeUnknown(problem.into())));

@@ -88,6 +88,8 @@ struct Credentials {
     session: u64,
     secret: Bytes,
     epoch: u64,
+    /// Whether the latest hello asked for a renewal.
+    hello_renews: bool,
 }
 
 pub(crate) struct Session {
@@ -184,13 +186,17 @@ impl Session {
             *hello_sent = Some(now);
         }
         let hello = match &mut self.credentials {
-            Some(Credentials { session, secret, epoch }) => {
+            Some(Credentials { session, secret, epoch, hello_renews }) => {
                 *epoch += 1;
+                // Lapsed guards are released only after a welcome. If none ever comes, the session
+                // must be left to expire.
+                *hello_renews = self.acquisitions.valid_until().is_some_and(|end| now < end);
                 Hello::Resume(wire::Resume {
                     session: *session,
                     secret: secret.clone(),
                     epoch: *epoch,
                     digests: self.open.digests.clone(),
+                    without_renewal: !*hello_renews,
                 })
             }
             None => Hello::Open(self.open.clone()),
@@ -269,14 +275,18 @@ impl Session {
         let Link::Down { hello_sent: Some(sent), .. } = self.link else { return };
         let wire::Welcome { session, secret, acquisitions } = welcome;
         if self.credentials.is_none() {
-            self.credentials = Some(Credentials { session, secret, epoch: 0 });
+            self.credentials = Some(Credentials { session, secret, epoch: 0, hello_renews: true });
             self.presence.send_replace(Presence::Open(SessionId::new(session)));
         }
         self.requests.rewind();
         self.watches.resume(&mut self.requests, now);
         // News of revocations comes before the renewal that would extend their guards.
         self.acquisitions.reconcile(acquisitions, &mut self.requests, now);
-        self.renewed(sent, now);
+        if self.credentials.as_ref().is_some_and(|known| known.hello_renews) {
+            self.renewed(sent, now);
+        } else {
+            self.link = Link::Up { heard: now, keep_alive_due: now, keep_alive: None };
+        }
     }
 
     fn confirmed(&mut self, alive: wire::Alive, now: Moment) {

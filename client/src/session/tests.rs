@@ -156,7 +156,12 @@ fn each_connection_has_a_higher_epoch_and_carries_the_unanswered_requests_again(
         let hello = connect(&mut session, vec![], 100);
         assert_eq!(
             hello,
-            Hello::Resume(wire::Resume { session: 1, secret: "s".into(), epoch, digests: vec![] })
+            Hello::Resume(wire::Resume {
+                session: 1,
+                secret: "s".into(),
+                epoch,
+                ..Default::default()
+            })
         );
         assert_eq!(sent(&mut session, 100), before[1..]);
     }
@@ -277,6 +282,29 @@ fn an_unanswered_minimum_hold_is_not_tried_again_in_the_next_session() {
     connect(&mut session, vec![], 200);
     assert!(matches!(answer.try_recv(), Ok(Err(Error::OutcomeUnknown(_)))));
     assert_eq!(sent(&mut session, 200), []);
+}
+
+#[test]
+fn nor_is_it_said_to_have_had_no_effect_when_an_outage_outlasts_it() {
+    let mut session = opened();
+    let (waiter, mut answer) = oneshot::channel();
+    let request = wire::Acquire { at_least_ms: 1, ..Default::default() };
+    session.take(Intent::Acquire { key: 1, request, waiter }, at(0));
+    sent(&mut session, 0);
+    session.disconnected("cut off".into(), at(0));
+    session.tick(at(10_000));
+    assert!(matches!(answer.try_recv(), Ok(Err(Error::OutcomeUnknown(_)))));
+}
+
+#[test]
+fn after_a_lapse_a_resume_renews_nothing_and_its_welcome_validates_nothing() {
+    let mut session = opened();
+    let mut answer = first(&mut session, Phase::Waiting);
+    let hello = connect(&mut session, vec![standing(1, Phase::Granted)], 9500);
+    assert!(matches!(hello, Hello::Resume(wire::Resume { without_renewal: true, .. })));
+    assert_eq!(answer.try_recv().unwrap_err(), TryRecvError::Empty);
+    renew(&mut session, 9500, 9600);
+    assert_eq!(answer.try_recv().unwrap().unwrap().hold.valid_until(), at(19_000));
 }
 
 #[test]

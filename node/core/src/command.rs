@@ -28,6 +28,7 @@ pub enum Command {
         session: SessionId,
         secret: Secret,
         epoch: Option<u64>,
+        renews: bool,
         principals: Vec<Principal>,
     },
     /// A renewal. That it commits is the proof that its leader had not expired the session.

@@ -70,7 +70,7 @@ impl Deadlines {
         for command in &arrived {
             let (id, shown) = match command {
                 Command::KeepAlive { session, .. } => (session, None),
-                Command::Resume { session, secret, .. } => (session, Some(secret)),
+                Command::Resume { session, secret, renews: true, .. } => (session, Some(secret)),
                 _ => continue,
             };
             if let Some(session) = state.sessions.get(id)

@@ -68,6 +68,19 @@ pub(crate) struct Queues {
     semaphores: OrdMap<NodeId, Semaphore>,
     pub recipes: Recipes,
     waiters: u64,
+    permits: u64,
+}
+
+impl Mode {
+    /// How many permits an entry asks for. One of any other kind counts as one.
+    pub fn units(self) -> usize {
+        if let Self::Permits { take, .. } = self { take as usize } else { 1 }
+    }
+
+    /// That of the semaphore, or zero for any other kind.
+    pub(crate) fn size(self) -> usize {
+        if let Self::Permits { of, .. } = self { of as usize } else { 0 }
+    }
 }
 
 fn whole_queue(lock: NodeId) -> RangeInclusive<Place> {
@@ -81,6 +94,11 @@ impl Queues {
 
     pub fn waiters(&self) -> u64 {
         self.waiters
+    }
+
+    /// The sizes of the semaphores in use, together.
+    pub fn permits(&self) -> u64 {
+        self.permits
     }
 
     pub fn get(&self, place: Place) -> &Entry {
@@ -103,6 +121,9 @@ impl Queues {
 
     /// Adds an entry at the back.
     pub fn join(&mut self, at: Place, path: Path, mode: Mode, owner: Option<AcquisitionId>) {
+        if mode.size() > 0 && !self.semaphores.contains_key(&at.lock) {
+            self.permits += mode.size() as u64;
+        }
         let (watch, slots) = self.settle(at, mode);
         self.waiters += u64::from(watch.is_some());
         let entry = Entry { path, mode, owner, watch, slots };
@@ -127,6 +148,7 @@ impl Queues {
             }
             if self.head(place.lock).is_none() {
                 self.semaphores.remove(&place.lock);
+                self.permits -= entry.mode.size() as u64;
             }
         }
         self.wake_watchers(place, admitted);

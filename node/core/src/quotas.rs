@@ -1,6 +1,6 @@
 //! The limits that depend on what the cluster already holds. Giving something up is never refused.
 
-use quorlock_proto::limits::MAX_OWNED_PER_SESSION;
+use quorlock_proto::limits::{MAX_OWNED_PER_SESSION, PERMIT_BYTES};
 use quorlock_proto::{Code, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::State;
 pub struct Quotas {
     /// Open sessions.
     pub sessions: u64,
-    /// Paths, values and access lists, and an overhead for each node.
+    /// Paths, values and access lists, and an overhead for each node and permit.
     pub data_bytes: u64,
 }
 
@@ -35,14 +35,15 @@ impl State {
 
     pub(crate) fn check_room_for_data(&self, more_bytes: usize) -> Result<(), Refusal> {
         let most = self.quotas.data_bytes;
-        check(more_bytes == 0 || self.tree.bytes() + more_bytes as u64 <= most, || {
+        let used = self.tree.bytes() + self.queues.permits() * PERMIT_BYTES as u64;
+        check(more_bytes == 0 || used + more_bytes as u64 <= most, || {
             format!(
                 "the data would pass its quota of {most} bytes; delete some, or raise --max-data"
             )
         })
     }
 
-    /// Refuses if the session may not own `count` more entries or ephemeral nodes.
+    /// Refuses if the session may not own `count` more entries, permits or ephemeral nodes.
     pub(crate) fn check_room_to_own(
         &self,
         session: SessionId,
@@ -50,7 +51,7 @@ impl State {
     ) -> Result<(), Refusal> {
         check(self.sessions[&session].owned + count <= MAX_OWNED_PER_SESSION, || {
             format!(
-                "a session may own {MAX_OWNED_PER_SESSION} locks and ephemeral nodes; \
+                "a session may own {MAX_OWNED_PER_SESSION} locks, permits and ephemeral nodes; \
                  release some, or use more clients"
             )
         })

@@ -17,6 +17,16 @@ pub(crate) fn entry_path(lock: &Path, number: u64) -> Path {
     lock.child(&["native-lock-", &digits, "__lock__", &digits].concat()).expect("the name is valid")
 }
 
+/// Whether the name is `prefix`, a UUID of that length, `suffix` and a sequence number.
+fn is_named(path: &Path, prefix: &str, id_length: usize, suffix: &str) -> bool {
+    let name = path.name().trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_uuid = |id: &str| {
+        id.len() == id_length && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+    };
+    let id = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
+    path.name().len() - name.len() == 10 && id.is_some_and(is_uuid)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Recipe {
     Native,
@@ -28,17 +38,13 @@ pub(crate) enum Recipe {
 impl Recipe {
     /// That of a sequential node from a plain create.
     pub fn of_plain(path: &Path) -> Self {
-        let name = path.name().trim_end_matches(|c: char| c.is_ascii_digit());
-        let is_hex = |text: &str, length| {
-            text.len() == length
-                && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
-        };
-        let curator = name.strip_prefix("_c_").and_then(|rest| rest.strip_suffix("-lock-"));
-        let kazoo = name.strip_suffix("__lock__");
-        let has_only_its_number = path.name().len() - name.len() == 10;
-        let known =
-            curator.is_some_and(|id| is_hex(id, 36)) || kazoo.is_some_and(|id| is_hex(id, 32));
-        if known && has_only_its_number { Self::Friendly } else { Self::Stranger }
+        let mixes = is_named(path, "_c_", 36, "-lock-") || is_named(path, "", 32, "__lock__");
+        if mixes { Self::Friendly } else { Self::Stranger }
+    }
+
+    /// Whether a persistent sequential node is a contender, as kazoo's locks can make, and not data.
+    pub fn is_known(path: &Path) -> bool {
+        Self::of_plain(path) == Self::Friendly || is_named(path, "", 32, "__rlock__")
     }
 
     fn of(entry: &Entry) -> Self {

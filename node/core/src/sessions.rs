@@ -30,7 +30,7 @@ pub(crate) struct Session {
     /// Unacknowledged answers that cannot be worked out again from the state.
     answers: OrdMap<u64, Outcome>,
     answer_bytes: u64,
-    /// Queue entries and ephemeral nodes.
+    /// Queue entries, permits and ephemeral nodes.
     pub owned: usize,
 }
 

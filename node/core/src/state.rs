@@ -59,7 +59,7 @@ impl State {
             Command::Open { connection, secret, timeout_ms, identity, principals } => {
                 self.open(connection, Session::new(secret, timeout_ms, identity, principals), cx);
             }
-            Command::Resume { connection, session, secret, epoch, principals } => {
+            Command::Resume { connection, session, secret, epoch, principals, renews: _ } => {
                 cx.emit(match self.resume(session, secret, epoch, principals) {
                     Ok(attachment) => Effect::Attached(connection, attachment),
                     Err(refusal) => Effect::Rejected { connection, refusal },

@@ -154,7 +154,7 @@ impl State {
         let contends = is_sequential
             && match lifetime {
                 Lifetime::Ephemeral => true,
-                Lifetime::Persistent => Recipe::of_plain(&path) == Recipe::Friendly,
+                Lifetime::Persistent => Recipe::is_known(&path),
                 _ => false,
             };
         if self.tree.get(&path).is_some() {
@@ -163,7 +163,9 @@ impl State {
         if lifetime == Lifetime::Ephemeral {
             self.check_room_to_own(session, 1)?;
         }
-        self.check_room_for_data(node.bytes(&path))?;
+        let most_parents = if parent.is_some() { 0 } else { parent_path.depth() };
+        let parents_bytes = most_parents * Znode::default().bytes(&parent_path);
+        self.check_room_for_data(node.bytes(&path) + parents_bytes)?;
         if let Some(lock) = parent.filter(|_| contends)
             && let Some(head) = self.queues.head(lock.id)
         {

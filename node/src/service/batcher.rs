@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use quorlock_core::{Command, Operation};
+use quorlock_core::{Claim, Command, Create, Name, Operation, Step};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -29,7 +29,10 @@ const MEMORY: usize = 8;
 
 const NODE_WEIGHT: usize = 256;
 
-/// What a command costs: its bytes, and as much for each node that it names as applying it takes.
+/// This many permits take about as long to hand out and get back as one node.
+const PERMITS_PER_NODE: usize = 8;
+
+/// What a command costs: its bytes, and as much for each node that it may make as applying it takes.
 fn weight(command: &Command) -> usize {
     match command {
         Command::Request { operation, .. } => weight_of(operation),
@@ -38,9 +41,17 @@ fn weight(command: &Command) -> usize {
 }
 
 pub(super) fn weight_of(operation: &Operation) -> usize {
+    let made_by_step = |step: &Step| match step {
+        Step::Create(Create { parents: true, name: Name::Exact(path), .. }) => path.depth(),
+        Step::Create(Create { parents: true, name: Name::Sequential(prefix), .. }) => {
+            prefix.parent().depth() + 1
+        }
+        _ => 1,
+    };
+    let made_by_claim = |claim: &Claim| claim.path.depth() + claim.mode.units() / PERMITS_PER_NODE;
     let nodes = match operation {
-        Operation::Transact { steps, .. } => steps.len(),
-        Operation::Acquire(acquire) => acquire.claims.len(),
+        Operation::Transact { steps, .. } => steps.iter().map(made_by_step).sum(),
+        Operation::Acquire(acquire) => acquire.claims.iter().map(made_by_claim).sum(),
         _ => 1,
     };
     codec::encoded_size(operation) + NODE_WEIGHT * nodes.max(1)
@@ -119,7 +130,20 @@ impl Batcher {
 
 #[cfg(test)]
 mod tests {
+    use quorlock_core::{Acquire, Mode};
+
     use super::*;
+
+    #[test]
+    fn a_short_request_that_makes_much_work_is_heavy() {
+        let weigh = |name: &str, mode| {
+            let claims = vec![Claim { path: name.parse().unwrap(), mode }];
+            weight_of(&Operation::Acquire(Acquire { claims, ..Acquire::default() }))
+        };
+        assert!(weigh("x", Mode::Permits { take: 1, of: 65_536 }) < 2 * NODE_WEIGHT);
+        assert!(weigh("x", Mode::Permits { take: 65_536, of: 65_536 }) > ENTRY_WEIGHT);
+        assert!(weigh(&"/x".repeat(64), Mode::Exclusive) > 64 * NODE_WEIGHT);
+    }
 
     #[tokio::test]
     async fn a_renewal_passes_a_flood_whose_order_is_kept() {

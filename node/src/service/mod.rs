@@ -50,7 +50,7 @@ const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
 /// How a connection gets its session.
 pub(crate) enum Hello {
     Open { timeout_ms: u32, identity: Identity },
-    Resume { session: SessionId, secret: Secret, epoch: Option<u64> },
+    Resume { session: SessionId, secret: Secret, epoch: Option<u64>, renews: bool },
 }
 
 /// This node's view, for an operator or for a client that seeks the leader.
@@ -100,8 +100,8 @@ impl Service {
                 let (secret, identity) = (Secret(random()), identity.into());
                 Command::Open { connection, secret, timeout_ms, identity, principals }
             }
-            Hello::Resume { session, secret, epoch } => {
-                Command::Resume { connection, session, secret, epoch, principals }
+            Hello::Resume { session, secret, epoch, renews } => {
+                Command::Resume { connection, session, secret, epoch, renews, principals }
             }
         };
         Connection::establish(self.replica.clone(), route, connection, command).await

@@ -48,7 +48,7 @@ impl Raw {
             session: welcome.session,
             secret: welcome.secret.clone(),
             epoch,
-            digests: vec![],
+            ..Default::default()
         };
         Self::connect(address, Some(Hello::Resume(resume))).await
     }

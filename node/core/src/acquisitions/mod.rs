@@ -11,6 +11,7 @@ pub(crate) use checks::{check_same_kind, check_timer};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use quorlock_proto::limits::PERMIT_BYTES;
 use quorlock_proto::{Code, Refusal, SessionId, Token};
 use serde::{Deserialize, Serialize};
 
@@ -75,10 +76,15 @@ impl State {
         cx: &mut Context,
     ) -> Result<Outcome, Refusal> {
         checks::check_request(&request)?;
-        self.check_room_to_own(id.session, request.claims.len())?;
-        let lock_and_entry =
-            |claim: &Claim| 2 * Znode::default().bytes(&claim.path) + request.value.len();
-        self.check_room_for_data(request.claims.iter().map(lock_and_entry).sum())?;
+        let units = request.claims.iter().map(|claim| claim.mode.units()).sum();
+        self.check_room_to_own(id.session, units)?;
+        // The entry, and a node at each level above it.
+        let most_bytes = |Claim { path, mode }: &Claim| {
+            (path.depth() + 1) * Znode::default().bytes(path)
+                + request.value.len()
+                + mode.size() * PERMIT_BYTES
+        };
+        self.check_room_for_data(request.claims.iter().map(most_bytes).sum())?;
         let caller = self.principals(id.session);
         let mut behind = None;
         for Claim { path, mode } in &request.claims {
@@ -103,7 +109,7 @@ impl State {
             .iter()
             .map(|claim| self.enqueue(id, claim, &request.value, cx))
             .collect();
-        self.count_owned(id.session, places.len().cast_signed());
+        self.count_owned(id.session, units.cast_signed());
         let session = &self.sessions[&id.session];
         let mut acquisition = Acquisition {
             phase: Phase::Waiting,
@@ -205,10 +211,10 @@ impl State {
         let timers = acquisition.timers(id, cx.time_ms);
         cx.effects.extend(timers.map(|(timer, _)| Effect::StopTimer(timer)));
         self.releases += u64::from(acquisition.phase != Phase::Waiting);
-        self.count_owned(id.session, -acquisition.places.len().cast_signed());
         let mut admitted = Vec::new();
         for place in acquisition.places {
             let entry = self.queues.leave(place, &mut admitted);
+            self.count_owned(id.session, -entry.mode.units().cast_signed());
             self.tree.remove(&entry.path, cx);
             self.tree.sweep_above(&entry.path, cx);
         }

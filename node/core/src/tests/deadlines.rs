@@ -54,16 +54,19 @@ fn a_keep_alive_after_a_decided_expiry_is_not_acknowledged() {
 }
 
 #[test]
-fn only_the_right_secret_renews_by_resuming() {
+fn a_resume_renews_only_with_the_right_secret_and_if_it_asks_to() {
     let mut bench = Bench::default();
     let session = bench.open("a");
     let mut leader = leader_since(&bench, secs(0), 0);
-    for (secret, due) in [(Secret([0; 16]), 10), (SECRET, 15)] {
+    for (secret, renews, due) in
+        [(Secret([0; 16]), true, 10), (SECRET, false, 10), (SECRET, true, 15)]
+    {
         let resume = Command::Resume {
             connection: ConnectionId(1),
             session,
             secret,
             epoch: None,
+            renews,
             principals: vec![],
         };
         leader.next_entry(&bench.state, vec![resume], secs(5));

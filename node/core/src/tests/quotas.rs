@@ -22,6 +22,41 @@ fn a_session_at_its_quota_is_refused_until_it_releases() {
     assert!(matches!(outcome, Outcome::Acquisition(..)), "{outcome:?}");
 }
 
+fn permits(name: &str, take: u32, of: u32) -> Operation {
+    let claims = vec![Claim { path: path(name), mode: Mode::Permits { take, of } }];
+    Operation::Acquire(Acquire { claims, ..Acquire::default() })
+}
+
+fn is_past_limit(outcome: Outcome) -> bool {
+    matches!(outcome, Outcome::Refused(refusal) if refusal.code() == Code::LimitExceeded)
+}
+
+#[test]
+fn each_permit_counts_towards_what_a_session_owns() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    assert!(!is_past_limit(bench.outcome(session, permits("x", 65_000, 65_000))));
+    assert!(is_past_limit(bench.outcome(session, permits("y", 537, 1000))));
+    assert!(!is_past_limit(bench.outcome(session, permits("y", 536, 1000))));
+    bench.request(session, Operation::Release { acquisition: 1, cancel: false });
+    assert!(!is_past_limit(bench.outcome(session, permits("z", 65_000, 65_000))));
+}
+
+#[test]
+fn semaphores_and_missing_parents_count_towards_the_data_quota() {
+    let mut bench = Bench::default();
+    bench.apply(Command::Configure(Quotas { sessions: 1, data_bytes: 10_000 }));
+    let (session, deep) = (bench.open("a"), "/x".repeat(60));
+    assert!(!is_past_limit(bench.outcome(session, permits("x", 1, 1000))));
+    assert!(is_past_limit(bench.outcome(session, permits("y", 1, 1000))));
+    bench.request(session, Operation::Release { acquisition: 1, cancel: false });
+
+    assert!(is_past_limit(bench.outcome(session, Operation::Acquire(exclusive(&deep)))));
+    let nested = Create { parents: true, ..create(Name::Exact(path(&deep)), Lifetime::Persistent) };
+    assert!(is_past_limit(bench.outcome(session, alone(Step::Create(nested)))));
+    assert!(!is_past_limit(bench.outcome(session, permits("y", 1, 1000))));
+}
+
 #[test]
 fn a_client_that_never_acknowledges_cannot_pile_up_answers() {
     let mut bench = Bench::default();

@@ -153,6 +153,7 @@ impl Script {
                     session,
                     secret,
                     epoch: Some(epoch),
+                    renews: true,
                     principals: vec![],
                 }));
             }

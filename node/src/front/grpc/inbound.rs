@@ -23,14 +23,15 @@ pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>),
                 principals(&digests)?,
             ))
         }
-        Some(Wire::Resume(wire::Resume { session, secret, epoch, digests })) => {
+        Some(Wire::Resume(wire::Resume { session, secret, epoch, digests, without_renewal })) => {
             let secret = secret.as_ref().try_into().map_err(|_| {
                 Closed::Violation(
                     "resume with the 16-byte secret from the session's welcome".into(),
                 )
             })?;
             let (session, secret) = (SessionId::new(session), Secret(secret));
-            Ok((Hello::Resume { session, secret, epoch: Some(epoch) }, principals(&digests)?))
+            let (epoch, renews) = (Some(epoch), !without_renewal);
+            Ok((Hello::Resume { session, secret, epoch, renews }, principals(&digests)?))
         }
         None => Err(Closed::Violation("start with a frame that has only open or resume".into())),
     }

@@ -34,7 +34,13 @@ fn samples() -> Vec<Vec<u8>> {
     ];
     let requests = operations.map(|it| wire::Request { number: 1, operation: Some(it) }).into();
     let secret = vec![1; 16].into();
-    let resume = wire::Resume { session: 1, secret, epoch: 1, digests: vec!["a:b".into()] };
+    let resume = wire::Resume {
+        session: 1,
+        secret,
+        epoch: 1,
+        digests: vec!["a:b".into()],
+        without_renewal: true,
+    };
     vec![
         ClientFrame { requests, ..<_>::default() }.encode_to_vec(),
         ClientFrame { hello: Some(Hello::Resume(resume)), ..<_>::default() }.encode_to_vec(),

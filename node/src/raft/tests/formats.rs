@@ -73,7 +73,7 @@ pub(super) fn commands() -> Vec<Command> {
     let mut commands = vec![
         Command::Configure(Quotas { sessions: 10, data_bytes: 1 << 30 }),
         Command::Open { connection, secret, timeout_ms: 10_000, identity, principals: vec![] },
-        Command::Resume { connection, session, secret, epoch: Some(1), principals },
+        Command::Resume { connection, session, secret, epoch: Some(1), renews: true, principals },
         Command::KeepAlive { session, epoch: 1, ticket: 2, acknowledged: 0 },
     ];
     let request = |(number, operation)| Command::Request {
