@@ -61,6 +61,8 @@ pub(super) struct Batcher {
     arrivals: mpsc::UnboundedReceiver<Vec<Command>>,
     /// They pass the others, so that a flood of requests expires nobody.
     renewals: VecDeque<Command>,
+    /// So do opens and resumes, without which a client that lost its connection cannot renew.
+    hellos: VecDeque<(Command, usize)>,
     others: VecDeque<(Command, usize)>,
     weight: usize,
     recent_sizes: VecDeque<usize>,
@@ -70,12 +72,13 @@ impl Batcher {
     /// The route closes when the batcher is dropped.
     pub fn new() -> (Route, Self) {
         let (route, arrivals) = mpsc::unbounded_channel();
-        let (renewals, others) = Default::default();
-        (route, Self { arrivals, renewals, others, weight: 0, recent_sizes: [0; MEMORY].into() })
+        let (renewals, hellos, others) = Default::default();
+        let recent_sizes = [0; MEMORY].into();
+        (route, Self { arrivals, renewals, hellos, others, weight: 0, recent_sizes })
     }
 
     fn len(&self) -> usize {
-        self.renewals.len() + self.others.len()
+        self.renewals.len() + self.hellos.len() + self.others.len()
     }
 
     fn sort(&mut self, commands: Vec<Command>) {
@@ -85,7 +88,9 @@ impl Batcher {
             } else {
                 let weight = weight(&command);
                 self.weight += weight;
-                self.others.push_back((command, weight));
+                let is_hello = matches!(command, Command::Open { .. } | Command::Resume { .. });
+                let queue = if is_hello { &mut self.hellos } else { &mut self.others };
+                queue.push_back((command, weight));
             }
         }
     }
@@ -117,9 +122,11 @@ impl Batcher {
         let mut entry = Vec::with_capacity(self.len().min(usual));
         entry.extend(self.renewals.drain(..self.renewals.len().min(RENEWALS_PER_ENTRY)));
         let mut taken = 0;
-        while let Some((command, weight)) = self.others.pop_front_if(|_| taken < ENTRY_WEIGHT) {
-            taken += weight;
-            entry.push(command);
+        for queue in [&mut self.hellos, &mut self.others] {
+            while let Some((command, weight)) = queue.pop_front_if(|_| taken < ENTRY_WEIGHT) {
+                taken += weight;
+                entry.push(command);
+            }
         }
         self.weight -= taken;
         self.recent_sizes.pop_front();
@@ -130,7 +137,7 @@ impl Batcher {
 
 #[cfg(test)]
 mod tests {
-    use quorlock_core::{Acquire, Mode};
+    use quorlock_core::{Acquire, ConnectionId, Mode, Secret};
 
     use super::*;
 
@@ -146,9 +153,17 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_renewal_passes_a_flood_whose_order_is_kept() {
+    async fn a_renewal_and_a_resume_pass_a_flood_whose_order_is_kept() {
         let (session, epoch, acknowledged) = Default::default();
         let renewal = Command::KeepAlive { session, epoch, ticket: 1, acknowledged };
+        let resume = Command::Resume {
+            connection: ConnectionId(1),
+            session,
+            secret: Secret([0; 16]),
+            epoch: None,
+            renews: true,
+            principals: vec![],
+        };
         let barrier = |number| Command::Request {
             session,
             epoch,
@@ -159,10 +174,10 @@ mod tests {
         let flood: Vec<_> = (0..10_000).map(barrier).collect();
         let (route, mut batcher) = Batcher::new();
         route.send(flood.clone()).unwrap();
-        route.send(vec![renewal.clone()]).unwrap();
+        route.send(vec![renewal.clone(), resume.clone()]).unwrap();
 
         let mut logged = batcher.gather(Duration::ZERO).await;
-        assert!(logged.remove(0) == renewal && logged.len() < flood.len() / 2);
+        assert!(logged.drain(..2).eq([renewal, resume]) && logged.len() < flood.len() / 2);
         for _ in 0..3 {
             logged.extend(batcher.gather(Duration::ZERO).await);
         }
