@@ -105,10 +105,18 @@ async fn sessions_that_die_together_harm_no_live_one() {
     let (count, timeout) = (scaled(10_000, 500), Duration::from_secs(scaled(30, 10) as u64));
     let mut cluster = Cluster::start().await;
     let address = &cluster.address(1);
-    let doomed = stream::iter(0..count).for_each_concurrent(100, async |_| {
-        Raw::open_for(address, timeout).await.0.call(1, Raw::acquire("crowded")).await;
-    });
-    doomed.await;
+    let mut timed_from = Instant::now();
+    for _ in 0..count / 100 {
+        let doomed = stream::iter(0..100).for_each_concurrent(None, async |_| {
+            Raw::open_for(address, timeout).await.0.call(1, Raw::acquire("crowded")).await;
+        });
+        doomed.await;
+        // On a slow machine, the first would expire before the last had opened.
+        if timed_from.elapsed() > timeout / 2 {
+            cluster.crash_and_restart().await;
+            timed_from = Instant::now();
+        }
+    }
     // A new leader starts all their timeouts at one moment.
     cluster.kill_leader().await;
     let leader = cluster.leader().await.unwrap();
@@ -168,8 +176,14 @@ async fn a_flood_takes_bounded_memory_and_expires_nobody() {
     let bystander = cluster.client(BYSTANDER).await;
     bystander.create(Create::new("flooded")).await.unwrap();
     let guard = bystander.lock("x").await.unwrap();
-    let _floods: tokio::task::JoinSet<_> =
-        [1, 2, 3, 1, 2, 3].map(|id| flood(cluster.address(id))).into_iter().collect();
+    // On a thread of their own, or they would starve the bystander before any node could.
+    let floods = [1, 2, 3, 1, 2, 3].map(|id| flood(cluster.address(id)));
+    let (_flooding, stopped) = tokio::sync::oneshot::channel::<()>();
+    std::thread::spawn(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        floods.into_iter().for_each(|flood| _ = runtime.spawn(flood));
+        _ = runtime.block_on(stopped);
+    });
 
     let started = Instant::now();
     while started.elapsed() < 2 * BYSTANDER {

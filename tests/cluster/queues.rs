@@ -67,11 +67,17 @@ async fn acquires_that_time_out_leave_no_waiter() {
     let cluster = Cluster::start().await;
     let client = cluster.client(LONG).await;
     let holder = client.lock("x").await.unwrap();
+    let (first_term, outage) = (cluster.status(1).await.term, std::cell::OnceCell::new());
     let attempts = stream::iter(0..scaled(100_000, 5000)).for_each_concurrent(500, async |_| {
-        let outcome = client.lock_timeout("x", Duration::from_millis(30)).await;
-        assert!(matches!(outcome, Err(Error::TimedOut(_))), "{outcome:?}");
+        match client.lock_timeout("x", Duration::from_millis(30)).await {
+            Err(Error::TimedOut(_)) => {}
+            // An unoptimised leader can take an election timeout to apply one full entry.
+            Err(Error::Unavailable(cause)) => _ = outage.set(cause),
+            other => panic!("{other:?}"),
+        }
     });
     attempts.await;
+    assert!(outage.get().is_none() || cluster.status(1).await.term > first_term, "{outage:?}");
 
     let stat = client.exists("x").await.unwrap().unwrap();
     assert!(stat.children == 1 && stat.children_version > 1000, "{stat:?}");
