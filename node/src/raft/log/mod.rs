@@ -239,10 +239,17 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = RaftEntry> + Send,
     {
-        self.write(
-            entries.into_iter().map(|entry| Record::Entry((&entry).into())).collect(),
-            durable,
-        )
+        let mut last = self.contents.lock().last().index();
+        let mut records = Vec::new();
+        for entry in entries {
+            // A gap would be applied as if nothing were missing. Stopping the node is better.
+            let index = entry.log_id.index;
+            if let Some(last) = last.replace(index).filter(|last| index.saturating_sub(1) > *last) {
+                return Err(io::Error::other(format!("entry {index} cannot follow entry {last}")));
+            }
+            records.push(Record::Entry((&entry).into()));
+        }
+        self.write(records, durable)
     }
 
     /// Durable on return, so that no snapshot reaches the disk beside entries that contradict it.

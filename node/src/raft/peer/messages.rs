@@ -127,6 +127,18 @@ pub(super) struct Append {
     committed: Option<LogId>,
 }
 
+impl Append {
+    /// Whether the entries follow on from `previous` with none left out.
+    ///
+    /// openraft can purge entries that it is about to send, and then sends those that remain. Only
+    /// its debug build notices, and a follower that took them would skip committed writes.
+    pub fn is_consecutive(&self) -> bool {
+        let first = self.previous.map_or(Some(0), |id| id.index.checked_add(1));
+        let due = std::iter::successors(first, |index| index.checked_add(1));
+        self.entries.iter().map(|entry| entry.id.index).eq(due.take(self.entries.len()))
+    }
+}
+
 impl From<AppendEntriesRequest<Types>> for Append {
     fn from(request: AppendEntriesRequest<Types>) -> Self {
         Self {
@@ -229,5 +241,18 @@ mod tests {
                 prop_assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
             }
         }
+    }
+
+    #[test]
+    fn an_append_that_skips_an_entry_is_noticed() {
+        let id = |index| LogId { term: 1, index };
+        let follow = |previous: Option<u64>, indexes: &[u64]| {
+            let blank = |index: &u64| Entry { id: id(*index), content: Content::Blank };
+            let (vote, entries) = (RaftVote::new(1, 1).into(), indexes.iter().map(blank).collect());
+            Append { vote, previous: previous.map(id), entries, committed: None }.is_consecutive()
+        };
+        assert!(follow(None, &[0, 1]) && follow(Some(33), &[34, 35]) && follow(Some(33), &[]));
+        assert!(!follow(None, &[1]) && !follow(Some(33), &[36]) && !follow(Some(33), &[34, 36]));
+        assert!(!follow(Some(u64::MAX), &[0]));
     }
 }

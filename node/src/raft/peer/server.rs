@@ -106,7 +106,8 @@ impl Peer for Server {
         // A bad frame ends the stream, which the leader takes as a failure and starts over from.
         let requests = self.admit(request)?.scan((), move |(), frame| {
             *last_append.lock() = tokio::time::Instant::now();
-            future::ready(frame.and_then(|frame| frame.read::<Append>()).ok().map(Into::into))
+            let append = frame.and_then(|frame| frame.read::<Append>()).ok();
+            future::ready(append.filter(Append::is_consecutive).map(Into::into))
         });
         let requests = requests.take_until(self.consensus.lifecycle.stopping());
         let results = self.consensus.raft.stream_append(requests);

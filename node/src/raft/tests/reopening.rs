@@ -121,6 +121,15 @@ async fn a_crash_between_a_snapshot_and_its_purge_leaves_no_gap_behind_a_stale_e
 }
 
 #[tokio::test]
+async fn an_entry_that_would_leave_a_gap_is_not_stored() {
+    let (folder, entries) = used_folder().await;
+    let mut storage = open(folder.path()).unwrap();
+    storage.log.blocking_append([entry(7, 21, 10)]).await.unwrap_err();
+    storage.close().await;
+    assert_eq!(contents(folder.path()).await.unwrap().0, entries);
+}
+
+#[tokio::test]
 async fn a_segment_that_was_being_made_is_discarded() {
     let (folder, entries) = used_folder().await;
     let unfinished = folder.path().join("log/00000000000000099999");
