@@ -103,13 +103,16 @@ impl LocalCluster {
         &mut self.members[id as usize - 1]
     }
 
+    pub fn founders(&self) -> String {
+        let each = self.members.iter().map(|m| format!("{}={}", m.id, m.peer.address));
+        each.collect::<Vec<_>>().join(",")
+    }
+
     pub fn start(&mut self, id: u64) -> anyhow::Result<()> {
-        let founders: Vec<_> =
-            self.members.iter().map(|m| format!("{}={}", m.id, m.peer.address)).collect();
         let log = File::options().create(true).append(true).open(self.log_file(id))?;
         let mut command = Command::new(&self.program);
         command.args(["serve", "--until-stdin-closes", "--id", &id.to_string()]);
-        command.args(["--initial-cluster", &founders.join(",")]).args(&self.flags);
+        command.args(["--initial-cluster", &self.founders()]).args(&self.flags);
         command.arg("--data-dir").arg(self.data_dir(id));
         let member = self.member(id);
         command.args(["--listen", &member.client.address.to_string()]);

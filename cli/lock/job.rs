@@ -111,6 +111,12 @@ pub async fn run(
     }
     let status = report.context("the job's supervisor was killed, so the job was stopped")?.status;
     guard.check()?;
+    // The job's death can be reported a moment before the key that caused it is.
+    let keys = [Signal::INT, Signal::QUIT].map(|key| 128 + key.as_raw());
+    if typed.is_none() && keys.contains(&status.into()) {
+        let late = tokio::time::timeout(timing.period, signals.next()).await;
+        typed = late.ok().filter(|received| received.typed);
+    }
     Ok(match typed {
         Some(received) if i32::from(status) == 128 + received.signal => {
             Ending::Interrupted(received)

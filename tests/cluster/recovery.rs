@@ -114,6 +114,7 @@ async fn a_snapshot_transfer_that_is_cut_off_changes_nothing_and_is_made_again()
     let mut serve = program(&["serve", "--id", &follower.to_string()]);
     serve.args(["--listen", &cluster.address(follower)]);
     serve.args(["--peer-listen", &hidden.address.to_string()]);
+    serve.args(["--initial-cluster", &cluster.founders()]);
     serve.arg("--data-dir").arg(cluster.data_dir(follower));
 
     let mut receiver = Running::start(&mut serve);
