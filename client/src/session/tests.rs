@@ -78,6 +78,15 @@ fn first(session: &mut Session, phase: Phase) -> Answer<Grant> {
     answer
 }
 
+/// An acquire with a minimum hold, sent at time 0.
+fn unanswered_minimum_hold(session: &mut Session) -> Answer<Grant> {
+    let (waiter, answer) = oneshot::channel();
+    let request = wire::Acquire { at_least_ms: 1, ..Default::default() };
+    session.take(Intent::Acquire { key: 1, request, waiter }, at(0));
+    sent(session, 0);
+    answer
+}
+
 fn held(session: &mut Session) -> Grant {
     first(session, Phase::Granted).try_recv().unwrap().unwrap()
 }
@@ -274,10 +283,7 @@ fn a_grant_from_one_welcome_does_not_outlive_the_next() {
 #[test]
 fn an_unanswered_minimum_hold_is_not_tried_again_in_the_next_session() {
     let mut session = opened();
-    let (waiter, mut answer) = oneshot::channel();
-    let request = wire::Acquire { at_least_ms: 1, ..Default::default() };
-    session.take(Intent::Acquire { key: 1, request, waiter }, at(0));
-    sent(&mut session, 0);
+    let mut answer = unanswered_minimum_hold(&mut session);
     expire(&mut session, 100);
     connect(&mut session, vec![], 200);
     assert!(matches!(answer.try_recv(), Ok(Err(Error::OutcomeUnknown(_)))));
@@ -287,10 +293,7 @@ fn an_unanswered_minimum_hold_is_not_tried_again_in_the_next_session() {
 #[test]
 fn nor_is_it_said_to_have_had_no_effect_when_an_outage_outlasts_it() {
     let mut session = opened();
-    let (waiter, mut answer) = oneshot::channel();
-    let request = wire::Acquire { at_least_ms: 1, ..Default::default() };
-    session.take(Intent::Acquire { key: 1, request, waiter }, at(0));
-    sent(&mut session, 0);
+    let mut answer = unanswered_minimum_hold(&mut session);
     session.disconnected("cut off".into(), at(0));
     session.tick(at(10_000));
     assert!(matches!(answer.try_recv(), Ok(Err(Error::OutcomeUnknown(_)))));

@@ -12,11 +12,7 @@ fn a_session_at_its_quota_is_refused_until_it_releases() {
     for _ in 0..MAX_OWNED_PER_SESSION {
         bench.request(session, Operation::Acquire(exclusive("x")));
     }
-    let Outcome::Refused(refusal) = bench.outcome(session, Operation::Acquire(exclusive("y")))
-    else {
-        panic!("past the quota")
-    };
-    assert_eq!(refusal.code(), Code::LimitExceeded);
+    assert!(is_past_limit(bench.outcome(session, Operation::Acquire(exclusive("y")))));
     bench.request(session, Operation::Release { acquisition: 1, cancel: false });
     let outcome = bench.outcome(session, Operation::Acquire(exclusive("y")));
     assert!(matches!(outcome, Outcome::Acquisition(..)), "{outcome:?}");
