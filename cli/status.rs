@@ -107,6 +107,7 @@ fn node_json((endpoint, answer): &Answer) -> Value {
         "releases": node.counters.releases,
         "wakeups": node.counters.wakeups,
         "wakeups_sent": node.counters.wakeups_sent,
+        "early_grants_sent": node.counters.early_grants_sent,
         "watches": node.counters.watches,
         "snapshots_received": node.counters.snapshots_received,
     })

@@ -1,76 +1,139 @@
-//! Tasks that lock and unlock as fast as they are let.
+//! Tasks that lock and unlock as fast as they are let. `tests/benchmarks` runs them on other lock
+//! services too.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hdrhistogram::Histogram;
-use quorlock_client::{Client, Error};
+use quorlock_client::{Client, Guard};
 
+use super::shape::Size;
 use super::witness::Witness;
-use crate::connection::Connection;
 
 /// More at once would overflow a node's queue of connections to accept.
 const CONNECTING_AT_ONCE: usize = 32;
 
-pub struct Size {
-    pub connections: usize,
-    pub tasks_each: usize,
-    pub locks: usize,
+/// One connection to a lock service. Its clones share it.
+pub trait Locker: Clone + Send + 'static {
+    type Held: Send;
+
+    /// Does whatever a lock needs once, before its first use.
+    async fn prepare(&mut self, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the fencing token too, if the service has them.
+    fn acquire(
+        &mut self,
+        name: &str,
+    ) -> impl Future<Output = Result<(Self::Held, Option<u64>)>> + Send;
+
+    /// Returns once the service has confirmed it.
+    fn release(&mut self, held: Self::Held) -> impl Future<Output = Result<()>> + Send;
+
+    async fn finish(self) {}
+}
+
+impl Locker for Client {
+    type Held = Guard;
+
+    async fn acquire(&mut self, name: &str) -> Result<(Guard, Option<u64>)> {
+        let guard = self.lock(name).await?;
+        let token = guard.token().get();
+        Ok((guard, Some(token)))
+    }
+
+    async fn release(&mut self, guard: Guard) -> Result<()> {
+        Ok(guard.release().await?)
+    }
+
+    async fn finish(self) {
+        _ = self.close().await;
+    }
 }
 
 pub struct Measured {
     pub cycles: u64,
-    pub acquire_us: Histogram<u64>,
+    pub cycles_per_second: f64,
     pub overlaps: u64,
+    acquire_us: Histogram<u64>,
 }
 
-pub async fn run(
-    connection: &Connection,
+impl Measured {
+    pub fn acquire_ms(&self, quantile: f64) -> f64 {
+        self.acquire_us.value_at_quantile(quantile) as f64 / 1000.0
+    }
+}
+
+pub async fn connect_many<L>(count: usize, connect: impl AsyncFn() -> Result<L>) -> Result<Vec<L>> {
+    stream::iter(0..count).map(|_| connect()).buffered(CONNECTING_AT_ONCE).try_collect().await
+}
+
+/// Prepares locks whose names no other user of the service has.
+pub async fn new_locks(locker: &impl Locker, count: usize) -> Result<Vec<String>> {
+    let prefix = format!("/bench-{:08x}", rand::random::<u32>());
+    let prepare = async |lock| {
+        let name = format!("{prefix}/{lock}");
+        locker.clone().prepare(&name).await.map(|()| name)
+    };
+    try_join_all((0..count).map(prepare)).await
+}
+
+/// Warms up for a fifth of `duration` first.
+pub async fn run<L: Locker>(
+    connect: impl AsyncFn() -> Result<L>,
     size: Size,
     duration: Duration,
-) -> anyhow::Result<Measured> {
-    let connecting = stream::iter(0..size.connections).map(|_| connection.connect());
-    let clients: Vec<_> = connecting.buffered(CONNECTING_AT_ONCE).try_collect().await?;
+) -> Result<Measured> {
+    let lockers = connect_many(size.connections, connect).await?;
+    let names = new_locks(&lockers[0], size.locks).await?;
     let witnesses: Vec<Arc<Witness>> = (0..size.locks).map(|_| Arc::default()).collect();
-    // Names of its own, so that it meets no other user of the cluster.
-    let prefix = format!("bench-{:08x}", rand::random::<u32>());
     let start = Instant::now() + duration / 5;
 
-    let owners = clients.iter().flat_map(|client| std::iter::repeat_n(client, size.tasks_each));
-    let tasks = owners.zip((0..size.locks).cycle()).map(|(client, lock)| {
-        let (name, witness) = (format!("{prefix}/{lock}"), witnesses[lock].clone());
-        tokio::spawn(cycle(client.clone(), name, witness, start..start + duration))
-    });
+    // Round after round, so that neighbours in a queue are on different connections.
+    let owners = lockers.iter().cycle().take(size.connections * size.tasks_each);
+    let tasks =
+        owners.zip(names.iter().zip(&witnesses).cycle()).map(|(locker, (name, witness))| {
+            tokio::spawn(cycle(
+                locker.clone(),
+                name.clone(),
+                witness.clone(),
+                start..start + duration,
+            ))
+        });
     let results = try_join_all(tasks).await?;
-    join_all(clients.iter().map(Client::close)).await;
+    join_all(lockers.into_iter().map(L::finish)).await;
 
     let mut acquire_us = Histogram::new(3)?;
     for waits in results {
         waits?.into_iter().try_for_each(|wait| acquire_us.record(wait.into()))?;
     }
+    let cycles = acquire_us.len();
     let overlaps = witnesses.iter().map(|witness| witness.overlaps()).sum();
-    Ok(Measured { cycles: acquire_us.len(), acquire_us, overlaps })
+    let cycles_per_second = cycles as f64 / duration.as_secs_f64();
+    Ok(Measured { cycles, cycles_per_second, overlaps, acquire_us })
 }
 
 /// Returns how many microseconds each acquire took, for the cycles that ended while `measuring`.
 async fn cycle(
-    client: Client,
+    mut locker: impl Locker,
     name: String,
     witness: Arc<Witness>,
     measuring: Range<Instant>,
-) -> Result<Vec<u32>, Error> {
+) -> Result<Vec<u32>> {
     let (mut waits, mut now) = (Vec::new(), Instant::now());
     while now < measuring.end {
-        let guard = client.lock(&name).await?;
+        let (held, token) = locker.acquire(&name).await?;
         let wait = now.elapsed();
-        witness.enter(guard.token().get());
+        witness.enter(token);
         // Lets any task that was wrongly granted the lock run while this one has it.
         tokio::task::yield_now().await;
         witness.leave();
-        guard.release().await?;
+        locker.release(held).await?;
         now = Instant::now();
         if measuring.contains(&now) {
             waits.push(wait.as_micros().try_into().unwrap_or(u32::MAX));

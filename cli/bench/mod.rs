@@ -1,6 +1,7 @@
 //! `quorlock bench`
 
 mod load;
+mod shape;
 mod witness;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde_json::json;
 
+use self::shape::Shape;
 use crate::connection::Connection;
 use crate::output::{Format, say};
 
@@ -28,33 +30,6 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Shape {
-    /// 1 connection, 1 lock
-    Solo,
-    /// 64 connections, 1 lock
-    Hot,
-    /// 512 connections, 1 lock
-    LongQueue,
-    /// 64 connections, a lock each
-    Spread,
-    /// 8 connections of 64 tasks, a lock for each task
-    Shared,
-}
-
-impl Shape {
-    fn size(self) -> load::Size {
-        let (connections, tasks_each, locks) = match self {
-            Self::Solo => (1, 1, 1),
-            Self::Hot => (64, 1, 1),
-            Self::LongQueue => (512, 1, 1),
-            Self::Spread => (64, 1, 64),
-            Self::Shared => (8, 64, 512),
-        };
-        load::Size { connections, tasks_each, locks }
-    }
-}
-
 pub async fn run(args: Args) -> anyhow::Result<()> {
     anyhow::ensure!(!args.duration.is_zero(), "--duration must be more than zero");
     crate::file_limit::raise();
@@ -63,11 +38,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let mut overlaps = 0;
     for shape in if args.shape.is_empty() { Shape::value_variants() } else { &args.shape } {
-        let name = shape.to_possible_value().unwrap_or_default().get_name().to_owned();
-        let result = load::run(&args.connection, shape.size(), args.duration).await?;
-        let rate = result.cycles as f64 / args.duration.as_secs_f64();
-        let [p50, p90, p99, max] = [0.5, 0.9, 0.99, 1.0]
-            .map(|quantile| result.acquire_us.value_at_quantile(quantile) as f64 / 1000.0);
+        let name = shape.to_string();
+        let connect = async || Ok(args.connection.connect().await?);
+        let result = load::run(connect, shape.size(), args.duration).await?;
+        let rate = result.cycles_per_second;
+        let [p50, p90, p99, max] =
+            [0.5, 0.9, 0.99, 1.0].map(|quantile| result.acquire_ms(quantile));
         let json = json!({
             "shape": name,
             "cycles": result.cycles,

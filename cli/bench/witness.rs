@@ -11,9 +11,9 @@ pub struct Witness {
 
 impl Witness {
     /// Holds are too short for every overlap to be seen, so the tokens' order is checked too.
-    pub fn enter(&self, token: u64) {
+    pub fn enter(&self, token: Option<u64>) {
         let shared = self.holders.fetch_add(1, SeqCst) > 0;
-        let out_of_order = self.last_token.fetch_max(token, SeqCst) >= token;
+        let out_of_order = token.is_some_and(|it| self.last_token.fetch_max(it, SeqCst) >= it);
         self.overlaps.fetch_add(u64::from(shared || out_of_order), SeqCst);
     }
 
@@ -33,15 +33,15 @@ mod tests {
     #[test]
     fn a_second_holder_and_an_old_token_are_each_counted() {
         let witness = Witness::default();
-        witness.enter(1);
+        witness.enter(Some(1));
         witness.leave();
-        witness.enter(2);
+        witness.enter(Some(2));
         assert_eq!(witness.overlaps(), 0);
-        witness.enter(3);
+        witness.enter(Some(3));
         assert_eq!(witness.overlaps(), 1);
         witness.leave();
         witness.leave();
-        witness.enter(3);
+        witness.enter(Some(3));
         assert_eq!(witness.overlaps(), 2);
     }
 }

@@ -76,6 +76,8 @@ pub struct Counters {
     pub wakeups: u64,
     /// Wake-ups that this node has sent to its own clients since it started.
     pub wakeups_sent: u64,
+    /// Those of them that came before the last holder's release had committed.
+    pub early_grants_sent: u64,
     /// Watches on this node's connections.
     pub watches: u64,
     /// Snapshots that this node has received from a leader since it started.
@@ -107,6 +109,7 @@ impl From<wire::StatusReply> for NodeStatus {
                 releases: counters.releases,
                 wakeups: counters.wakeups,
                 wakeups_sent: counters.wakeups_sent,
+                early_grants_sent: counters.early_grants_sent,
                 watches: counters.watches,
                 snapshots_received: counters.snapshots_received,
                 data_bytes: counters.data_bytes,

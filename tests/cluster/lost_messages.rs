@@ -49,7 +49,7 @@ async fn an_old_sessions_entry_is_never_taken_for_the_new_ones() {
 async fn a_release_that_arrives_again_changes_nothing() {
     let cluster = Cluster::start().await;
     let (mut a, welcome) = Raw::open(&cluster.address(1)).await;
-    let release = Operation::Release(Release { acquisition: 1, cancel: false });
+    let release = Operation::Release(Release { acquisition: 1, cancel: false, hands_off: false });
     a.call(1, Raw::acquire("x")).await;
     a.call(2, release.clone()).await;
     let Outcome::Acquisition(second) = a.call(3, Raw::acquire("x")).await else { panic!() };

@@ -8,6 +8,7 @@ mod embedding;
 mod examples;
 mod failover;
 mod flock;
+mod hand_off;
 mod harness;
 mod kinds;
 mod limits;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorlock_proto::Token;
+#[cfg(simulation)]
+use quorlock_proto::host;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
 use quorlock_proto::wire::{self, Empty, Phase};
@@ -49,6 +51,8 @@ pub(super) struct Acquisitions {
     by_number: BTreeMap<u64, Key>,
     /// Shared by every guard now held. None from a lapse until the next renewal.
     lease: Option<Arc<Lease>>,
+    /// Of the early grants that the cluster may not have recorded, by number.
+    passes: BTreeMap<u64, u64>,
 }
 
 impl Acquisitions {
@@ -60,6 +64,7 @@ impl Acquisitions {
         requests: &mut Requests,
         now: Moment,
     ) {
+        let request = wire::Acquire { accepts_early_grant: true, ..request };
         let at_most = request.at_most_ms.map(Duration::from_millis);
         let (has_minimum, stage) = (request.at_least_ms > 0, Stage::Wanted(waiter, None));
         self.all.insert(key, Acquisition { number: None, at_most, has_minimum, stage });
@@ -110,7 +115,12 @@ impl Acquisitions {
     pub fn update(&mut self, mut news: wire::Acquisition, requests: &mut Requests, now: Moment) {
         let Some(&key) = self.by_number.get(&news.id) else { return };
         let Some(acquisition) = self.all.get_mut(&key) else { return };
+        if news.pass != 0 {
+            self.passes.insert(news.id, news.pass);
+        }
         match (&mut acquisition.stage, news.phase()) {
+            // The reply to a resent acquire can be older than an early grant.
+            (_, Phase::Waiting) if self.passes.contains_key(&news.id) => {}
             (Stage::Wanted(_, known), Phase::Waiting | Phase::Granted) => {
                 news.behind = news.behind.or_else(|| known.take()?.behind);
                 *known = Some(news);
@@ -123,6 +133,21 @@ impl Acquisitions {
         }
     }
 
+    /// For a resume, which makes the cluster record them.
+    pub fn early_grants(&self) -> Vec<wire::EarlyGrant> {
+        #[cfg(simulation)]
+        if host::planted(host::Bug::PassNotShown) {
+            return Vec::new();
+        }
+        let each = self.passes.iter();
+        each.map(|(&acquisition, &pass)| wire::EarlyGrant { acquisition, pass }).collect()
+    }
+
+    /// The cluster has answered the release of this acquisition.
+    pub fn released(&mut self, number: u64) {
+        self.passes.remove(&number);
+    }
+
     /// Takes in a welcome's list. What the cluster once had and no longer lists is gone.
     pub fn reconcile(
         &mut self,
@@ -130,6 +155,7 @@ impl Acquisitions {
         requests: &mut Requests,
         now: Moment,
     ) {
+        self.passes.clear();
         let spoken_of =
             self.all.values().filter(|each| !matches!(each.stage, Stage::Wanted(_, None)));
         let gone = |id| (id, wire::Acquisition { id, ..Default::default() });
@@ -232,7 +258,11 @@ impl Acquisitions {
         let mut call = Call { waiter, ..Call::own(Operation::Barrier(Empty {}), now) };
         match gone.as_ref().and_then(|gone| gone.number) {
             Some(acquisition) => {
-                call.operation = Operation::Release(wire::Release { acquisition, cancel: !used });
+                call.operation = Operation::Release(wire::Release {
+                    acquisition,
+                    cancel: !used,
+                    hands_off: false,
+                });
                 requests.push(call);
             }
             None => call.finish(Ok(Outcome::Done(Empty {}))),
@@ -283,6 +313,6 @@ impl Acquisitions {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.all.is_empty() && self.by_number.is_empty()
+        self.all.is_empty() && self.by_number.is_empty() && self.passes.is_empty()
     }
 }

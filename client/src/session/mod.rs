@@ -197,6 +197,7 @@ impl Session {
                     epoch: *epoch,
                     digests: self.open.digests.clone(),
                     without_renewal: !*hello_renews,
+                    early_grants: self.acquisitions.early_grants(),
                 })
             }
             None => Hello::Open(self.open.clone()),
@@ -319,6 +320,7 @@ impl Session {
             (Operation::Acquire(_), Some(key)) => {
                 return self.acquisitions.answered(key, outcome, &mut self.requests, now);
             }
+            (Operation::Release(release), _) => self.acquisitions.released(release.acquisition),
             (Operation::Watch(request), _) => self.watches.answered(request.id, &outcome),
             _ => {}
         }

@@ -3,6 +3,8 @@
 
 use std::collections::VecDeque;
 
+#[cfg(simulation)]
+use quorlock_proto::host;
 use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_UNACKNOWLEDGED};
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
@@ -40,7 +42,8 @@ impl Call {
     }
 
     fn is_write(&self) -> bool {
-        matches!(self.operation, Operation::Transaction(_) | Operation::Downgrade(_))
+        use Operation::{Downgrade, Evict, Transaction};
+        matches!(self.operation, Transaction(_) | Downgrade(_) | Evict(_))
     }
 
     fn is_read(&self) -> bool {
@@ -71,6 +74,8 @@ pub(super) struct Requests {
     transmitted: usize,
     bytes: usize,
     reads: usize,
+    /// The number of the latest write.
+    last_write: u64,
 }
 
 impl Requests {
@@ -118,6 +123,17 @@ impl Requests {
                 && self.reads < WINDOW_READS;
             let Some(mut call) = self.unnumbered.pop_front_if(|_| has_room) else { break };
             if !call.is_unwanted() && admit(number, &mut call) {
+                if call.is_write() {
+                    self.last_write = number;
+                }
+                // The next holder must not start while a write of this one can still take effect.
+                if let Operation::Release(release) = &mut call.operation {
+                    release.hands_off = self.last_write <= self.acknowledged;
+                    #[cfg(simulation)]
+                    if host::planted(host::Bug::HandOffPastAWrite) {
+                        release.hands_off = true;
+                    }
+                }
                 let (bytes, is_read) = (call.operation.encoded_len(), call.is_read());
                 self.bytes += bytes;
                 self.reads += usize::from(is_read);
@@ -172,7 +188,7 @@ impl Requests {
             match call.operation {
                 Operation::Release(_) => call.finish(Ok(Outcome::Done(Empty {}))),
                 Operation::Downgrade(_) => call.finish(Err(Error::Lost(Loss::SessionEnded))),
-                Operation::Transaction(_) if sent => {
+                Operation::Transaction(_) | Operation::Evict(_) if sent => {
                     call.finish(Err(Error::OutcomeUnknown(
                         "the session ended before the reply".into(),
                     )));

@@ -97,7 +97,7 @@ fn renew(session: &mut Session, sent_at: u64, confirmed_at: u64) {
 }
 
 fn release(acquisition: u64, cancel: bool) -> Operation {
-    Operation::Release(wire::Release { acquisition, cancel })
+    Operation::Release(wire::Release { acquisition, cancel, hands_off: true })
 }
 
 #[test]
@@ -351,4 +351,48 @@ proptest! {
             prop_assert!(grant.hold.valid_until() <= at(2000 + 9500));
         }
     }
+}
+
+fn early(session: &mut Session, id: u64) {
+    hear(session, Kind::Update(wire::Acquisition { pass: 77, ..standing(id, Phase::Granted) }), 0);
+}
+
+fn passes_shown(session: &mut Session) -> Vec<(u64, u64)> {
+    let Some(Hello::Resume(resume)) = session.hello(at(0)).hello else { panic!("no resume") };
+    resume.early_grants.iter().map(|grant| (grant.acquisition, grant.pass)).collect()
+}
+
+#[test]
+fn an_early_grant_is_shown_at_each_resume_until_its_release_is_answered() {
+    let mut session = opened();
+    let mut answer = first(&mut session, Phase::Waiting);
+    early(&mut session, 1);
+    answer.try_recv().unwrap().unwrap();
+    session.take(Intent::Release { key: 1, used: true, waiter: None }, at(0));
+    assert_eq!(sent(&mut session, 0), [(2, release(1, false))]);
+    assert_eq!(passes_shown(&mut session), [(1, 77)]);
+    reply(&mut session, 2, Outcome::Done(wire::Empty {}), 0);
+    assert_eq!(passes_shown(&mut session), []);
+}
+
+#[test]
+fn the_reply_to_a_resent_acquire_does_not_undo_an_early_grant() {
+    let mut session = opened();
+    let mut answer = acquire(&mut session, 1, 0);
+    sent(&mut session, 0);
+    early(&mut session, 1);
+    reply(&mut session, 1, Outcome::Acquisition(standing(1, Phase::Waiting)), 0);
+    assert_eq!(answer.try_recv().unwrap().unwrap().hold.loss(at(0)), None);
+}
+
+#[test]
+fn a_release_behind_an_unanswered_write_does_not_hand_off() {
+    let mut session = opened();
+    held(&mut session);
+    let answer = write(&mut session, Some(1), 0);
+    sent(&mut session, 0);
+    drop(answer);
+    session.take(Intent::Release { key: 1, used: true, waiter: None }, at(0));
+    let release = wire::Release { acquisition: 1, cancel: false, hands_off: false };
+    assert_eq!(sent(&mut session, 0), [(3, Operation::Release(release))]);
 }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorlock_proto::{Path, Refusal, SequencePrefix, SessionId, Zxid};
+use quorlock_proto::{Path, Refusal, SequencePrefix, SessionId, Token, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Permission, Principal, Quotas, Rule};
+use crate::{Pass, Permission, Principal, Quotas, Rule};
 
 /// One input of the state machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub enum Command {
         principals: Vec<Principal>,
     },
     /// Moves a session to `connection`, and voids whatever carries an older epoch. A client that
-    /// counts no epochs gets the next one.
+    /// counts no epochs gets the next one. It completes the hand-offs to its `early_grants`.
     Resume {
         connection: ConnectionId,
         session: SessionId,
@@ -30,6 +30,7 @@ pub enum Command {
         epoch: Option<u64>,
         renews: bool,
         principals: Vec<Principal>,
+        early_grants: Vec<(u64, Pass)>,
     },
     /// A renewal. That it commits is the proof that its leader had not expired the session.
     KeepAlive { session: SessionId, epoch: u64, ticket: u64, acknowledged: u64 },
@@ -39,6 +40,8 @@ pub enum Command {
     Fire(Timer),
     /// A leader's settings.
     Configure(Quotas),
+    /// The leader has told this waiter that it holds its lock.
+    HandOff(AcquisitionId, Pass),
 }
 
 /// What a request asks for.
@@ -51,14 +54,17 @@ pub enum Operation {
     Close,
     /// Joins queues. The request's number names the acquisition.
     Acquire(Acquire),
-    /// Leaves them. To `cancel` waives the minimum hold.
-    Release { acquisition: u64, cancel: bool },
+    /// Leaves them. To `cancel` waives the minimum hold. It `hands_off` if no earlier write of the
+    /// session is still open.
+    Release { acquisition: u64, cancel: bool, hands_off: bool },
     /// Turns held exclusive entries into shared ones.
     Downgrade { acquisition: u64 },
     /// Applies all steps or none, and only while the acquisition `guard` is granted.
     Transact { guard: Option<u64>, steps: Vec<Step> },
     /// Adds to the principals of the session's present connection.
     Authenticate(Principal),
+    /// Revokes the grant of `lock` that has this token.
+    Evict { lock: Path, token: Token },
 }
 
 /// A request for one lock, or for several at once.
@@ -76,6 +82,8 @@ pub struct Acquire {
     pub at_most_ms: Option<u64>,
     /// The value of each entry's znode.
     pub value: Bytes,
+    /// Set if the client accepts an early grant.
+    pub pass: Option<Pass>,
 }
 
 /// One lock, and how much room is needed in it.

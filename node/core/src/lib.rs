@@ -27,6 +27,7 @@ mod znode;
 mod tests;
 
 pub use acl::{Acl, Permission, Principal, Rule};
+pub use acquisitions::{Heir, Pass};
 pub use command::{
     Acquire, AcquisitionId, Claim, Command, ConnectionId, Create, Identity, Lifetime, Mode, Name,
     Operation, Secret, Step, Timer, Version,

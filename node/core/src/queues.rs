@@ -114,6 +114,24 @@ impl Queues {
         (first.lock == lock).then_some(entry)
     }
 
+    pub fn ahead(&self, place: Place) -> Option<&Entry> {
+        self.predecessor(place).map(|(_, entry)| entry)
+    }
+
+    pub fn behind(&self, place: Place) -> Option<&Entry> {
+        self.successor(place).map(|(_, entry)| entry)
+    }
+
+    fn predecessor(&self, place: Place) -> Option<(&Place, &Entry)> {
+        let just_before = Place { number: place.number.checked_sub(1)?, ..place };
+        self.entries.get_prev(&just_before).filter(|(found, _)| found.lock == place.lock)
+    }
+
+    fn successor(&self, place: Place) -> Option<(&Place, &Entry)> {
+        let just_after = Place { number: place.number + 1, ..place };
+        self.entries.get_next(&just_after).filter(|(found, _)| found.lock == place.lock)
+    }
+
     /// Whether a newcomer would be admitted at once.
     pub fn has_room(&self, lock: NodeId, mode: Mode) -> bool {
         self.blocker(Place { lock, number: u64::MAX }, mode).is_none()
@@ -163,9 +181,7 @@ impl Queues {
 
     /// What an entry at `place` must wait for. This is the queue rule.
     fn blocker(&self, place: Place, mode: Mode) -> Option<Watch> {
-        let just_before = Place { number: place.number.checked_sub(1)?, ..place };
-        let (ahead, predecessor) =
-            self.entries.get_prev(&just_before).filter(|(ahead, _)| ahead.lock == place.lock)?;
+        let (ahead, predecessor) = self.predecessor(place)?;
         match mode {
             // Whatever blocks the reader ahead, if anything, is the nearest writer.
             Mode::Shared if predecessor.mode == Mode::Shared => predecessor.watch,
@@ -206,9 +222,7 @@ impl Queues {
 
     fn wake_watchers(&mut self, mut watched: Place, admitted: &mut Vec<AcquisitionId>) {
         let mut at = watched;
-        while let Some((&next, entry)) =
-            self.entries.get_next(&Place { number: at.number + 1, ..at })
-            && next.lock == watched.lock
+        while let Some((&next, entry)) = self.successor(at)
             && entry.watch == Some(Watch::Entry(watched.number))
         {
             let counts_permits = matches!(entry.mode, Mode::Permits { .. });

@@ -55,6 +55,11 @@ impl Session {
         }
     }
 
+    /// Whether a request comes from its present connection, and has not taken effect yet.
+    pub fn awaits(&self, epoch: u64, number: u64) -> bool {
+        epoch == self.epoch && number > self.applied
+    }
+
     fn attachment(&self, session: SessionId) -> Attachment {
         let Self { secret, timeout_ms, epoch, applied, .. } = *self;
         Attachment { session, secret, timeout: Duration::from_millis(timeout_ms), epoch, applied }
@@ -159,7 +164,7 @@ impl State {
             Operation::Barrier => Ok(Outcome::Done),
             Operation::Close => return self.end_session(session, "was closed", cx),
             Operation::Acquire(acquire) => self.acquire(id, acquire, cx),
-            Operation::Release { acquisition, cancel } => {
+            Operation::Release { acquisition, cancel, .. } => {
                 self.release(named(acquisition), cancel, cx);
                 Ok(Outcome::Done)
             }
@@ -168,6 +173,7 @@ impl State {
                 self.transact(session, guard.map(named), steps, cx)
             }
             Operation::Authenticate(principal) => known.authenticate(principal),
+            Operation::Evict { lock, token } => self.evict(session, &lock, token, cx),
         }
         .unwrap_or_else(Outcome::Refused);
 
@@ -188,7 +194,9 @@ impl State {
             (_, Some(answer)) => answer.clone(),
             // Never the first answer: a grant may have ended since.
             (Operation::Acquire(_), None) => self.present_state(id),
-            (Operation::Downgrade { .. }, None) if id.number > session.acknowledged => {
+            (Operation::Downgrade { .. } | Operation::Evict { .. }, None)
+                if id.number > session.acknowledged =>
+            {
                 Outcome::Done
             }
             _ => Outcome::Refused(Refusal::new(

@@ -59,12 +59,23 @@ impl State {
             Command::Open { connection, secret, timeout_ms, identity, principals } => {
                 self.open(connection, Session::new(secret, timeout_ms, identity, principals), cx);
             }
-            Command::Resume { connection, session, secret, epoch, principals, renews: _ } => {
-                cx.emit(match self.resume(session, secret, epoch, principals) {
-                    Ok(attachment) => Effect::Attached(connection, attachment),
-                    Err(refusal) => Effect::Rejected { connection, refusal },
-                });
-            }
+            Command::Resume {
+                connection,
+                session,
+                secret,
+                epoch,
+                principals,
+                early_grants,
+                ..
+            } => match self.resume(session, secret, epoch, principals) {
+                Ok(attachment) => {
+                    for (number, pass) in early_grants {
+                        self.take_over(AcquisitionId { session, number }, pass, cx);
+                    }
+                    cx.emit(Effect::Attached(connection, attachment));
+                }
+                Err(refusal) => cx.emit(Effect::Rejected { connection, refusal }),
+            },
             Command::KeepAlive { session, epoch, ticket, acknowledged } => {
                 if self.hear(session, epoch, acknowledged).is_some() {
                     cx.emit(Effect::Alive { session, ticket });
@@ -82,6 +93,7 @@ impl State {
             Command::Fire(Timer::Ttl(path, modified)) => self.tree.lapse(&path, modified, cx),
             Command::Fire(Timer::Sweep(path, emptied)) => self.tree.sweep(&path, emptied, cx),
             Command::Configure(quotas) => self.quotas = quotas,
+            Command::HandOff(heir, pass) => self.take_over(heir, pass, cx),
         }
         if cx.changed {
             self.zxid = cx.zxid;

@@ -5,18 +5,21 @@
 //! committed batch.
 
 mod compaction;
+mod contact;
 mod files;
 mod folder;
 mod formation;
 mod log;
 mod machine;
 mod peer;
+mod pulse;
 mod records;
 #[cfg(simulation)]
 #[path = "../simulated/runtime.rs"]
 mod runtime;
 mod settings;
 mod snapshot;
+mod succession;
 
 #[cfg(test)]
 mod tests;
@@ -38,6 +41,7 @@ use tokio::sync::mpsc;
 use tonic::service::Routes;
 
 use self::compaction::Compaction;
+use self::contact::Contact;
 use self::folder::Folder;
 use self::log::LogStore;
 use self::machine::StateMachine;
@@ -51,7 +55,7 @@ use crate::lifecycle::Lifecycle;
 use crate::{Config, Error};
 
 pub(crate) use self::machine::Machine;
-pub(crate) use self::peer::{Intake, Relay};
+pub(crate) use self::peer::{Intake, NoRelay, Relay};
 pub(crate) use self::records::Batch;
 
 openraft::declare_raft_types!(
@@ -99,8 +103,7 @@ pub(crate) struct Consensus {
     raft: Raft,
     folder: Arc<Folder>,
     snapshots: Arc<Snapshots>,
-    /// When entries or a heartbeat last arrived.
-    last_append: Arc<Mutex<tokio::time::Instant>>,
+    contact: Arc<Mutex<Contact>>,
     lifecycle: Lifecycle,
 }
 
@@ -159,15 +162,11 @@ impl Consensus {
             }
         };
 
-        let last_append = Arc::new(Mutex::new(tokio::time::Instant::now()));
-        let consensus = Self {
-            raft: raft.clone(),
-            folder,
-            snapshots,
-            last_append,
-            lifecycle: lifecycle.clone(),
-        };
+        let contact = Arc::new(Mutex::new(Contact::new()));
+        let consensus =
+            Self { raft: raft.clone(), folder, snapshots, contact, lifecycle: lifecycle.clone() };
         lifecycle.spawn(consensus.clone().supervise());
+        lifecycle.spawn(consensus.clone().pulse());
         lifecycle.spawn(compaction.run(raft, storage.log.clone()));
         Ok((consensus, storage))
     }
@@ -257,16 +256,18 @@ impl Consensus {
     ///
     /// With pre-vote, a follower that the leader cannot call goes on naming that leader.
     pub async fn leader_lost(&self) {
-        let limit = || *self.last_append.lock() + settings::SILENCE_LIMIT;
+        let limit = || self.contact.lock().append + settings::SILENCE_LIMIT;
         while tokio::time::Instant::now() < limit() {
             tokio::time::sleep_until(limit()).await;
         }
     }
 
     /// Opens a way for this follower's commands to reach `leader`.
-    pub async fn relay_to(&self, leader: u64) -> Result<Relay, String> {
+    pub async fn relay_to(&self, leader: u64) -> Result<Relay, NoRelay> {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
-        let node = membership.get_node(&leader).ok_or("its address is not known yet")?;
+        let node = membership
+            .get_node(&leader)
+            .ok_or_else(|| NoRelay::Other("its address is not known yet".into()))?;
         Relay::open(&self.folder, leader, &node.addr).await
     }
 
@@ -291,23 +292,6 @@ impl Consensus {
             snapshot_index: index(metrics.snapshot),
             purged_index: index(metrics.purged),
             snapshots_received: self.snapshots.received.load(Ordering::Relaxed),
-        }
-    }
-
-    /// If this member leads, asks the follower that has most of the log to take over.
-    pub async fn hand_over(&self) {
-        let Some(mine) = self.leadership().filter(|now| now.leader == self.id()) else { return };
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        let last_heard = |id| metrics.heartbeat.as_ref()?.get(id)?.map(|at| at.into_inner());
-        let followers = metrics.replication.iter().flatten().filter(|(id, _)| {
-            **id != mine.leader
-                && last_heard(*id).is_some_and(|at| at.elapsed() < settings::SILENCE_LIMIT)
-        });
-        let Some((heir, _)) = followers.max_by_key(|(_, matched)| **matched) else { return };
-        _ = self.raft.trigger().transfer_leader(*heir).await;
-        let wait = self.raft.wait(Some(settings::SILENCE_LIMIT));
-        if wait.metrics(|now| now.current_leader == Some(*heir), "hand-over").await.is_ok() {
-            tracing::info!("handed over to node {heir}");
         }
     }
 

@@ -3,10 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-const HEARTBEAT_MS: u64 = 80;
+const HEARTBEAT_MS: u64 = 100;
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(HEARTBEAT_MS);
 
 /// A follower campaigns after the leader's lease, which is the maximum, plus one such timeout.
 const ELECTION_TIMEOUT_MS: [u64; 2] = [200, 350];
+pub(super) const LEASE: Duration = Duration::from_millis(ELECTION_TIMEOUT_MS[1]);
+
+/// Between the campaigns of followers that know their leader to be dead. It is time enough for a
+/// pre-vote, and for the vote request that follows it to arrive.
+pub(super) const CAMPAIGN_TURN: Duration = Duration::from_millis(25);
 
 /// A leader that has not heard from a quorum for this long, or a follower that has not heard from
 /// its leader, sends its clients away.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use quorlock_core::State;
@@ -104,7 +105,10 @@ impl Snapshots {
     }
 
     pub fn save(&self, meta: &RaftMeta, state: &State) -> Result<(), Error> {
-        self.store(meta, &files::seal(&(Coverage::from(meta), state)))
+        let started = Instant::now();
+        self.store(meta, &files::seal(&(Coverage::from(meta), state)))?;
+        tracing::info!(bytes = self.size(), "wrote a snapshot in {:.0?}", started.elapsed());
+        Ok(())
     }
 
     /// Stores another member's snapshot, and returns the state in it.

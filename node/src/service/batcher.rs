@@ -1,6 +1,7 @@
 //! Decides which commands share a log entry.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use quorlock_core::{Claim, Command, Create, Name, Operation, Step};
@@ -57,7 +58,9 @@ pub(super) fn weight_of(operation: &Operation) -> usize {
     codec::encoded_size(operation) + NODE_WEIGHT * nodes.max(1)
 }
 
-pub(super) struct Batcher {
+pub(super) struct Batcher<F> {
+    /// Sees each release as it arrives, and may add a command behind it.
+    hand_off: F,
     arrivals: mpsc::UnboundedReceiver<Vec<Command>>,
     /// They pass the others, so that a flood of requests expires nobody.
     renewals: VecDeque<Command>,
@@ -68,13 +71,13 @@ pub(super) struct Batcher {
     recent_sizes: VecDeque<usize>,
 }
 
-impl Batcher {
+impl<F: Fn(&Command) -> Option<Command>> Batcher<F> {
     /// The route closes when the batcher is dropped.
-    pub fn new() -> (Route, Self) {
+    pub fn new(hand_off: F) -> (Route, Self) {
         let (route, arrivals) = mpsc::unbounded_channel();
         let (renewals, hellos, others) = Default::default();
         let recent_sizes = [0; MEMORY].into();
-        (route, Self { arrivals, renewals, hellos, others, weight: 0, recent_sizes })
+        (route, Self { hand_off, arrivals, renewals, hellos, others, weight: 0, recent_sizes })
     }
 
     fn len(&self) -> usize {
@@ -83,16 +86,31 @@ impl Batcher {
 
     fn sort(&mut self, commands: Vec<Command>) {
         for command in commands {
-            if let Command::KeepAlive { .. } = command {
-                self.renewals.push_back(command);
-            } else {
-                let weight = weight(&command);
-                self.weight += weight;
-                let is_hello = matches!(command, Command::Open { .. } | Command::Resume { .. });
-                let queue = if is_hello { &mut self.hellos } else { &mut self.others };
-                queue.push_back((command, weight));
+            match command {
+                Command::KeepAlive { .. } => self.renewals.push_back(command),
+                Command::Request { operation: Operation::Release { .. }, .. } => {
+                    let hand_off = (self.hand_off)(&command);
+                    [command].into_iter().chain(hand_off).for_each(|each| self.queue(each));
+                }
+                _ => self.queue(command),
             }
         }
+    }
+
+    fn queue(&mut self, command: Command) {
+        let weight = weight(&command);
+        self.weight += weight;
+        let is_hello = matches!(command, Command::Open { .. } | Command::Resume { .. });
+        let queue = if is_hello { &mut self.hellos } else { &mut self.others };
+        queue.push_back((command, weight));
+    }
+
+    /// Takes commands in as they come, so that hand-offs do not wait for the entry in flight.
+    pub async fn absorb(&mut self) -> Infallible {
+        while let Some(commands) = self.arrivals.recv().await {
+            self.sort(commands);
+        }
+        std::future::pending().await
     }
 
     /// Takes the commands for one entry. If there are none, waits for some, up to `limit`.
@@ -163,6 +181,7 @@ mod tests {
             epoch: None,
             renews: true,
             principals: vec![],
+            early_grants: vec![],
         };
         let barrier = |number| Command::Request {
             session,
@@ -172,7 +191,7 @@ mod tests {
             operation: Operation::Barrier,
         };
         let flood: Vec<_> = (0..10_000).map(barrier).collect();
-        let (route, mut batcher) = Batcher::new();
+        let (route, mut batcher) = Batcher::new(|_| None);
         route.send(flood.clone()).unwrap();
         route.send(vec![renewal.clone(), resume.clone()]).unwrap();
 

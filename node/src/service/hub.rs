@@ -2,10 +2,13 @@
 //!
 //! A connection gets every notice of its session in commit order, or it is closed. None is ever
 //! skipped: a client that missed a revocation but saw the next renewal would think that it held on.
+//! The one notice that comes ahead of its commit is an early grant.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use quorlock_core::{Acl, Change, ConnectionId, Effect, Outcome, Phase, State};
+use quorlock_core::{
+    Acl, AcquisitionId, Change, Command, ConnectionId, Effect, Heir, Outcome, Phase, State,
+};
 use quorlock_proto::SessionId;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -30,6 +33,15 @@ struct Connection {
     /// In the order sent. The first is never a lookup, since nothing would hold that back.
     requests: VecDeque<Pending>,
     renewals: VecDeque<Pending>,
+    /// The acquisitions that it has been granted early, until their hand-offs are applied.
+    early_grants: BTreeSet<u64>,
+}
+
+/// Grants to this node's clients after a wait.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WakeupsSent {
+    pub all: u64,
+    pub early: u64,
 }
 
 #[derive(Default)]
@@ -39,13 +51,15 @@ pub(super) struct Hub {
     sessions: HashMap<SessionId, ConnectionId>,
     watches: Watches,
     triggers: Triggers,
-    wakeups_sent: u64,
+    wakeups_sent: WakeupsSent,
 }
 
 impl Hub {
     pub fn register(&mut self, id: ConnectionId) -> Inbox {
-        let ((outbox, inbox), (requests, renewals)) = (outbox::channel(), Default::default());
-        self.connections.insert(id, Connection { outbox, session: None, requests, renewals });
+        let (outbox, inbox) = outbox::channel();
+        let (session, requests, renewals, early_grants) = Default::default();
+        self.connections
+            .insert(id, Connection { outbox, session, requests, renewals, early_grants });
         inbox
     }
 
@@ -82,12 +96,36 @@ impl Hub {
         self.connections.is_empty()
     }
 
-    pub fn wakeups_sent(&self) -> u64 {
+    pub fn wakeups_sent(&self) -> WakeupsSent {
         self.wakeups_sent
     }
 
     pub fn watches(&self) -> u64 {
         (self.watches.len() + self.triggers.len()) as u64
+    }
+
+    /// Tells the heir of `arrived`, if there is one and it is connected here.
+    pub fn hand_off(&mut self, arrived: &Command, state: &State) -> Option<Command> {
+        let Heir { id, standing, pass } = state.heir(arrived, |id| self.was_granted_early(id))?;
+        let connection = *self.sessions.get(&id.session)?;
+        self.connections.get_mut(&connection)?.early_grants.insert(id.number).then(|| {
+            self.wakeups_sent.all += 1;
+            self.wakeups_sent.early += 1;
+            self.send(connection, Notice::Update(standing, Some(pass)));
+            Command::HandOff(id, pass)
+        })
+    }
+
+    pub fn settle_hand_off(&mut self, heir: AcquisitionId) {
+        let connection = self.sessions.get(&heir.session);
+        if let Some(connection) = connection.and_then(|id| self.connections.get_mut(id)) {
+            connection.early_grants.remove(&heir.number);
+        }
+    }
+
+    fn was_granted_early(&self, AcquisitionId { session, number }: AcquisitionId) -> bool {
+        let connection = self.sessions.get(&session).and_then(|id| self.connections.get(id));
+        connection.is_some_and(|connection| connection.early_grants.contains(&number))
     }
 
     /// `state` is as the effect's command left it.
@@ -124,9 +162,12 @@ impl Hub {
                 }
             }
             Effect::Update { session, standing } => {
-                if let Some(&id) = self.sessions.get(&session) {
-                    self.wakeups_sent += u64::from(standing.phase == Phase::Granted);
-                    self.send(id, Notice::Update(standing));
+                let (is_grant, number) = (standing.phase == Phase::Granted, standing.number);
+                if let Some(&id) = self.sessions.get(&session)
+                    && !(is_grant && self.was_granted_early(AcquisitionId { session, number }))
+                {
+                    self.wakeups_sent.all += u64::from(is_grant);
+                    self.send(id, Notice::Update(standing, None));
                 }
             }
             Effect::Misnumbered { session, problem } => {

@@ -35,14 +35,19 @@ pub(super) async fn lead(
         // Once an entry of its own is applied, a leader has the whole state and a quorum.
         if commit([timing.decided(), vec![Command::Configure(quotas)]].concat()).await.is_ok() {
             timing.restart(unix_ms());
-            let (route, mut batcher) = Batcher::new();
+            let (route, mut batcher) = Batcher::new(|release| timing.hand_off(release));
             routing.send_replace(Routing::Open { leader: leadership.leader, route });
             let propose = async {
                 loop {
                     let arrived = batcher.gather(timing.until_due()).await;
                     let commands = timing.next_entry(arrived);
-                    if !commands.is_empty() && commit(commands).await.is_err() {
-                        break;
+                    if commands.is_empty() {
+                        continue;
+                    }
+                    tokio::select! {
+                        biased;
+                        committed = commit(commands) => if committed.is_err() { break },
+                        never = batcher.absorb() => match never {},
                     }
                 }
             };

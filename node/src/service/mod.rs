@@ -28,11 +28,12 @@ mod watches;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_core::{Command, ConnectionId, Counters, Identity, Principal, Quotas, Secret};
+use quorlock_core::{Command, ConnectionId, Counters, Identity, Pass, Principal, Quotas, Secret};
 use quorlock_proto::{SessionId, Zxid};
 use tokio::sync::watch;
 
 pub(crate) use self::connection::{Closed, Connection, Notices, Request, Submitter, Welcome};
+pub(crate) use self::hub::WakeupsSent;
 pub(crate) use self::lookups::{Awaited, Found, Lookup};
 pub(crate) use self::outbox::Notice;
 pub(crate) use self::queries::{Answer, Query};
@@ -49,8 +50,17 @@ const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// How a connection gets its session.
 pub(crate) enum Hello {
-    Open { timeout_ms: u32, identity: Identity },
-    Resume { session: SessionId, secret: Secret, epoch: Option<u64>, renews: bool },
+    Open {
+        timeout_ms: u32,
+        identity: Identity,
+    },
+    Resume {
+        session: SessionId,
+        secret: Secret,
+        epoch: Option<u64>,
+        renews: bool,
+        early_grants: Vec<(u64, Pass)>,
+    },
 }
 
 /// This node's view, for an operator or for a client that seeks the leader.
@@ -61,7 +71,7 @@ pub(crate) struct Status {
     pub progress: Progress,
     pub counters: Counters,
     pub zxid: Zxid,
-    pub wakeups_sent: u64,
+    pub wakeups_sent: WakeupsSent,
     pub watches: u64,
 }
 
@@ -100,9 +110,15 @@ impl Service {
                 let (secret, identity) = (Secret(random()), identity.into());
                 Command::Open { connection, secret, timeout_ms, identity, principals }
             }
-            Hello::Resume { session, secret, epoch, renews } => {
-                Command::Resume { connection, session, secret, epoch, renews, principals }
-            }
+            Hello::Resume { session, secret, epoch, renews, early_grants } => Command::Resume {
+                connection,
+                session,
+                secret,
+                epoch,
+                renews,
+                principals,
+                early_grants,
+            },
         };
         Connection::establish(self.replica.clone(), route, connection, command).await
     }

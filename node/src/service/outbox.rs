@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use quorlock_core::{Change, Standing};
+use quorlock_core::{Change, Pass, Standing};
 use quorlock_proto::limits::MAX_UNREAD_BYTES;
 use quorlock_proto::{Refusal, Zxid};
 use tokio::sync::mpsc;
@@ -28,7 +28,8 @@ pub(crate) enum Notice {
         found: Result<Found, Refusal>,
         zxid: Zxid,
     },
-    Update(Standing),
+    /// An early grant has a pass.
+    Update(Standing, Option<Pass>),
     Change {
         watch: u64,
         change: Change,
@@ -45,7 +46,7 @@ impl Notice {
                 Self::Welcome(_) | Self::Alive { .. } => 0,
                 Self::Reply { answer, .. } => answer.weight(),
                 Self::Found { found, .. } => Found::weight(found),
-                Self::Update(standing) => size_of_val(&standing.slots[..]),
+                Self::Update(standing, _) => size_of_val(&standing.slots[..]),
                 Self::Change { change, .. } => change.path.as_str().len(),
                 Self::Fired(event) => event.path.len(),
             }

@@ -7,7 +7,7 @@ use quorlock_core::{Command, ConnectionId, Counters, Deadlines, State};
 use quorlock_proto::Zxid;
 use tokio::time::Instant;
 
-use super::hub::{Hub, Pending};
+use super::hub::{Hub, Pending, WakeupsSent};
 use crate::raft::{Batch, Machine};
 
 pub(crate) struct Replica {
@@ -42,7 +42,7 @@ impl Replica {
     }
 
     /// The state's counters and zxid, the wake-ups sent from here, and the watches here.
-    pub(super) fn counts(&self) -> (Counters, Zxid, u64, u64) {
+    pub(super) fn counts(&self) -> (Counters, Zxid, WakeupsSent, u64) {
         let Inner { state, hub, .. } = &*self.inner.lock();
         (state.counters(), state.zxid(), hub.wakeups_sent(), hub.watches())
     }
@@ -59,6 +59,9 @@ impl Machine for Replica {
         let now = self.started.elapsed();
         let mut effects = Vec::new();
         for command in batch.commands {
+            if let Command::HandOff(heir, _) = command {
+                hub.settle_hand_off(heir);
+            }
             state.apply(command, batch.time_ms, &mut effects);
             for effect in effects.drain(..) {
                 if let Some(deadlines) = deadlines {
@@ -103,6 +106,13 @@ impl Timing<'_> {
 
     pub fn next_entry(&self, arrived: Vec<Command>) -> Vec<Command> {
         self.with(|deadlines, state, now| deadlines.next_entry(state, arrived, now))
+    }
+
+    /// If `arrived` hands a lock off early, tells the heir and returns the command that records it.
+    /// That must go into the log before anything that arrives later.
+    pub fn hand_off(&self, arrived: &Command) -> Option<Command> {
+        let Inner { state, hub, .. } = &mut *self.0.inner.lock();
+        hub.hand_off(arrived, state)
     }
 
     pub fn decided(&self) -> Vec<Command> {

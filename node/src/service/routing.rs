@@ -1,16 +1,21 @@
 //! Keeps a route to the log: this node's own proposer while it leads, and otherwise a relay.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use quorlock_core::Quotas;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::{Replica, leader};
-use crate::raft::{Consensus, Route};
+use crate::raft::{Consensus, Leadership, NoRelay, Route};
 
 const PAUSE_BEFORE_NEW_RELAY: Duration = Duration::from_millis(25);
+
+/// Lets a leader that is dying close its port, so that the next attempt finds that out.
+const PAUSE_AFTER_A_BREAK: Duration = Duration::from_millis(5);
 
 pub(super) enum Routing {
     Open {
@@ -43,7 +48,7 @@ pub(super) async fn maintain(
                 }
                 Some(theirs) => {
                     tracing::info!(term = theirs.term, "following node {}", theirs.leader);
-                    follow(&consensus, theirs.leader, &routing).await
+                    follow(&consensus, theirs, &routing).await
                 }
                 None => std::future::pending().await,
             }
@@ -58,27 +63,39 @@ pub(super) async fn maintain(
 
 async fn follow(
     consensus: &Consensus,
-    leader: u64,
+    leadership: Leadership,
     routing: &watch::Sender<Routing>,
 ) -> Infallible {
-    loop {
-        let relaying = async {
-            match consensus.relay_to(leader).await {
-                Ok(mut relay) => {
-                    routing.send_replace(Routing::Open { leader, route: relay.route() });
-                    relay.broken().await
-                }
-                Err(cause) => cause,
-            }
-        };
-        // Answers come with the leader's entries, so a relay alone is of no use.
-        let cause = tokio::select! {
-            biased;
-            () = consensus.leader_lost() => "nothing comes from it".into(),
-            cause = relaying => cause,
-        };
+    let leader = leadership.leader;
+    let close = |cause: &dyn Display| {
         routing
             .send_replace(Routing::Closed(format!("the last leader was node {leader} ({cause})")));
-        tokio::time::sleep(PAUSE_BEFORE_NEW_RELAY).await;
+    };
+    loop {
+        let relaying = async {
+            let mut relay = consensus.relay_to(leader).await?;
+            routing.send_replace(Routing::Open { leader, route: relay.route() });
+            Ok(relay.broken().await)
+        };
+        // Answers come with the leader's entries, so a relay alone is of no use.
+        let ended = tokio::select! {
+            biased;
+            () = consensus.leader_lost() => Err(NoRelay::Other("nothing comes from it".into())),
+            ended = relaying => ended,
+        };
+        match ended {
+            Ok(broken) => {
+                close(&broken);
+                sleep(PAUSE_AFTER_A_BREAK).await;
+            }
+            Err(cause @ NoRelay::PortClosed) => {
+                close(&cause);
+                consensus.replace(leadership).await;
+            }
+            Err(cause) => {
+                close(&cause);
+                sleep(PAUSE_BEFORE_NEW_RELAY).await;
+            }
+        }
     }
 }

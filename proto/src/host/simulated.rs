@@ -54,6 +54,12 @@ pub enum Bug {
     ShortGrace,
     /// A request that is sent again takes effect again.
     NoDeduplication,
+    /// A waiter's cancel hands the lock off, as a holder's release does.
+    HandOffByAWaiter,
+    /// A release hands the lock off while a write of its session is unanswered.
+    HandOffPastAWrite,
+    /// A resume does not show the passes of its early grants.
+    PassNotShown,
 }
 
 pub fn planted(bug: Bug) -> bool {

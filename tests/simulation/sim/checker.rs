@@ -9,10 +9,10 @@ use std::time::Duration;
 use quorlock_client::{Guard, Path, Token};
 use quorlock_core::{Stat, State};
 use quorlock_proto::host;
-use quorlock_proto::wire::server_message::Kind;
-use quorlock_proto::wire::{Phase, ServerFrame};
+use quorlock_proto::wire::{Acquisition, Phase};
 
 use super::process::{Process, WALL_SKEW_MS};
+use super::workload::{MUTEXES, fence_of};
 
 pub const PERMITS: u32 = 3;
 
@@ -68,6 +68,7 @@ pub struct Checker {
     granted: BTreeMap<&'static str, Vec<(u32, Token)>>,
     taken_until: BTreeMap<&'static str, Duration>,
     woken: BTreeSet<u64>,
+    revocable: BTreeSet<Token>,
     registers: BTreeMap<String, Register>,
     fences: BTreeMap<Path, u64>,
 }
@@ -102,6 +103,14 @@ impl Checker {
             let token = value.as_ref().try_into().map_or(0, u64::from_be_bytes);
             let before = self.fences.insert(path.clone(), token).unwrap_or(0);
             require!(before <= token, "fenced: {token} wrote {path} after {before}");
+            let is_fenced = |lock: &&str| path.as_str().ends_with(&fence_of(lock));
+            let grants =
+                MUTEXES.into_iter().find(is_fenced).and_then(|lock| self.granted.get(lock));
+            let next = grants.into_iter().flatten().find(|(_, granted)| granted.get() > token);
+            require!(
+                before == token || next.is_none(),
+                "one holder: {token} wrote {path} after the grant of {next:?}"
+            );
         }
         self.check_holders()
     }
@@ -192,16 +201,36 @@ impl Checker {
         self.check_holders()
     }
 
-    pub fn sent(&mut self, frame: ServerFrame) -> Result<(), String> {
-        for message in frame.messages {
-            if let Some(Kind::Update(news)) = message.kind {
-                let is_news = match news.phase() {
-                    Phase::Granted => self.woken.insert(news.token),
-                    other => other == Phase::Revoked,
-                };
-                require!(is_news, "no herd: {} was woken for nothing", news.token);
+    /// A node has sent `news` on a connection that has woken these tokens.
+    pub fn sent(&mut self, news: &Acquisition, woken: &mut BTreeSet<u64>) -> Result<(), String> {
+        let is_news = match news.phase() {
+            // An early grant that is lost with its connection has to be sent again.
+            Phase::Granted => {
+                woken.insert(news.token) && (news.pass != 0 || self.woken.insert(news.token))
             }
-        }
+            other => other == Phase::Revoked,
+        };
+        require!(is_news, "no herd: {} was woken for nothing", news.token);
+        Ok(())
+    }
+
+    /// In the committed queue of a mutex.
+    pub fn entries_ahead_of(&self, token: u64) -> usize {
+        let place = |lock: &&str| {
+            let mut entries = children(self.newest(), lock);
+            entries.retain(|(.., stat)| stat.owner.is_some());
+            entries.iter().position(|(.., stat)| stat.created_zxid.get() == token)
+        };
+        MUTEXES.iter().find_map(place).unwrap_or(0)
+    }
+
+    /// The grant has a maximum hold, or someone is about to evict it.
+    pub fn may_be_revoked(&mut self, token: Token) {
+        self.revocable.insert(token);
+    }
+
+    pub fn revoked(&self, token: Token) -> Result<(), String> {
+        require!(self.revocable.contains(&token), "the cluster disowns {token} for no reason");
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::network::{Harm, Hosts, Trouble};
 use super::scenario::Cluster;
@@ -24,13 +24,15 @@ enum Fault {
     PowerCut,
     Shutdown,
     DiskStall,
+    /// The leader fails between an early grant and its commit.
+    Ambush,
 }
 
 use Fault::*;
 
-const ALL: [Fault; 12] = [
+const ALL: [Fault; 13] = [
     Isolate, Split, OneWay, OneLink, Delay, Loss, Reset, Freeze, Crash, PowerCut, Shutdown,
-    DiskStall,
+    DiskStall, Ambush,
 ];
 
 /// Returns when `length` has passed and the last fault has ended.
@@ -38,7 +40,7 @@ pub async fn inflict(cluster: &Arc<Cluster>, length: Duration) {
     let world = &cluster.world;
     // A run with a few kinds of fault goes deeper into each than one with all.
     let mut kinds: Vec<_> = ALL.into_iter().filter(|_| world.chance(0.4)).collect();
-    kinds.push(world.pick(&ALL));
+    kinds.push(if cluster.is_crowded { Ambush } else { world.pick(&ALL) });
     let (end, longest_calm) = (world.now() + length, world.pick(&[300, 800, 2000]));
     let mut under_way = JoinSet::new();
     while world.now() < end {
@@ -104,6 +106,24 @@ async fn strike(cluster: Arc<Cluster>, fault: Fault) {
             note("fault: disk stall", node);
             cluster.process(node).host.disk.stall_until(world.now() + length);
             sleep(length).await;
+        }
+        Ambush => {
+            if timeout(Duration::from_secs(1), network.handing_off.notified()).await.is_err() {
+                return;
+            }
+            let (leader, nodes): (_, Hosts) = (network.leader(), (1 << cluster.nodes) - 1);
+            // Its clients still reach it, so the chain of hand-offs goes on.
+            let cut = between(1 << leader, nodes & !(1 << leader), Harm::Cut);
+            let die = async {
+                sleep(world.millis(0..world.pick(&[5, 200]))).await;
+                if world.chance(0.3) {
+                    let client = world.roll(cluster.nodes..cluster.hosts());
+                    tokio::join!(cluster.crash(leader, length), cluster.crash(client, length));
+                } else if world.chance(0.7) {
+                    cluster.crash(leader, length).await;
+                }
+            };
+            tokio::join!(suffer("fault: leader lost in a hand-off", &cut), die);
         }
     }
 }

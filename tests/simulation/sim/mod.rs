@@ -22,12 +22,15 @@ use quorlock_proto::host::Bug;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const BUGS: [Bug; 5] = [
+const BUGS: [Bug; 8] = [
     Bug::ValidFromReply,
     Bug::RenewedWithoutCommit,
     Bug::ExpiryForwarded,
     Bug::ShortGrace,
     Bug::NoDeduplication,
+    Bug::HandOffByAWaiter,
+    Bug::HandOffPastAWrite,
+    Bug::PassNotShown,
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

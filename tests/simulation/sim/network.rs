@@ -1,7 +1,8 @@
 //! gRPC calls between hosts, as TCP would carry them: each stream keeps its order, so lost packets
 //! and partitions show as delay, and data is lost only when a connection breaks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use quorlock_proto::host;
 use quorlock_proto::wire::ServerFrame;
+use quorlock_proto::wire::server_message::Kind;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -57,6 +59,8 @@ pub enum Harm {
 pub struct Network {
     inner: Mutex<Inner>,
     mended: Notify,
+    /// A node is sending an early grant.
+    pub handing_off: Notify,
 }
 
 #[derive(Default)]
@@ -111,7 +115,7 @@ pub struct Way {
 }
 
 fn reset() -> Status {
-    Status::unavailable("connection refused or reset")
+    Status::unavailable("connection reset")
 }
 
 impl Way {
@@ -185,11 +189,15 @@ impl Way {
         tokio::spawn(async move {
             way.travel().await;
             let listener = way.world.network.inner.lock().listeners.get(&address).cloned();
-            let Some((process, mut routes)) = listener else { return };
+            let Some((process, mut routes)) = listener else {
+                let refused = io::Error::from(io::ErrorKind::ConnectionRefused);
+                _ = reply.send(Err(Status::from_error(refused.into())));
+                return;
+            };
             process.spawn(async move {
                 tokio::select! {
                     Ok(response) = routes.call(request) => {
-                        _ = reply.send(response.map(|body| way.back().carry(body, is_session)));
+                        _ = reply.send(Ok(response.map(|body| way.back().carry(body, is_session))));
                     }
                     () = async { reply.closed().await; way.travel().await } => {}
                 }
@@ -200,17 +208,18 @@ impl Way {
             self.back().travel().await;
             response
         })
-        .await
+        .await?
     }
 
     /// Reads `body` in the present process, and returns it as it arrives.
     fn carry(&self, mut body: Body, from_session: bool) -> Body {
         let ((sent, in_flight), way) = (mpsc::unbounded_channel(), self.clone());
         host::spawn(async move {
+            let mut woken = BTreeSet::new();
             let send = async {
                 while let Some(frame) = body.frame().await {
                     if from_session && let Some(data) = frame.iter().find_map(|f| f.data_ref()) {
-                        way.inspect(data);
+                        way.inspect(data, &mut woken);
                     }
                     _ = sent.send((way.due(), Some(frame)));
                 }
@@ -237,11 +246,20 @@ impl Way {
     }
 
     /// Shows the checker what a node tells a client.
-    fn inspect(&self, mut data: &[u8]) {
+    fn inspect(&self, mut data: &[u8], woken: &mut BTreeSet<u64>) {
         while let Some(([_, length @ ..], rest)) = data.split_first_chunk::<5>() {
             let (message, rest) = rest.split_at(u32::from_be_bytes(*length) as usize);
             let frame = ServerFrame::decode(message).expect("a node sends whole frames");
-            self.world.check(|checker| checker.sent(frame));
+            for message in frame.messages {
+                let Some(Kind::Update(news)) = message.kind else { continue };
+                self.world.check(|checker| checker.sent(&news, woken));
+                if news.pass != 0 {
+                    let is_chain = self.world.checker.lock().entries_ahead_of(news.token) > 1;
+                    let kind = if is_chain { "early grants in a chain" } else { "early grants" };
+                    self.world.note(kind, news.token);
+                    self.world.network.handing_off.notify_waiters();
+                }
+            }
             data = rest;
         }
     }

@@ -61,6 +61,8 @@ struct Running {
 pub struct Cluster {
     pub world: Arc<World>,
     pub nodes: usize,
+    /// Whether most of the work is on one mutex.
+    pub is_crowded: bool,
     running: Mutex<Vec<Running>>,
     /// For the snapshot and the identity, each of which is replaced in one durable step.
     folder: TempDir,
@@ -79,6 +81,7 @@ impl Cluster {
         Arc::new(Self {
             world: world.clone(),
             nodes,
+            is_crowded: world.chance(0.35),
             running: Mutex::new((0..nodes + world.roll(2..5)).map(idle).collect()),
             // In memory if it can be, since real fsyncs would take most of the time.
             folder: tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap(),
@@ -160,8 +163,10 @@ impl Cluster {
             let register =
                 format!("data/{}-{}", process.host.id, self.workers.fetch_add(1, Relaxed));
             let (client, process) = (client.clone(), process.clone());
-            let healed = self.healed.clone();
-            host::spawn(Worker { client, process, register, session_timeout, healed }.run())
+            let (healed, is_crowded) = (self.healed.clone(), self.is_crowded);
+            host::spawn(
+                Worker { client, process, register, session_timeout, is_crowded, healed }.run(),
+            )
         });
         join_all(workers).await;
         done.cancel();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_client::{Client, Code, Create, Error, Guard, Lock, Transaction};
+use quorlock_client::{Client, Code, Create, Error, Guard, Lock, Loss, Transaction};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +32,7 @@ pub struct Worker {
     pub process: Arc<Process>,
     pub register: String,
     pub session_timeout: Duration,
+    pub is_crowded: bool,
     pub healed: CancellationToken,
 }
 
@@ -45,12 +46,17 @@ impl Worker {
         let world = self.world();
         ensure(&self.client, &self.register).await;
         while !self.healed.is_cancelled() {
+            if self.is_crowded && world.chance(0.8) {
+                self.hurry().await;
+                continue;
+            }
             sleep(world.millis(0..250)).await;
-            match world.roll(0..10) {
+            match world.roll(0..11) {
                 0 | 1 => _ = self.write(None).await,
                 2 => self.read().await,
                 3 => self.campaign().await,
                 4 => self.reenter().await,
+                5 => self.evict().await,
                 _ => self.lock().await,
             }
         }
@@ -86,7 +92,47 @@ impl Worker {
             Err(Error::Unavailable(_) | Error::Lost(_)) => world.checker.lock().not_written(name),
             Err(other) => world.violate(format_args!("a write failed: {other}")),
         }
+        if let (Err(Error::Lost(Loss::Revoked)), Some((guard, _))) = (&outcome, under) {
+            world.check(|checker| checker.revoked(guard.token()));
+        }
         outcome.is_ok()
+    }
+
+    /// One turn at the crowded mutex, mostly so short that the next release overtakes its commit.
+    async fn hurry(&self) {
+        let (world, name) = (self.world(), MUTEXES[0]);
+        let attempt = self.attempt(vec![(name, PERMITS)]);
+        let Some(guard) = self.obtain(self.client.lock(name)).await else { return };
+        let held = Arc::new(Box::new(guard));
+        self.granted(&attempt, &(held.clone() as _));
+        let write = self.write(Some((&held, name)));
+        match world.roll(0..10) {
+            0 => drop(write.await),
+            1 => {
+                sleep(world.millis(0..400)).await;
+                write.await;
+            }
+            2 if timeout(world.millis(0..6), write).await.is_err() => {
+                world.note("writes abandoned", &self.register);
+            }
+            _ => sleep(world.millis(0..4)).await,
+        }
+        if world.chance(0.5) {
+            _ = Arc::into_inner(held).expect("the checker keeps no guard alive").release().await;
+        }
+    }
+
+    async fn evict(&self) {
+        let world = self.world();
+        let name = if self.is_crowded { MUTEXES[0] } else { world.pick(&MUTEXES) };
+        let Some(holder) = self.client.holders(name).await.ok().and_then(|mut all| all.pop())
+        else {
+            return;
+        };
+        world.checker.lock().may_be_revoked(holder.token);
+        if self.client.evict(name, holder.token).await.is_ok() {
+            world.note("evictions", holder.token);
+        }
     }
 
     async fn read(&self) {
@@ -155,7 +201,7 @@ impl Worker {
 
     fn choose(&self) -> (Lock, Vec<Claim>) {
         let world = self.world();
-        let first = world.roll(0..MUTEXES.len());
+        let first = if self.is_crowded { 0 } else { world.roll(0..MUTEXES.len()) };
         let [one, other] = [first, first + world.roll(1..3)].map(|at| MUTEXES[at % MUTEXES.len()]);
         let take = world.roll(1..PERMITS + 1);
         match world.roll(0..10) {
@@ -171,17 +217,21 @@ impl Worker {
         let (world, (mut lock, claims)) = (self.world(), self.choose());
         let is_mutex = matches!(claims[..], [(name, PERMITS)] if name != SEMAPHORE);
         let mut attempt = self.attempt(claims);
+        let has_maximum = world.chance(0.08);
         match world.roll(0..12) {
+            _ if has_maximum => lock = lock.at_most(world.millis(1..800)),
             0 => lock = lock.no_wait(),
             1 => lock = lock.wait(world.millis(1..1500)),
-            2 => lock = lock.at_most(world.millis(1..800)),
-            3 if is_mutex => {
+            2 if is_mutex => {
                 attempt.at_least = world.millis(300..900);
                 lock = lock.at_least(attempt.at_least);
             }
             _ => {}
         }
         let Some(guard) = self.obtain(self.client.acquire(lock)).await else { return };
+        if has_maximum {
+            world.checker.lock().may_be_revoked(guard.token());
+        }
         let held = Arc::new(Box::new(guard));
         self.granted(&attempt, &(held.clone() as _));
         self.work(&attempt.claims, &held).await;

@@ -5,14 +5,16 @@
 //! multi-locks cannot deadlock.
 
 mod checks;
+mod hand_off;
 
 pub(crate) use checks::{check_same_kind, check_timer};
+pub use hand_off::{Heir, Pass};
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use quorlock_proto::limits::PERMIT_BYTES;
-use quorlock_proto::{Code, Refusal, SessionId, Token};
+use quorlock_proto::{Code, Path, Refusal, SessionId, Token};
 use serde::{Deserialize, Serialize};
 
 use crate::queues::Place;
@@ -20,7 +22,8 @@ use crate::recipes::{Recipe, entry_path};
 use crate::state::{Context, time_left};
 use crate::znode::{Kind, Znode};
 use crate::{
-    Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Phase, Standing, State, Timer,
+    Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Permission, Phase, Standing,
+    State, Timer,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +42,7 @@ pub(crate) struct Acquisition {
     at_least_ms: u64,
     at_most_ms: Option<u64>,
     session_timeout_ms: u64,
+    pass: Option<Pass>,
 }
 
 impl Acquisition {
@@ -122,6 +126,7 @@ impl State {
             at_least_ms: request.at_least_ms,
             at_most_ms: request.at_most_ms,
             session_timeout_ms: session.timeout_ms,
+            pass: request.pass,
         };
         if acquisition.blocked == 0 {
             acquisition.grant(id, cx);
@@ -181,6 +186,27 @@ impl State {
         acquisition.phase = Phase::Revoked;
         cx.start_timer(Timer::Revocation(id), acquisition.session_timeout_ms);
         self.tell_owner(id, cx);
+    }
+
+    /// The token makes sure that it cannot hit a later holder.
+    pub(crate) fn evict(
+        &mut self,
+        by: SessionId,
+        lock: &Path,
+        token: Token,
+        cx: &mut Context,
+    ) -> Result<Outcome, Refusal> {
+        let not_held =
+            || Refusal::new(Code::NotHeld, format!("no native holder of {lock} has token {token}"));
+        self.tree.get(lock).ok_or_else(not_held)?;
+        let node = self.tree.access(lock, self.principals(by), Permission::Delete)?;
+        let admitted = self.queues.of(node.id).take_while(|entry| entry.watch.is_none());
+        let holder = admitted.filter_map(|entry| entry.owner).find(|id| {
+            let each = &self.acquisitions[id];
+            each.token == token && matches!(each.phase, Phase::Granted | Phase::Revoked)
+        });
+        self.revoke(holder.ok_or_else(not_held)?, cx);
+        Ok(Outcome::Done)
     }
 
     pub(crate) fn downgrade(

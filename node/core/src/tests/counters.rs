@@ -23,8 +23,10 @@ fn order_holds_as_the_sequence_counter_passes_two_to_the_31_and_ten_digits() {
             bench.request(session, Operation::Acquire(exclusive("x")));
         }
         for acquisition in 1..=4 {
-            let (_, effects) =
-                bench.request(session, Operation::Release { acquisition, cancel: false });
+            let (_, effects) = bench.request(
+                session,
+                Operation::Release { acquisition, cancel: false, hands_off: false },
+            );
             assert_eq!(granted(&effects), [acquisition + 1], "near {boundary}");
         }
     }

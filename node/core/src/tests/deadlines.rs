@@ -68,6 +68,7 @@ fn a_resume_renews_only_with_the_right_secret_and_if_it_asks_to() {
             epoch: None,
             renews,
             principals: vec![],
+            early_grants: vec![],
         };
         leader.next_entry(&bench.state, vec![resume], secs(5));
         assert_eq!(leader.next_due(), Some(secs(due)));

@@ -178,7 +178,7 @@ impl Run {
                 self.model.release(|ticket| ticket.id == id, cancel);
                 let operation = match plain {
                     Some(path) => alone(Step::Delete { path, version: Version::Any }),
-                    None => Operation::Release { acquisition: id.number, cancel },
+                    None => Operation::Release { acquisition: id.number, cancel, hands_off: false },
                 };
                 (self.bench.request(id.session, operation).1, None)
             }

@@ -13,7 +13,7 @@ fn a_session_at_its_quota_is_refused_until_it_releases() {
         bench.request(session, Operation::Acquire(exclusive("x")));
     }
     assert!(is_past_limit(bench.outcome(session, Operation::Acquire(exclusive("y")))));
-    bench.request(session, Operation::Release { acquisition: 1, cancel: false });
+    bench.request(session, Operation::Release { acquisition: 1, cancel: false, hands_off: false });
     let outcome = bench.outcome(session, Operation::Acquire(exclusive("y")));
     assert!(matches!(outcome, Outcome::Acquisition(..)), "{outcome:?}");
 }
@@ -34,7 +34,7 @@ fn each_permit_counts_towards_what_a_session_owns() {
     assert!(!is_past_limit(bench.outcome(session, permits("x", 65_000, 65_000))));
     assert!(is_past_limit(bench.outcome(session, permits("y", 537, 1000))));
     assert!(!is_past_limit(bench.outcome(session, permits("y", 536, 1000))));
-    bench.request(session, Operation::Release { acquisition: 1, cancel: false });
+    bench.request(session, Operation::Release { acquisition: 1, cancel: false, hands_off: false });
     assert!(!is_past_limit(bench.outcome(session, permits("z", 65_000, 65_000))));
 }
 
@@ -45,7 +45,7 @@ fn semaphores_and_missing_parents_count_towards_the_data_quota() {
     let (session, deep) = (bench.open("a"), "/x".repeat(60));
     assert!(!is_past_limit(bench.outcome(session, permits("x", 1, 1000))));
     assert!(is_past_limit(bench.outcome(session, permits("y", 1, 1000))));
-    bench.request(session, Operation::Release { acquisition: 1, cancel: false });
+    bench.request(session, Operation::Release { acquisition: 1, cancel: false, hands_off: false });
 
     assert!(is_past_limit(bench.outcome(session, Operation::Acquire(exclusive(&deep)))));
     let nested = Create { parents: true, ..create(Name::Exact(path(&deep)), Lifetime::Persistent) };

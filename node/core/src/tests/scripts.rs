@@ -7,7 +7,7 @@ use std::error::Error;
 use std::fmt::Write;
 
 use goldenscript::{ArgumentConsumer, Runner};
-use quorlock_proto::SequencePrefix;
+use quorlock_proto::{SequencePrefix, Token};
 
 use super::*;
 use crate::queues::Watch;
@@ -24,6 +24,7 @@ struct Script {
     /// Steps since `begin`.
     steps: Option<Vec<Step>>,
     show_changes: bool,
+    heirs: Vec<AcquisitionId>,
 }
 
 fn positional<T: std::str::FromStr<Err: std::fmt::Display>>(
@@ -56,6 +57,7 @@ fn acquire(verb: &str, args: &mut ArgumentConsumer) -> Result<Acquire> {
         label: args.lookup_parse("label")?.unwrap_or_default(),
         at_least_ms: args.lookup_parse("least")?.unwrap_or(0),
         at_most_ms: args.lookup_parse("most")?,
+        pass: args.lookup_parse("early")?.map(Pass),
         ..Acquire::default()
     })
 }
@@ -117,8 +119,13 @@ impl Script {
         };
         let operation = match verb {
             "lock" | "read" | "permits" | "campaign" => Operation::Acquire(acquire(verb, args)?),
-            "release" | "cancel" => {
-                Operation::Release { acquisition: positional(args)?, cancel: verb == "cancel" }
+            "release" | "cancel" => Operation::Release {
+                acquisition: positional(args)?,
+                cancel: verb == "cancel",
+                hands_off: flag(args, "hands_off")?,
+            },
+            "evict" => {
+                Operation::Evict { lock: positional(args)?, token: Token::new(positional(args)?) }
             }
             "downgrade" => Operation::Downgrade { acquisition: positional(args)? },
             "close" => Operation::Close,
@@ -155,14 +162,35 @@ impl Script {
                     epoch: Some(epoch),
                     renews: true,
                     principals: vec![],
+                    early_grants: (args
+                        .lookup_parse("granted")?
+                        .zip(args.lookup_parse("pass")?.map(Pass)))
+                    .into_iter()
+                    .collect(),
                 }));
             }
             "expire" => return Ok(Some(Command::Fire(Timer::Session(session)))),
             _ => return Err(format!("no command {verb}").into()),
         };
+        if args.lookup("arrives").is_some() {
+            return Ok(Some(request(args.lookup_parse("number")?.unwrap_or(u64::MAX), operation)));
+        }
         let number = self.bench.next_number(session);
         self.sent.insert((session, number), operation.clone());
         Ok((!flag(args, "lost")?).then(|| request(number, operation)))
+    }
+
+    fn arrive(&mut self, command: &Command) -> String {
+        let heir = self.bench.state.heir(command, |id| self.heirs.contains(&id));
+        let Some(Heir { id, standing, pass }) = heir else { return "no heir".into() };
+        self.heirs.push(id);
+        format!(
+            "tell {}#{} token={} pass={}",
+            self.name(id.session),
+            id.number,
+            standing.token,
+            pass.0
+        )
     }
 
     /// Lets time pass, and fires the holds and times to live that run out.
@@ -272,7 +300,10 @@ impl Runner for Script {
                         Err(why) => writeln!(out, "{:?}", why.code())?,
                     }
                 } else if let Some(command) = self.command(session, verb, &mut args)? {
-                    effects = self.bench.apply(command);
+                    match line.args.iter().any(|arg| arg.key.as_deref() == Some("arrives")) {
+                        true => out = self.arrive(&command),
+                        false => effects = self.bench.apply(command),
+                    }
                 }
             }
         }
@@ -301,6 +332,7 @@ scripts!(
     semaphore,
     multi_lock,
     holds,
+    hand_off,
     misuse,
     znodes,
     transactions,

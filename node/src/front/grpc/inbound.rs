@@ -3,13 +3,15 @@
 use bytes::Bytes;
 use prost::Message;
 use quorlock_core::{
-    Acquire, Claim, Create, Identity, Lifetime, Mode, Name, Operation, Principal, Secret, Step,
+    Acquire, Claim, Create, Identity, Lifetime, Mode, Name, Operation, Pass, Principal, Secret,
+    Step,
 };
 use quorlock_proto::limits::{
     MAX_DIGESTS, MAX_LABEL_BYTES, MAX_PATH_BYTES, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, check_size,
 };
-use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, wire};
+use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Token, wire};
 
+use crate::host::random;
 use crate::service::{Closed, Hello, Query, Request, Scope, credentials};
 
 pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>), Closed> {
@@ -23,7 +25,9 @@ pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>),
                 principals(&digests)?,
             ))
         }
-        Some(Wire::Resume(wire::Resume { session, secret, epoch, digests, without_renewal })) => {
+        Some(Wire::Resume(resume)) => {
+            let wire::Resume { session, secret, epoch, digests, without_renewal, early_grants } =
+                resume;
             let secret = secret.as_ref().try_into().map_err(|_| {
                 Closed::Violation(
                     "resume with the 16-byte secret from the session's welcome".into(),
@@ -31,7 +35,14 @@ pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>),
             })?;
             let (session, secret) = (SessionId::new(session), Secret(secret));
             let (epoch, renews) = (Some(epoch), !without_renewal);
-            Ok((Hello::Resume { session, secret, epoch, renews }, principals(&digests)?))
+            let early_grants = early_grants
+                .into_iter()
+                .filter_map(|grant| Some((grant.acquisition, Pass(grant.pass.try_into().ok()?))))
+                .collect();
+            Ok((
+                Hello::Resume { session, secret, epoch, renews, early_grants },
+                principals(&digests)?,
+            ))
         }
         None => Err(Closed::Violation("start with a frame that has only open or resume".into())),
     }
@@ -58,8 +69,11 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
         Wire::Barrier(_) => write(Operation::Barrier),
         Wire::Close(_) => write(Operation::Close),
         Wire::Acquire(request) => write(Operation::Acquire(acquire(request)?)),
-        Wire::Release(wire::Release { acquisition, cancel }) => {
-            write(Operation::Release { acquisition, cancel })
+        Wire::Release(wire::Release { acquisition, cancel, hands_off }) => {
+            write(Operation::Release { acquisition, cancel, hands_off })
+        }
+        Wire::Evict(wire::Evict { path, token }) => {
+            write(Operation::Evict { lock: path.parse()?, token: Token::new(token) })
         }
         Wire::Downgrade(wire::Downgrade { acquisition }) => {
             write(Operation::Downgrade { acquisition })
@@ -93,7 +107,15 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
 
 fn acquire(request: wire::Acquire) -> Result<Acquire, Refusal> {
     use wire::claim::Mode as Wire;
-    let wire::Acquire { claims, no_wait, label, at_least_ms, at_most_ms, value } = request;
+    let wire::Acquire {
+        claims,
+        no_wait,
+        label,
+        at_least_ms,
+        at_most_ms,
+        value,
+        accepts_early_grant,
+    } = request;
     check_size("the label", label.len(), MAX_LABEL_BYTES)?;
     check_size("the candidate's value", value.len(), MAX_LABEL_BYTES)?;
     let claims = claims.into_iter().map(|claim| {
@@ -112,6 +134,7 @@ fn acquire(request: wire::Acquire) -> Result<Acquire, Refusal> {
         at_least_ms,
         at_most_ms,
         value,
+        pass: accepts_early_grant.then(random).map(Pass),
     })
 }
 

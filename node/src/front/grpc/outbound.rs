@@ -21,7 +21,10 @@ pub(super) fn message(notice: Notice) -> wire::ServerMessage {
         Notice::Reply { number, answer, .. } => {
             Kind::Reply(wire::Reply { number, outcome: Some(outcome(answer)) })
         }
-        Notice::Update(standing) => Kind::Update(acquisition(standing, None)),
+        Notice::Update(standing, pass) => Kind::Update(wire::Acquisition {
+            pass: pass.map_or(0, |pass| pass.0.get()),
+            ..acquisition(standing, None)
+        }),
         Notice::Change { watch, change } => Kind::Change(wire::Change {
             watch,
             kind: match change.kind {
@@ -90,7 +93,14 @@ fn acquisition(standing: Standing, behind: Option<wire::Holder>) -> wire::Acquis
         Phase::Gone => wire::Phase::Gone,
     };
     let Standing { number, token, slots, .. } = standing;
-    wire::Acquisition { id: number, phase: phase.into(), token: token.get(), slots, behind }
+    wire::Acquisition {
+        id: number,
+        phase: phase.into(),
+        token: token.get(),
+        slots,
+        behind,
+        pass: 0,
+    }
 }
 
 fn holder(Holder { lock, identity, label, token, since_ms, value }: Holder) -> wire::Holder {
@@ -134,7 +144,8 @@ pub(super) fn status(status: Status) -> wire::StatusReply {
             waiters: counters.waiters,
             releases: counters.releases,
             wakeups: counters.wakeups,
-            wakeups_sent,
+            wakeups_sent: wakeups_sent.all,
+            early_grants_sent: wakeups_sent.early,
             watches,
             snapshots_received: progress.snapshots_received,
             data_bytes: counters.data_bytes,

@@ -28,13 +28,14 @@ fn samples() -> Vec<Vec<u8>> {
         acquire(None),
         Transaction(wire::Transaction { steps, guard: Some(1) }),
         Downgrade(wire::Downgrade { acquisition: 1 }),
-        Release(wire::Release { acquisition: 1, cancel: true }),
+        Release(wire::Release { acquisition: 1, cancel: true, hands_off: false }),
         acquire(Some(wire::claim::Mode::Permits(wire::Permits { take: 2, of: 3 }))),
         Watch(wire::Watch { id: 1, path: "a".into(), scope: 2, after: Some(1) }),
     ];
     let requests = operations.map(|it| wire::Request { number: 1, operation: Some(it) }).into();
     let secret = vec![1; 16].into();
     let resume = wire::Resume {
+        early_grants: vec![wire::EarlyGrant { acquisition: 1, pass: 2 }],
         session: 1,
         secret,
         epoch: 1,

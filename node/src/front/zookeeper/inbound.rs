@@ -25,7 +25,7 @@ pub(super) fn hello(handshake: &Handshake, host: String) -> Option<Hello> {
     }
     let secret = Secret(handshake.password.as_ref().try_into().ok()?);
     let session = SessionId::new(handshake.session.cast_unsigned());
-    Some(Hello::Resume { session, secret, epoch: None, renews: true })
+    Some(Hello::Resume { session, secret, epoch: None, renews: true, early_grants: Vec::new() })
 }
 
 fn look(lookup: Lookup) -> (Ask, Form) {

@@ -7,6 +7,7 @@
 use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,9 @@ const PIECES_PER_SYNC: u32 = 8;
 
 /// Bounds sled's memory, and how much purged data stays on the disk.
 const FULL_BYTES: u64 = 4 << 20;
+
+/// The kernel can cache one write as one unit, and would then write all of it at each change.
+const PAD_BYTES: usize = 4096;
 
 pub(super) struct Segment {
     path: PathBuf,
@@ -50,6 +54,8 @@ fn key(record: u64, piece: u32, pieces: u32) -> [u8; 16] {
 impl Segment {
     pub fn create(path: &Path) -> Result<Self, Error> {
         let segment = Self::connect(path)?;
+        segment.sync()?;
+        segment.pad()?;
         // sled syncs neither its settings nor any directory.
         files::sync(&path.join("conf"))?;
         files::sync(path)?;
@@ -85,7 +91,7 @@ impl Segment {
             .flush_every_ms(None)
             .mode(sled::Mode::HighThroughput);
         let db = config.open().map_err(|cause| fault(path, cause))?;
-        let file = File::open(path.join("db")).at(path)?;
+        let file = File::options().write(true).open(path.join("db")).at(path)?;
         Ok(Self { path: path.into(), db, file, has_failed_to_sync: Cell::new(false) })
     }
 
@@ -115,6 +121,19 @@ impl Segment {
             found.and_then(|found| self.db.remove(found)).at(&self.path)?;
         }
         files::sync(&self.path)?;
+        self.sync()?;
+        self.pad()
+    }
+
+    /// Fills the file with zeros, which is how sled marks free space. An fsync is then about twice
+    /// as quick, since the file does not grow. sled must have nothing left to write.
+    fn pad(&self) -> Result<(), Error> {
+        let length = self.length()?;
+        let zeros = [0; PAD_BYTES];
+        for at in (length..FULL_BYTES).step_by(PAD_BYTES) {
+            let count = PAD_BYTES.min((FULL_BYTES - at) as usize);
+            self.file.write_all_at(&zeros[..count], at).at(&self.path)?;
+        }
         self.sync()
     }
 
@@ -153,7 +172,11 @@ impl Segment {
     }
 
     pub fn is_full(&self) -> Result<bool, Error> {
-        Ok(self.file.metadata().at(&self.path)?.len() > FULL_BYTES)
+        Ok(self.length()? > FULL_BYTES)
+    }
+
+    fn length(&self) -> Result<u64, Error> {
+        Ok(self.file.metadata().at(&self.path)?.len())
     }
 }
 

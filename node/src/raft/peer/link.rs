@@ -1,5 +1,7 @@
 //! One connection to another member.
 
+use std::error::Error;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,10 +78,18 @@ pub(super) fn ended() -> Status {
     Status::unavailable("the peer ended the stream")
 }
 
-/// The innermost cause, which is the one that says "connection refused".
+/// It is the one that says "connection refused".
+fn innermost_cause(status: &Status) -> Option<&(dyn Error + 'static)> {
+    std::iter::successors(status.source(), |cause| (*cause).source()).last()
+}
+
 pub(super) fn explain(status: &Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    causes.last().map_or_else(|| status.message().into(), ToString::to_string)
+    innermost_cause(status).map_or_else(|| status.message().into(), ToString::to_string)
+}
+
+pub(super) fn was_refused(status: &Status) -> bool {
+    let cause = innermost_cause(status).and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 /// Asks whoever is at `address` who it is.

@@ -9,7 +9,7 @@ mod server;
 
 pub(super) use self::link::introduce;
 pub(super) use self::network::Network;
-pub(crate) use self::relay::{Intake, Relay};
+pub(crate) use self::relay::{Intake, NoRelay, Relay};
 pub(super) use self::server::routes;
 
 mod wire {

@@ -13,6 +13,9 @@ use super::wire::Frame;
 use crate::raft::Types;
 use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT, STALL_LIMIT};
 
+/// Entries of this size take so long to apply that it would hold up the answer to the next.
+const LARGE_BYTES: usize = 4 << 10;
+
 type Request = AppendEntriesRequest<Types>;
 
 /// openraft's stream of requests holds a lock of its own while it waits. It is polled here and not
@@ -26,6 +29,7 @@ pub(super) struct Pipeline<'a, S> {
     answers: Streaming<Frame>,
     in_flight: usize,
     follower_has_clients: bool,
+    last_was_large: bool,
     /// A request that only tells of a commit. A follower without clients can learn of that from the
     /// next entry or heartbeat, which halves the messages.
     held_back: Option<Request>,
@@ -52,6 +56,7 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
             outgoing: Some(outgoing),
             in_flight: 1,
             follower_has_clients: true,
+            last_was_large: false,
             held_back: None,
         })
     }
@@ -59,7 +64,8 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
     /// The next answer, or `None` when every request has had one.
     pub async fn next(&mut self) -> Result<Option<StreamAppendResult<Types>>, Status> {
         loop {
-            if let Some(request) = self.held_back.take_if(|_| self.follower_has_clients) {
+            let is_urgent = self.follower_has_clients || self.last_was_large;
+            if let Some(request) = self.held_back.take_if(|_| is_urgent) {
                 self.send(request);
             }
             let may_send = self.outgoing.is_some() && self.in_flight < PIPELINE_DEPTH;
@@ -81,8 +87,10 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
 
     fn send(&mut self, request: Request) {
         let Some(outgoing) = &self.outgoing else { return };
+        let frame = Frame::of(&Append::from(request));
+        self.last_was_large = frame.body.len() > LARGE_BYTES;
         // If the connection has failed, the answers say so.
-        _ = outgoing.send(Frame::of(&Append::from(request)));
+        _ = outgoing.send(frame);
         self.held_back = None;
         self.in_flight += 1;
         self.unanswered_since.get_or_insert_with(Instant::now);

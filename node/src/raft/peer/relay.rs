@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::link::{Link, explain, within};
+use super::link::{Link, explain, was_refused, within};
 use super::wire::Frame;
 use crate::raft::Route;
 use crate::raft::folder::Folder;
@@ -24,6 +24,15 @@ pub(crate) trait Intake: Send + Sync {
     fn leading_route(&self) -> Option<Route>;
     /// Whether any client is connected to this node.
     fn has_clients(&self) -> bool;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoRelay {
+    /// The leader's host is up, and nothing listens there: its process has ended.
+    #[error("its port is closed")]
+    PortClosed,
+    #[error("{0}")]
+    Other(String),
 }
 
 /// The follower's end.
@@ -42,7 +51,7 @@ impl Relay {
         folder: &Arc<Folder>,
         leader: u64,
         address: &str,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, NoRelay> {
         let mut link = Link::new(folder.clone(), leader, address);
         let (route, commands) = mpsc::unbounded_channel();
         let (outgoing, frames) = mpsc::channel(BACKLOG);
@@ -50,7 +59,11 @@ impl Relay {
             let (mut client, request) = link.prepare(ReceiverStream::new(frames))?;
             client.relay(request).await
         };
-        let answer = within(SILENCE_LIMIT, call).await.map_err(|status| explain(&status))?;
+        let answer =
+            within(SILENCE_LIMIT, call).await.map_err(|status| match was_refused(&status) {
+                true => NoRelay::PortClosed,
+                false => NoRelay::Other(explain(&status)),
+            })?;
         Ok(Self { route, commands, outgoing, signs_of_life: answer.into_inner(), _link: link })
     }
 

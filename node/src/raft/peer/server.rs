@@ -7,6 +7,7 @@ use futures_util::{StreamExt, future};
 use openraft::Snapshot;
 use openraft::raft::TransferLeaderRequest;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
@@ -88,9 +89,15 @@ impl Peer for Server {
     }
 
     async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {
-        let raft = &self.consensus.raft;
+        let Consensus { raft, contact, .. } = &self.consensus;
         let response = match self.admit(request)?.read()? {
-            Elect::Vote(campaign) => raft.vote(campaign.into()).await,
+            Elect::Vote(campaign) => {
+                contact.lock().vote_request = Some(Instant::now());
+                raft.vote(campaign.into()).await
+            }
+            Elect::PreVote(_) if contact.lock().has_revived() => {
+                return Err(Status::unavailable("this node hears from its leader"));
+            }
             Elect::PreVote(campaign) => raft.pre_vote(campaign.into()).await,
             Elect::Transfer { from, to, last } => {
                 let transfer = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
@@ -102,10 +109,10 @@ impl Peer for Server {
     }
 
     async fn append(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
-        let last_append = self.consensus.last_append.clone();
+        let contact = self.consensus.contact.clone();
         // A bad frame ends the stream, which the leader takes as a failure and starts over from.
         let requests = self.admit(request)?.scan((), move |(), frame| {
-            *last_append.lock() = tokio::time::Instant::now();
+            contact.lock().append = Instant::now();
             let append = frame.and_then(|frame| frame.read::<Append>()).ok();
             future::ready(append.filter(Append::is_consecutive).map(Into::into))
         });

@@ -3,7 +3,7 @@
 //! A change here is a new format, which needs a new version number and a migration.
 
 use quorlock_core::*;
-use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Zxid};
+use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Token, Zxid};
 
 use crate::raft::log::Record;
 use crate::raft::records::{Content, Entry, LogId, Payload, RaftMeta, RaftVote};
@@ -12,6 +12,7 @@ use crate::raft::{Batch, files, records};
 /// Every kind of command, which between them leave every kind of thing in the state.
 pub(super) fn commands() -> Vec<Command> {
     let path = |text| Path::parse(text).unwrap();
+    let pass = Pass(std::num::NonZero::new(4).unwrap());
     let acquire = |name, mode| {
         Operation::Acquire(Acquire {
             claims: vec![Claim { path: path(name), mode }],
@@ -20,6 +21,7 @@ pub(super) fn commands() -> Vec<Command> {
             at_least_ms: 5,
             at_most_ms: Some(6),
             value: "value".into(),
+            pass: Some(pass),
         })
     };
     let create = |name, lifetime| {
@@ -60,10 +62,11 @@ pub(super) fn commands() -> Vec<Command> {
         Operation::Acquire(busy),
         Operation::Transact { guard: Some(1), steps },
         Operation::Downgrade { acquisition: 1 },
-        Operation::Release { acquisition: 2, cancel: false },
+        Operation::Release { acquisition: 2, cancel: false, hands_off: false },
         Operation::Barrier,
         Operation::Authenticate(Principal::Digest("other:hash".into())),
         Operation::Transact { guard: None, steps: vec![refuse] },
+        Operation::Evict { lock: path("s"), token: Token::new(4) },
     ];
     let (session, connection, secret) = (SessionId::new(1), ConnectionId(77), Secret([9; 16]));
     let identity = Identity { host: "host".into(), pid: 300 }.into();
@@ -73,7 +76,16 @@ pub(super) fn commands() -> Vec<Command> {
     let mut commands = vec![
         Command::Configure(Quotas { sessions: 10, data_bytes: 1 << 30 }),
         Command::Open { connection, secret, timeout_ms: 10_000, identity, principals: vec![] },
-        Command::Resume { connection, session, secret, epoch: Some(1), renews: true, principals },
+        Command::Resume {
+            connection,
+            session,
+            secret,
+            epoch: Some(1),
+            renews: true,
+            principals,
+            early_grants: vec![(1, pass)],
+        },
+        Command::HandOff(id, pass),
         Command::KeepAlive { session, epoch: 1, ticket: 2, acknowledged: 0 },
     ];
     let request = |(number, operation)| Command::Request {
@@ -87,7 +99,7 @@ pub(super) fn commands() -> Vec<Command> {
     commands.push(Command::Request {
         session,
         epoch: 0,
-        number: 14,
+        number: 15,
         acknowledged: 0,
         operation: Operation::Close,
     });
