@@ -52,8 +52,11 @@ async fn a_queue_survives_the_death_of_each_leader_in_turn() {
     let queue = Queue::form(&cluster).await;
     for _ in 0..2 {
         let dead = cluster.kill_leader().await;
-        cluster.leader().await.unwrap();
+        let successor = cluster.leader().await.unwrap();
+        let log = std::fs::read_to_string(cluster.log_file(successor)).unwrap();
+        assert!(log.contains(&format!("node {dead} has closed its port")), "{log}");
         cluster.start(dead).unwrap();
+        cluster.leader().await.unwrap();
     }
     cluster.kill_leader().await;
     queue.check_intact(&cluster).await;

@@ -1,12 +1,13 @@
-//! Runs openraft's timers only when they can have work. They tick five times for each heartbeat on
+//! Runs openraft's timers only when they can have work. They tick 30 times a second on
 //! every member, which would be most of what an idle cluster costs.
 
 use std::convert::Infallible;
 
-use tokio::time::sleep;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::{Instant, sleep};
 
 use super::Consensus;
-use super::settings::{HEARTBEAT, LEASE};
+use super::settings::{HEARTBEAT, IDLE_AFTER, IDLE_HEARTBEAT, LEASE};
 
 impl Consensus {
     pub(super) async fn pulse(self) {
@@ -33,9 +34,14 @@ impl Consensus {
     /// A leader's only timer is that of its heartbeat.
     async fn beat(&self) -> Infallible {
         self.raft.runtime_config().tick(false);
+        let (mut last_index, mut grew) = (None, Instant::now());
         loop {
             _ = self.raft.trigger().heartbeat().await;
-            sleep(HEARTBEAT).await;
+            let index = self.raft.metrics().borrow_watched().last_log_index;
+            if index != last_index {
+                (last_index, grew) = (index, Instant::now());
+            }
+            sleep(if grew.elapsed() < IDLE_AFTER { HEARTBEAT } else { IDLE_HEARTBEAT }).await;
         }
     }
 
@@ -44,7 +50,7 @@ impl Consensus {
         loop {
             let left = LEASE.saturating_sub(self.contact.lock().silence());
             self.raft.runtime_config().tick(left.is_zero());
-            sleep(left.max(HEARTBEAT)).await;
+            sleep(if left.is_zero() { HEARTBEAT } else { left }).await;
         }
     }
 }

@@ -3,8 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-const HEARTBEAT_MS: u64 = 100;
-pub(super) const HEARTBEAT: Duration = Duration::from_millis(HEARTBEAT_MS);
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(80);
+
+/// Heartbeats are what an idle cluster costs. At this pace one that is late can bring an election,
+/// so it is kept for when nothing has been logged for [`IDLE_AFTER`].
+pub(super) const IDLE_HEARTBEAT: Duration = Duration::from_millis(250);
+
+/// Keep-alives are logged, so by then any session has a timeout that far outlasts an election.
+pub(super) const IDLE_AFTER: Duration = Duration::from_millis(2500);
+
+/// openraft waits this long for a heartbeat's answer, and its timers tick at a fifth of it.
+const ANSWER_MS: u64 = 150;
 
 /// A follower campaigns after the leader's lease, which is the maximum, plus one such timeout.
 const ELECTION_TIMEOUT_MS: [u64; 2] = [200, 350];
@@ -41,7 +50,7 @@ pub(super) const MAX_PEER_FRAME_BYTES: usize = 32 << 20;
 pub(super) fn raft() -> Arc<openraft::Config> {
     let config = openraft::Config {
         cluster_name: "quorlock".into(),
-        heartbeat_interval: HEARTBEAT_MS,
+        heartbeat_interval: ANSWER_MS,
         election_timeout_min: ELECTION_TIMEOUT_MS[0],
         election_timeout_max: ELECTION_TIMEOUT_MS[1],
         // A restarted leader would resume its old term, and could give one log id to two entries.

@@ -32,7 +32,9 @@ impl Consensus {
     /// unless a majority has given it up, so one mistaken follower unseats nobody.
     pub async fn replace(&self, dead: Leadership) {
         let found = tokio::time::Instant::now();
-        self.contact.lock().closed_port = Some(found);
+        if self.contact.lock().closed_port.replace(found).is_none_or(|last| last + LEASE < found) {
+            tracing::info!("node {} has closed its port, so it is replaced at once", dead.leader);
+        }
         // A transfer to another node is the one call that ends the lease here, and does no more.
         let vote = RaftVote::new_committed(dead.term, dead.leader);
         _ = self

@@ -20,7 +20,7 @@ const RENEWALS_PER_ENTRY: usize = 16_384;
 /// Clients answer one entry within moments of each other, and one that just misses the next waits a
 /// whole commit. So an entry smaller than the last few waits for more, until none has come for this
 /// long. That is below the resolution of timers, and is spent polling the sockets.
-const LULL: Duration = Duration::from_micros(200);
+const LULL: Duration = Duration::from_micros(500);
 
 /// Nor does it wait longer than this in all, which is about what a commit takes.
 const LINGER: Duration = Duration::from_millis(1);

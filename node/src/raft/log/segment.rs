@@ -26,6 +26,9 @@ const PIECES_PER_SYNC: u32 = 8;
 /// Bounds sled's memory, and how much purged data stays on the disk.
 const FULL_BYTES: u64 = 4 << 20;
 
+/// A look at the file's length makes Linux stamp the next write finely, and so sync the inode too.
+const PIECES_PER_MEASURE: u32 = 32;
+
 /// The kernel can cache one write as one unit, and would then write all of it at each change.
 const PAD_BYTES: usize = 4096;
 
@@ -35,6 +38,7 @@ pub(super) struct Segment {
     file: File,
     /// The system reports a lost write once to each handle, so a later fsync proves nothing.
     has_failed_to_sync: Cell<bool>,
+    unmeasured_pieces: Cell<u32>,
 }
 
 impl Drop for Segment {
@@ -92,7 +96,8 @@ impl Segment {
             .mode(sled::Mode::HighThroughput);
         let db = config.open().map_err(|cause| fault(path, cause))?;
         let file = File::options().write(true).open(path.join("db")).at(path)?;
-        Ok(Self { path: path.into(), db, file, has_failed_to_sync: Cell::new(false) })
+        let (has_failed_to_sync, unmeasured_pieces) = Default::default();
+        Ok(Self { path: path.into(), db, file, has_failed_to_sync, unmeasured_pieces })
     }
 
     fn read(&self, first: u64) -> Result<Vec<Record>, Error> {
@@ -150,6 +155,7 @@ impl Segment {
                 self.db.insert(key(number, piece, pieces), value).at(&self.path)?;
                 unsynced += 1;
             }
+            self.unmeasured_pieces.update(|count| count + pieces);
         }
         self.sync()?;
         self.check_no_blobs()
@@ -172,6 +178,10 @@ impl Segment {
     }
 
     pub fn is_full(&self) -> Result<bool, Error> {
+        if self.unmeasured_pieces.get() < PIECES_PER_MEASURE {
+            return Ok(false);
+        }
+        self.unmeasured_pieces.set(0);
         Ok(self.length()? > FULL_BYTES)
     }
 

@@ -48,12 +48,14 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
         }
         let (outgoing, frames) = mpsc::unbounded_channel();
         _ = outgoing.send(Frame::of(&Append::from(first)));
+        // A heartbeat comes alone, and ending its stream now spares a round trip.
+        let outgoing = Some(outgoing).filter(|_| requests.size_hint().1 != Some(0));
         let (mut client, call) = link.prepare(UnboundedReceiverStream::new(frames))?;
         Ok(Self {
             answers: within(STALL_LIMIT, client.append(call)).await?.into_inner(),
             unanswered_since,
             requests,
-            outgoing: Some(outgoing),
+            outgoing,
             in_flight: 1,
             follower_has_clients: true,
             last_was_large: false,

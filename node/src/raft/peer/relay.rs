@@ -108,7 +108,7 @@ pub(super) async fn forward(
     };
     let show_life = async {
         while answers.send(Ok(Frame::default())).await.is_ok() {
-            tokio::time::sleep(SILENCE_LIMIT / 4).await;
+            tokio::time::sleep(SILENCE_LIMIT / 3).await;
         }
     };
     tokio::select! {
