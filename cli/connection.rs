@@ -1,14 +1,75 @@
-//! The flags that say how to reach a cluster.
+//! The flags that say how to reach a cluster. No secret is a flag, which a list of processes shows.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quorlock_client::{Client, DEFAULT_ENDPOINTS, Error, Options};
+use anyhow::Context;
+use clap::builder::BoolishValueParser;
+use quorlock_client::{Admin, Client, DEFAULT_ENDPOINTS, Options, Tls};
+
+const HEADING: &str = "Connection";
 
 #[derive(clap::Args, Clone)]
 pub struct Endpoints {
     /// The nodes' client addresses, with commas between
-    #[arg(long, env = "QUORLOCK_ENDPOINTS", default_value = DEFAULT_ENDPOINTS, value_name = "A,B,C")]
+    #[arg(long, global = true, env = "QUORLOCK_ENDPOINTS", default_value = DEFAULT_ENDPOINTS, value_name = "A,B,C", help_heading = HEADING)]
     pub endpoints: String,
+
+    /// Use only those addresses, and not the ones that the members advertise
+    #[arg(long, global = true, env = "QUORLOCK_NO_DISCOVERY", value_parser = BoolishValueParser::new(), help_heading = HEADING)]
+    no_discovery: bool,
+
+    /// Connect with TLS, and trust this authority
+    #[arg(long, global = true, env = "QUORLOCK_CA", value_name = "FILE", help_heading = HEADING)]
+    ca: Option<PathBuf>,
+
+    /// Authenticate with this certificate
+    #[arg(long, global = true, env = "QUORLOCK_CERT", value_name = "FILE", help_heading = HEADING)]
+    cert: Option<PathBuf>,
+
+    /// Its key [default: in the same file]
+    #[arg(long, global = true, env = "QUORLOCK_KEY", value_name = "FILE", help_heading = HEADING)]
+    key: Option<PathBuf>,
+
+    /// Authenticate with the user:secret in this file. QUORLOCK_SECRET can have it instead
+    #[arg(long, global = true, env = "QUORLOCK_SECRET_FILE", value_name = "FILE", help_heading = HEADING)]
+    secret_file: Option<PathBuf>,
+
+    /// How long to keep trying to reach a quorum at the start
+    #[arg(long, global = true, default_value = "5s", value_parser = humantime::parse_duration, value_name = "TIME", help_heading = HEADING)]
+    connect_timeout: Duration,
+}
+
+fn read(file: &Path) -> anyhow::Result<String> {
+    std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
+}
+
+impl Endpoints {
+    pub fn options(&self) -> anyhow::Result<Options> {
+        let mut options =
+            Options::new().discovery(!self.no_discovery).connect_timeout(self.connect_timeout);
+        match (&self.ca, &self.cert) {
+            (Some(ca), Some(cert)) => {
+                let key = read(self.key.as_ref().unwrap_or(cert))?;
+                options = options.tls(Tls::new(read(ca)?).identity(read(cert)?, key));
+            }
+            (Some(ca), None) => options = options.tls(Tls::new(read(ca)?)),
+            (None, Some(_)) => anyhow::bail!("a certificate needs TLS; give --ca too"),
+            (None, None) => {}
+        }
+        let from_file = self.secret_file.as_deref().map(read).transpose()?;
+        if let Some(secret) = from_file.or_else(|| std::env::var("QUORLOCK_SECRET").ok()) {
+            options = options.secret(secret);
+        }
+        if let Some(credentials) = std::env::var_os("QUORLOCK_DIGEST") {
+            options = options.digest(credentials.as_encoded_bytes());
+        }
+        Ok(options)
+    }
+
+    pub fn admin(&self) -> anyhow::Result<Admin> {
+        Ok(Admin::new(&self.endpoints, self.options()?)?)
+    }
 }
 
 #[derive(clap::Args, Clone)]
@@ -17,24 +78,14 @@ pub struct Connection {
     pub nodes: Endpoints,
 
     /// How long the cluster keeps this process's locks without hearing from it (1s to 10m)
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration, value_name = "TIME")]
+    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration, value_name = "TIME", help_heading = HEADING)]
     pub session_timeout: Duration,
-
-    /// How long to keep trying to reach a quorum at the start
-    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration, value_name = "TIME")]
-    connect_timeout: Duration,
 }
 
 impl Connection {
-    pub async fn connect(&self) -> Result<Client, Error> {
-        let mut options = Options::new()
-            .session_timeout(self.session_timeout)
-            .connect_timeout(self.connect_timeout);
-        // It has no flag, which a list of processes would show.
-        if let Some(credentials) = std::env::var_os("QUORLOCK_DIGEST") {
-            options = options.digest(credentials.as_encoded_bytes());
-        }
-        Client::connect_with(&self.nodes.endpoints, options).await
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let options = self.nodes.options()?.session_timeout(self.session_timeout);
+        Ok(Client::connect_with(&self.nodes.endpoints, options).await?)
     }
 
     /// Does `work` in a session, which is then closed whatever came of it.

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 
+/// Further members join these.
+const FOUNDERS: u64 = 3;
+
 const START_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A loopback port that stays ours while its node is down.
@@ -49,6 +52,8 @@ pub struct LocalCluster {
     pub members: Vec<Member>,
     /// Further flags for `serve`.
     pub flags: Vec<String>,
+    /// For asking the nodes how they are.
+    pub options: quorlock_client::Options,
 }
 
 impl LocalCluster {
@@ -70,7 +75,13 @@ impl LocalCluster {
             })
         };
         let members = (1..=3).map(member).collect::<Result<_, _>>()?;
-        Ok(Self { program, folder: folder.into(), members, flags: Vec::new() })
+        Ok(Self {
+            program,
+            folder: folder.into(),
+            members,
+            flags: Vec::new(),
+            options: <_>::default(),
+        })
     }
 
     pub fn on_free_ports(program: PathBuf, folder: &Path) -> anyhow::Result<Self> {
@@ -104,7 +115,11 @@ impl LocalCluster {
     }
 
     pub fn founders(&self) -> String {
-        let each = self.members.iter().map(|m| format!("{}={}", m.id, m.peer.address));
+        let each = self
+            .members
+            .iter()
+            .take(FOUNDERS as usize)
+            .map(|m| format!("{}={}", m.id, m.peer.address));
         each.collect::<Vec<_>>().join(",")
     }
 
@@ -112,7 +127,17 @@ impl LocalCluster {
         let log = File::options().create(true).append(true).open(self.log_file(id))?;
         let mut command = Command::new(&self.program);
         command.args(["serve", "--until-stdin-closes", "--id", &id.to_string()]);
-        command.args(["--initial-cluster", &self.founders()]).args(&self.flags);
+        let peers: Vec<_> = self.members.iter().map(|it| it.peer.address.to_string()).collect();
+        match id <= FOUNDERS {
+            true => command.args(["--initial-cluster", &self.founders()]),
+            false => command.args(["--join", &peers.join(",")]),
+        };
+        command.args(&self.flags);
+        // The settings of a real node on this host are not for these.
+        for name in ["CONFIG", "JOIN", "ADVERTISE", "HTTP_LISTEN", "TLS_CA", "TLS_CERT", "TLS_KEY"]
+        {
+            command.env_remove(format!("QUORLOCK_{name}"));
+        }
         command.arg("--data-dir").arg(self.data_dir(id));
         let member = self.member(id);
         command.args(["--listen", &member.client.address.to_string()]);
@@ -126,7 +151,7 @@ impl LocalCluster {
         Ok(())
     }
 
-    /// Starts every node, and returns the leader once all serve.
+    /// Starts every founder, and returns the leader once all serve.
     pub async fn start_all(&mut self) -> anyhow::Result<u64> {
         (1..=3).try_for_each(|id| self.start(id))?;
         self.leader().await
@@ -142,7 +167,7 @@ impl LocalCluster {
 
     /// Fails, with its last words, if a node has exited by itself.
     pub fn check_running(&mut self) -> anyhow::Result<()> {
-        for id in 1..=3 {
+        for id in 1..=self.members.len() as u64 {
             let process = &mut self.member(id).process;
             if let Some(status) = process.as_mut().and_then(|child| child.try_wait().ok()?) {
                 *process = None;
@@ -160,7 +185,7 @@ impl LocalCluster {
     pub async fn leader(&mut self) -> anyhow::Result<u64> {
         let started = Instant::now();
         loop {
-            let answers = quorlock_client::status(self.endpoints()).await?;
+            let answers = quorlock_client::status_with(self.endpoints(), &self.options).await?;
             self.check_running()?;
             let running =
                 self.members.iter().zip(&answers).filter(|(member, _)| member.process.is_some());
@@ -182,6 +207,6 @@ impl LocalCluster {
 
 impl Drop for LocalCluster {
     fn drop(&mut self) {
-        (1..=3).for_each(|id| self.kill(id));
+        (1..=self.members.len() as u64).for_each(|id| self.kill(id));
     }
 }

@@ -1,6 +1,8 @@
 //! The `quorlock` program: a file for each subcommand, thin over the node and client crates.
 
 mod bench;
+mod certs;
+mod config_file;
 mod connection;
 mod create;
 mod demo;
@@ -12,19 +14,23 @@ mod get;
 mod local_cluster;
 mod lock;
 mod ls;
+mod member;
 mod output;
 mod rm;
 mod serve;
 mod set;
 mod signals;
+mod snapshot;
 mod status;
+mod user;
 mod value;
 mod watch;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// Under load, glibc's allocator takes a sixth of a node's time.
 #[global_allocator]
@@ -46,6 +52,10 @@ enum Command {
     Create(create::Args),
     Rm(rm::Args),
     Watch(watch::Args),
+    Member(member::Args),
+    User(user::Args),
+    Certs(certs::Args),
+    Snapshot(snapshot::Args),
     Bench(bench::Args),
     /// Print a script that completes quorlock's arguments in a shell
     Completions {
@@ -58,6 +68,17 @@ enum Command {
 }
 
 impl Command {
+    fn read() -> anyhow::Result<Self> {
+        let mut matches = Self::command().get_matches();
+        let serving = matches.subcommand_matches("serve");
+        if let Some(file) = serving.and_then(|it| it.get_one::<PathBuf>(config_file::FLAG)) {
+            let serve = Self::command().find_subcommand("serve").cloned().unwrap_or_default();
+            let serve = config_file::apply(serve, file)?;
+            matches = Self::command().mut_subcommand("serve", |_| serve).get_matches();
+        }
+        Ok(Self::from_arg_matches(&matches)?)
+    }
+
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Lock(args) => return lock::run(args).await,
@@ -74,6 +95,10 @@ impl Command {
             Self::Create(args) => create::run(args).await,
             Self::Rm(args) => rm::run(args).await,
             Self::Watch(args) => watch::run(args).await,
+            Self::Member(args) => member::run(args).await,
+            Self::User(args) => user::run(args).await,
+            Self::Certs(args) => certs::run(args),
+            Self::Snapshot(args) => snapshot::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Completions { shell } => {
                 // The generator panics if its writer fails, as a closed pipe does.
@@ -87,11 +112,10 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
     // One thread: a node's work is one ordered stream, and handing it between threads slows it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run());
+        let outcome = runtime.block_on(Command::read()?.run());
         runtime.shutdown_background();
         outcome
     });

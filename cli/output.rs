@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
     /// Print JSON, one object a line
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub json: bool,
 }
 
@@ -35,7 +35,7 @@ pub fn note(line: impl Display) {
     _ = writeln!(io::stderr(), "quorlock: {line}");
 }
 
-fn unix_ms(time: SystemTime) -> u64 {
+pub fn unix_ms(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use quorlock_node::{Config, Members, Node};
+use quorlock_node::{Config, Members, Node, Tls};
+use quorlock_proto::{DEFAULT_PEER_PORT, DEFAULT_PORT, Refusal, address};
 use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;
 
@@ -14,6 +15,10 @@ use crate::signals::Signals;
 /// Run one node. With no flags it is a cluster of one, on loopback
 #[derive(clap::Args)]
 pub struct Args {
+    /// A TOML file whose keys are the names of these flags. Variables and flags override it
+    #[arg(long, env = "QUORLOCK_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
     /// This node's number in the cluster
     #[arg(long, env = "QUORLOCK_ID", default_value_t = 1)]
     id: u64,
@@ -23,20 +28,44 @@ pub struct Args {
     data_dir: PathBuf,
 
     /// The address for clients
-    #[arg(long, env = "QUORLOCK_LISTEN", default_value = Config::DEFAULT_LISTEN, value_name = "ADDR")]
+    #[arg(long, env = "QUORLOCK_LISTEN", default_value = Config::DEFAULT_LISTEN, value_parser = listening, value_name = "ADDR")]
     listen: String,
 
     /// The address for the other members
-    #[arg(long, env = "QUORLOCK_PEER_LISTEN", default_value = Config::DEFAULT_PEER_LISTEN, value_name = "ADDR")]
+    #[arg(long, env = "QUORLOCK_PEER_LISTEN", default_value = Config::DEFAULT_PEER_LISTEN, value_parser = listening, value_name = "ADDR")]
     peer_listen: String,
 
     /// The address for ZooKeeper clients, which are not served without it
-    #[arg(long, env = "QUORLOCK_ZOOKEEPER_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "QUORLOCK_ZOOKEEPER_LISTEN", value_parser = listening, value_name = "ADDR")]
     zookeeper_listen: Option<String>,
+
+    /// The address for health checks over HTTP, which are not served without it
+    #[arg(long, env = "QUORLOCK_HTTP_LISTEN", value_parser = listening, value_name = "ADDR")]
+    http_listen: Option<String>,
+
+    /// The address that clients are told [default: --listen, with the peer address's host for 0.0.0.0]
+    #[arg(long, env = "QUORLOCK_ADVERTISE", value_parser = |text: &str| address::parse(text, DEFAULT_PORT), value_name = "ADDR")]
+    advertise: Option<String>,
 
     /// Every founding member's id and peer address. The same list on each
     #[arg(long, env = "QUORLOCK_INITIAL_CLUSTER", value_name = "1=ADDR,2=ADDR,3=ADDR")]
     initial_cluster: Option<Members>,
+
+    /// Peer addresses of a running cluster. A new node then waits for `quorlock member add`
+    #[arg(long, env = "QUORLOCK_JOIN", value_parser = peers, value_name = "A,B,C")]
+    join: Option<String>,
+
+    /// The authority to trust. Every port then has TLS, and every client must authenticate
+    #[arg(long, env = "QUORLOCK_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
+    /// This node's certificate
+    #[arg(long, env = "QUORLOCK_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// Its key [default: in the same file]
+    #[arg(long, env = "QUORLOCK_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
 
     /// Allow addresses other than loopback, with no encryption and no authentication
     #[arg(long, env = "QUORLOCK_INSECURE", value_parser = BoolishValueParser::new())]
@@ -63,18 +92,47 @@ pub struct Args {
         long,
         env = "QUORLOCK_LOG",
         default_value = "info,openraft=off,sled=off",
+        value_parser = |text: &str| EnvFilter::try_new(text).map(|_| text.to_owned()),
         value_name = "FILTER"
     )]
     log: String,
+
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "QUORLOCK_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+fn listening(text: &str) -> Result<String, &'static str> {
+    match text.trim().rsplit_once(':') {
+        Some((host, port))
+            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
+        {
+            Ok(text.trim().into())
+        }
+        _ => Err("write host:port, such as 0.0.0.0:7181 or [::]:7181"),
+    }
+}
+
+fn peers(list: &str) -> Result<String, Refusal> {
+    address::parse_list(list, DEFAULT_PEER_PORT).map(|all| all.join(","))
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_new(&args.log)?)
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match args.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().init(),
+    }
     let mut config = Config::new(args.id, args.data_dir)
         .listen(args.listen)
         .peer_listen(args.peer_listen)
@@ -82,11 +140,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .max_sessions(args.max_sessions)
         .max_data_bytes(args.max_data.as_u64())
         .snapshot_after_bytes(args.snapshot_after.as_u64());
-    if let Some(members) = args.initial_cluster {
-        config = config.initial_cluster(members);
-    }
-    if let Some(address) = args.zookeeper_listen {
-        config = config.zookeeper_listen(address);
+    config = args.initial_cluster.into_iter().fold(config, Config::initial_cluster);
+    config = args.join.into_iter().fold(config, Config::join);
+    config = args.advertise.into_iter().fold(config, Config::advertise);
+    config = args.zookeeper_listen.into_iter().fold(config, Config::zookeeper_listen);
+    config = args.http_listen.into_iter().fold(config, Config::http_listen);
+    match (args.tls_ca, args.tls_cert, args.tls_key) {
+        (Some(ca), Some(cert), key) => {
+            config = config.tls(key.into_iter().fold(Tls::new(ca, cert), Tls::key))
+        }
+        (None, None, None) => {}
+        _ => anyhow::bail!("TLS needs both --tls-ca and --tls-cert"),
     }
     crate::file_limit::raise();
 

@@ -20,7 +20,8 @@ pub struct Args {
 type Answer = (String, Result<NodeStatus, Error>);
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let answers = quorlock_client::status(&args.nodes.endpoints).await?;
+    let answers =
+        quorlock_client::status_with(&args.nodes.endpoints, &args.nodes.options()?).await?;
     let reached: Vec<_> = answers.iter().flat_map(|(_, answer)| answer).collect();
     // For a moment after an election, a node that is cut off may still name the old leader.
     let newest =
@@ -30,7 +31,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let json = json!({
         "leader": leader,
         "cluster": newest.map(|node| &node.cluster),
-        "members": members.map(|m| json!({"id": m.id, "peer_address": m.peer_address})).collect::<Value>(),
+        "members": members.map(crate::member::json).collect::<Value>(),
         "nodes": answers.iter().map(node_json).collect::<Value>(),
     });
     let width = answers.iter().map(|(endpoint, _)| endpoint.len()).max().unwrap_or(0).max(8);
@@ -50,7 +51,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let problem = match (leader, newest) {
         (Some(_), _) => return Ok(()),
         (None, Some(node)) => node.problem.clone().unwrap_or_default(),
-        (None, None) => "no node is reachable; check the endpoints, and that the nodes run".into(),
+        (None, None) => {
+            let mut errors = answers.iter().filter_map(|(_, answer)| answer.as_ref().err());
+            if let Some(refusal) = errors.find(|error| error.code().is_some()) {
+                return Err(refusal.clone().into());
+            }
+            "no node is reachable; check the endpoints and TLS, and that the nodes run".into()
+        }
     };
     Err(Error::Unavailable(problem).into())
 }

@@ -39,7 +39,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut overlaps = 0;
     for shape in if args.shape.is_empty() { Shape::value_variants() } else { &args.shape } {
         let name = shape.to_string();
-        let connect = async || Ok(args.connection.connect().await?);
+        let connect = async || args.connection.connect().await;
         let result = load::run(connect, shape.size(), args.duration).await?;
         let rate = result.cycles_per_second;
         let [p50, p90, p99, max] =

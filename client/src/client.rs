@@ -2,72 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use bytes::Bytes;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
 use quorlock_proto::{SessionId, limits, wire};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::dial::Dialer;
 use crate::session::{Intent, Key, Presence, Session, Waiter};
-use crate::{Error, clock, driver, endpoints};
-
-/// How to connect.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Options {
-    session_timeout: Duration,
-    connect_timeout: Duration,
-    digests: Digests,
-}
-
-#[derive(Clone, Default)]
-struct Digests(Vec<Bytes>);
-
-impl std::fmt::Debug for Digests {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} hidden", self.0.len())
-    }
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            session_timeout: Duration::from_secs(10),
-            connect_timeout: Duration::from_secs(5),
-            digests: Digests::default(),
-        }
-    }
-}
-
-impl Options {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How long the cluster keeps this client's locks without hearing from it: 1 s to 10 min, and
-    /// 10 s by default.
-    ///
-    /// A dead holder blocks others for this long, and an outage of over three quarters of it can
-    /// lose a lock.
-    pub fn session_timeout(self, timeout: Duration) -> Self {
-        Self { session_timeout: timeout, ..self }
-    }
-
-    /// How long connecting keeps trying: 5 s by default.
-    pub fn connect_timeout(self, timeout: Duration) -> Self {
-        Self { connect_timeout: timeout, ..self }
-    }
-
-    /// Adds `user:password`, for nodes whose ZooKeeper access list has a digest rule. It crosses
-    /// the network as it is.
-    pub fn digest(mut self, credentials: impl AsRef<[u8]>) -> Self {
-        self.digests.0.push(Bytes::copy_from_slice(credentials.as_ref()));
-        self
-    }
-}
+use crate::{Error, Options, clock, driver};
 
 /// One session with a cluster. Clones share it, and any number of tasks can use it at once.
 ///
@@ -88,14 +31,18 @@ struct Shared {
 }
 
 impl Client {
-    /// Opens a session. `endpoints` lists some or all nodes, as `host:port,host:port`.
+    /// Opens a session. `endpoints` lists some or all nodes, as `host:port,host:port`. The client
+    /// learns of the others.
     pub async fn connect(endpoints: impl AsRef<str>) -> Result<Self, Error> {
         Self::connect_with(endpoints, Options::new()).await
     }
 
     /// As [`Client::connect`], with options.
     pub async fn connect_with(endpoints: impl AsRef<str>, options: Options) -> Result<Self, Error> {
-        let addresses = endpoints::parse(endpoints.as_ref())?;
+        Self::open(Dialer::new(endpoints.as_ref(), &options)?.into(), options).await
+    }
+
+    pub(crate) async fn open(dialer: Arc<Dialer>, options: Options) -> Result<Self, Error> {
         limits::check_session_timeout(options.session_timeout)?;
         let host = gethostname::gethostname().to_string_lossy().into_owned();
         // A simulated run must not depend on where it runs.
@@ -108,14 +55,14 @@ impl Client {
         let mut presence = session.presence();
         let client =
             Self(Arc::new(Shared { intents, presence: presence.clone(), last_key: 0.into() }));
-        quorlock_proto::host::spawn(driver::run(session, addresses, queue));
+        quorlock_proto::host::spawn(driver::run(session, dialer, queue));
 
         let settled = presence.wait_for(|now| !matches!(now, Presence::Absent(_)));
         _ = tokio::time::timeout(options.connect_timeout, settled).await;
         match &*presence.borrow() {
             Presence::Open(_) => Ok(client),
             Presence::Absent(cause) => Err(Error::Unavailable(cause.clone())),
-            Presence::Refused(refusal) => Err(refusal.clone().into()),
+            Presence::Refused(refusal) => Err(refusal.clone()),
         }
     }
 

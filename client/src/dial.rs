@@ -1,16 +1,25 @@
-//! Choosing a node. A client uses only the addresses that it was given, so tunnels and proxies work.
+//! Choosing a node, among the addresses that a client was given and those that it has learnt.
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use quorlock_proto::host::{self, Channel};
 use quorlock_proto::limits::MAX_SERVER_FRAME_BYTES;
 use quorlock_proto::wire::quorlock_client::QuorlockClient;
 use quorlock_proto::wire::{StatusReply, StatusRequest};
+use quorlock_proto::{Code, DEFAULT_PORT, Refusal, address};
 use tokio::time::{Instant, timeout, timeout_at};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{ClientTlsConfig, Endpoint};
+use tonic::{Request, Status};
 
-use crate::endpoints::Address;
+use crate::{Error, Options};
+
+/// The nodes of `quorlock dev`. The first is also that of a plain `quorlock serve`.
+pub const DEFAULT_ENDPOINTS: &str = "127.0.0.1:7181,127.0.0.1:7182,127.0.0.1:7183";
 
 /// How long the others get, once some node has answered. A node that has fallen silent must not
 /// use up the time in which the session can be saved.
@@ -19,68 +28,155 @@ const PATIENCE_WITH_STRAGGLERS: Duration = Duration::from_millis(100);
 /// How long a node that is known not to serve may hold up the next round.
 const PATIENCE_WITHOUT_A_CHOICE: Duration = Duration::from_millis(400);
 
-/// A connection to a node that can serve.
+#[derive(Clone)]
+pub(crate) struct Address {
+    /// `host:port`.
+    pub name: String,
+    endpoint: Endpoint,
+    /// If it was learnt, the cluster that must answer there. Another may have the address by now.
+    cluster: Option<String>,
+}
+
+/// A connection to a node, and what that said of itself.
 #[derive(Clone)]
 pub(crate) struct Node {
     pub name: String,
-    pub leads: bool,
-    pub client: QuorlockClient<Channel>,
+    pub channel: Channel,
+    pub status: StatusReply,
 }
 
-/// Connects, and asks the node for its status.
-pub(crate) async fn probe(
-    address: &Address,
-    patience: Duration,
-) -> Result<(QuorlockClient<Channel>, StatusReply), String> {
-    let channel = host::connect(address.endpoint.clone());
-    let mut client = QuorlockClient::new(channel).max_decoding_message_size(MAX_SERVER_FRAME_BYTES);
-    match timeout(patience, client.status(StatusRequest {})).await {
-        Ok(Ok(reply)) => Ok((client, reply.into_inner())),
-        Ok(Err(status)) => Err(explain(&status)),
-        Err(_) => Err("no answer".into()),
+impl Node {
+    pub fn leads(&self) -> bool {
+        self.status.leader == Some(self.status.id)
     }
 }
 
-/// Asks all nodes at once, and takes the leader or else a follower. Fails with what each one said.
-pub(crate) async fn choose(addresses: &[Address], patience: Duration) -> Result<Node, String> {
-    let mut probes: FuturesUnordered<_> = (addresses.iter().enumerate())
-        .map(|(index, address)| async move { (index, probe(address, patience).await) })
-        .collect();
-    let mut problems = vec![String::from("no answer"); addresses.len()];
-    let (mut follower, mut any_answered) = (None, false);
-    let mut give_up = Instant::now() + patience;
-    while let Ok(Some((index, answer))) = timeout_at(give_up, probes.next()).await {
-        match answer {
-            Ok((client, StatusReply { id, leader: Some(leader), .. })) => {
-                let node =
-                    Node { name: addresses[index].name.clone(), leads: id == leader, client };
-                if node.leads {
-                    return Ok(node);
+pub(crate) fn client(channel: Channel) -> QuorlockClient<Channel> {
+    QuorlockClient::new(channel).max_decoding_message_size(MAX_SERVER_FRAME_BYTES)
+}
+
+pub(crate) struct Dialer {
+    given: Vec<Address>,
+    /// None without discovery.
+    learnt: Option<Mutex<Vec<Address>>>,
+    tls: Option<ClientTlsConfig>,
+    authorization: Option<AsciiMetadataValue>,
+}
+
+impl Dialer {
+    pub fn new(endpoints: &str, options: &Options) -> Result<Self, Refusal> {
+        let invalid = |message| Refusal::new(Code::InvalidArgument, message);
+        let (tls, secret) = (options.tls.clone().map(|tls| tls.0.0), options.secret.0.as_ref());
+        if tls.is_none() && (secret.is_some() || endpoints.to_lowercase().contains("s://")) {
+            return Err(invalid(
+                "a secret, and an https endpoint, need TLS; give the cluster's CA",
+            ));
+        }
+        if secret.is_some_and(|secret| !secret.contains(':')) {
+            return Err(invalid("the secret lacks its user's name; write it as user:secret"));
+        }
+        let authorization = secret.map(|secret| {
+            let text = format!("Basic {}", BASE64_STANDARD.encode(secret));
+            let mut value = AsciiMetadataValue::try_from(text).expect("Base64 is ASCII");
+            value.set_sensitive(true);
+            value
+        });
+        let learnt = options.discovery.then(Mutex::default);
+        let dialer = Self { given: Vec::new(), learnt, tls, authorization };
+        let names = address::parse_list(endpoints, DEFAULT_PORT)?.into_iter();
+        let given = names.map(|name| dialer.address(name, None)).collect::<Result<_, _>>()?;
+        Ok(Self { given, ..dialer })
+    }
+
+    fn address(&self, name: String, cluster: Option<String>) -> Result<Address, Refusal> {
+        Ok(Address { endpoint: address::endpoint(&name, self.tls.as_ref())?, name, cluster })
+    }
+
+    /// Takes these as the members' addresses, which a node of `cluster` has told.
+    pub fn learn(&self, cluster: &str, names: impl IntoIterator<Item = String>) {
+        let Some(learnt) = &self.learnt else { return };
+        let new = names.into_iter().filter(|name| self.given.iter().all(|it| it.name != *name));
+        *learnt.lock() = new.flat_map(|name| self.address(name, Some(cluster.into()))).collect();
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        let learnt = self.learnt.iter().flat_map(|learnt| learnt.lock().clone());
+        self.given.iter().cloned().chain(learnt).collect()
+    }
+
+    pub fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if let Some(value) = &self.authorization {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        request
+    }
+
+    /// Connects, which resolves a host name anew, and asks the node for its status.
+    pub async fn probe(&self, address: &Address, patience: Duration) -> Result<Node, Error> {
+        let channel = host::connect(address.endpoint.clone());
+        let asked = async { client(channel.clone()).status(self.request(StatusRequest {})).await };
+        let answer = timeout(patience, asked)
+            .await
+            .unwrap_or_else(|_| Err(Status::unavailable("no answer")));
+        let status = answer.map_err(|status| error(&status))?.into_inner();
+        if address.cluster.as_ref().is_some_and(|cluster| *cluster != status.cluster) {
+            return Err(Error::Unavailable("it is of another cluster".into()));
+        }
+        Ok(Node { name: address.name.clone(), channel, status })
+    }
+
+    /// Asks all nodes at once, and takes the leader or else a follower. Fails with a refusal of the
+    /// credential, or with what each one said.
+    pub async fn choose(&self, patience: Duration) -> Result<Node, Error> {
+        let addresses = self.addresses();
+        let mut probes: FuturesUnordered<_> = (addresses.iter().enumerate())
+            .map(|(index, address)| async move { (index, self.probe(address, patience).await) })
+            .collect();
+        let mut problems = vec![String::from("no answer"); addresses.len()];
+        let (mut follower, mut refusal, mut any_answered) = (None, None, false);
+        let mut give_up = Instant::now() + patience;
+        while let Ok(Some((index, answer))) = timeout_at(give_up, probes.next()).await {
+            match answer {
+                Ok(node) if node.leads() => return Ok(node),
+                Ok(node) if node.status.leader.is_some() => {
+                    follower.get_or_insert(node);
+                    give_up = give_up.min(Instant::now() + PATIENCE_WITH_STRAGGLERS);
                 }
-                follower.get_or_insert(node);
-                give_up = give_up.min(Instant::now() + PATIENCE_WITH_STRAGGLERS);
+                Ok(node) => {
+                    (problems[index], any_answered) = (node.status.problem, true);
+                    give_up = give_up.min(Instant::now() + PATIENCE_WITHOUT_A_CHOICE);
+                }
+                Err(Error::Unavailable(cause)) => problems[index] = cause,
+                Err(refused) => refusal = Some(refused),
             }
-            Ok((_, reply)) => {
-                (problems[index], any_answered) = (reply.problem, true);
-                give_up = give_up.min(Instant::now() + PATIENCE_WITHOUT_A_CHOICE);
-            }
-            Err(cause) => problems[index] = cause,
         }
+        follower.ok_or_else(|| refusal.unwrap_or_else(|| {
+            let each = addresses.iter().zip(problems).map(|(at, why)| format!("{}: {why}", at.name));
+            let each = each.collect::<Vec<_>>().join("\n  ");
+            Error::Unavailable(match any_answered {
+                true => format!("there is no quorum among the nodes in reach\n  {each}"),
+                false => format!(
+                    "no node is reachable; check the endpoints and TLS, and that the nodes run\n  {each}"
+                ),
+            })
+        }))
     }
-    follower.ok_or_else(|| {
-        let each = addresses.iter().zip(problems).map(|(at, why)| format!("{}: {why}", at.name));
-        let each = each.collect::<Vec<_>>().join("\n  ");
-        match any_answered {
-            true => format!("there is no quorum among the nodes in reach\n  {each}"),
-            false => format!(
-                "no node is reachable; check the endpoints, and that the nodes run\n  {each}"
-            ),
-        }
-    })
+}
+
+/// What a failed call means.
+pub(crate) fn error(status: &Status) -> Error {
+    let code = match status.code() {
+        tonic::Code::Unauthenticated => Code::Unauthenticated,
+        tonic::Code::PermissionDenied => Code::PermissionDenied,
+        tonic::Code::FailedPrecondition => Code::InvalidArgument,
+        _ => return Error::Unavailable(explain(status)),
+    };
+    Refusal::new(code, status.message()).into()
 }
 
 /// The innermost cause, which is the one that says "connection refused".
-pub(crate) fn explain(status: &tonic::Status) -> String {
+pub(crate) fn explain(status: &Status) -> String {
     if status.code() == tonic::Code::Unimplemented {
         return "this is not the client port of a quorlock node".into();
     }

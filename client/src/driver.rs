@@ -1,16 +1,19 @@
 //! The one task behind a client. It gives the [`Session`] its clock and its connections.
 
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_proto::wire::ClientFrame;
+use futures_util::future::OptionFuture;
+use quorlock_proto::wire::server_message::Kind;
+use quorlock_proto::wire::{ClientFrame, ServerFrame, Welcome};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
+use crate::Error;
 use crate::clock::{self, Moment};
-use crate::dial::{self, Node};
-use crate::endpoints::Address;
+use crate::dial::{self, Dialer, Node};
 use crate::session::{Intent, Session};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -26,7 +29,7 @@ const INTENTS_PER_TURN: usize = 1024;
 
 pub(crate) async fn run(
     session: Session,
-    addresses: Vec<Address>,
+    dialer: Arc<Dialer>,
     intents: mpsc::UnboundedReceiver<Intent>,
 ) {
     let mut driver = Driver {
@@ -36,7 +39,7 @@ pub(crate) async fn run(
         alarm: Box::pin(sleep(Duration::ZERO)),
         alarm_at: Moment::ZERO,
     };
-    driver.run(&addresses).await;
+    driver.run(&dialer).await;
 }
 
 struct Driver {
@@ -50,26 +53,30 @@ struct Driver {
 
 impl Driver {
     /// Returns when the session is closed.
-    async fn run(&mut self, addresses: &[Address]) -> Option<()> {
+    async fn run(&mut self, dialer: &Dialer) -> Option<()> {
         let (mut pause, mut next) = (FIRST_PAUSE, None);
         loop {
             let patience = self.session.timing().connecting;
             let chosen = match next.take() {
                 Some(leader) => Ok(leader),
-                None => self.during(dial::choose(addresses, patience)).await?,
+                None => self.during(dialer.choose(patience)).await?,
             };
             let cause = match chosen {
                 Ok(node) => {
                     let (name, started) = (node.name.clone(), Instant::now());
-                    let better = find_leader(addresses, patience, node.leads);
-                    let ending = self.converse(node, better).await?;
+                    let better = find_leader(dialer, patience, node.leads());
+                    let ending = self.converse(dialer, node, better).await?;
                     if started.elapsed() > 10 * LONGEST_PAUSE {
                         pause = FIRST_PAUSE;
                     }
                     next = ending.as_ref().ok().cloned();
                     format!("{name}: {}", ending.err().unwrap_or("moving to the leader".into()))
                 }
-                Err(cause) => cause,
+                Err(Error::Unavailable(cause)) => cause,
+                Err(refused) => {
+                    self.session.refused(refused.clone());
+                    refused.to_string()
+                }
             };
             tracing::debug!("not connected: {cause}");
             self.session.disconnected(cause, clock::now());
@@ -83,13 +90,15 @@ impl Driver {
     /// Uses one connection until it fails, or until `better` finds the leader.
     async fn converse(
         &mut self,
-        mut node: Node,
+        dialer: &Dialer,
+        node: Node,
         better: impl Future<Output = Node>,
     ) -> Option<Result<Node, String>> {
         // The session's window of unanswered requests bounds this.
         let (outgoing, frames) = mpsc::unbounded_channel::<ClientFrame>();
         _ = outgoing.send(self.session.hello(clock::now()));
-        let opening = node.client.session(UnboundedReceiverStream::new(frames));
+        let mut client = dial::client(node.channel);
+        let opening = client.session(dialer.request(UnboundedReceiverStream::new(frames)));
         let opening = tokio::time::timeout(self.session.timing().connecting, opening);
         let mut incoming = match self.during(opening).await? {
             Ok(Ok(response)) => response.into_inner(),
@@ -113,7 +122,10 @@ impl Driver {
             };
             match self.turn(pin!(heard)).await? {
                 None => {}
-                Some(Ok(Ok(Some(frame)))) => self.session.receive(frame, clock::now()),
+                Some(Ok(Ok(Some(frame)))) => {
+                    learn_members(dialer, &node.status.cluster, &frame);
+                    self.session.receive(frame, clock::now());
+                }
                 Some(Ok(Ok(None))) => return Some(Err("the node ended the connection".into())),
                 Some(Ok(Err(status))) => return Some(Err(dial::explain(&status))),
                 Some(Err(leader)) => return Some(Ok(leader)),
@@ -174,16 +186,27 @@ impl Driver {
     }
 }
 
+fn learn_members(dialer: &Dialer, cluster: &str, frame: &ServerFrame) {
+    for kind in frame.messages.iter().flat_map(|message| &message.kind) {
+        if let Kind::Endpoints(members) | Kind::Welcome(Welcome { endpoints: Some(members), .. }) =
+            kind
+        {
+            dialer.learn(cluster, members.addresses.iter().cloned());
+        }
+    }
+}
+
 /// A follower serves too, at the cost of two more hops.
-async fn find_leader(addresses: &[Address], patience: Duration, found: bool) -> Node {
-    if found || addresses.len() == 1 {
+async fn find_leader(dialer: &Dialer, patience: Duration, found: bool) -> Node {
+    if found {
         return std::future::pending().await;
     }
     let [mut pause, longest] = LEADER_SEARCH;
     loop {
         sleep(pause).await;
-        match dial::choose(addresses, patience).await {
-            Ok(node) if node.leads => return node,
+        let has_choice = dialer.addresses().len() > 1;
+        match OptionFuture::from(has_choice.then(|| dialer.choose(patience))).await {
+            Some(Ok(node)) if node.leads() => return node,
             _ => pause = longest.min(2 * pause),
         }
     }

@@ -69,8 +69,8 @@ pub enum Loss {
     /// The cluster ended the session.
     #[error("its session has ended")]
     SessionEnded,
-    /// The maximum hold ran out.
-    #[error("its maximum hold ran out")]
+    /// The maximum hold ran out, or the holder was evicted.
+    #[error("its maximum hold ran out, or it was evicted")]
     Revoked,
     /// The client was closed.
     #[error("its client was closed")]

@@ -20,26 +20,30 @@
 //! - [`Lock`] describes every kind of acquisition: exclusive, shared, permits, or several names.
 //! - [`Owner`] re-enters locks, and [`Election`] chooses a leader.
 //! - [`Client::get`], [`Transaction`] and [`Watch`] work on the tree of znodes.
+//! - [`Options`] has TLS and credentials, and [`Admin`] runs the cluster.
 //! - [`blocking`] is for programs without async.
 
+mod admin;
 pub mod blocking;
 mod client;
 mod clock;
 mod dial;
 mod driver;
-mod endpoints;
 mod error;
 mod locks;
+mod options;
 mod session;
 mod status;
 mod znodes;
 
-pub use client::{Client, Options};
-pub use endpoints::DEFAULT_ENDPOINTS;
+pub use admin::{Access, Admin, NewSecret, User};
+pub use client::Client;
+pub use dial::DEFAULT_ENDPOINTS;
 pub use error::{Error, Loss};
 pub use locks::{Election, Guard, Holder, Leadership, Lock, Observer, Owner, ReentrantGuard};
+pub use options::{Options, Tls};
 pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, limits};
-pub use status::{Counters, Member, NodeStatus, status};
+pub use status::{Counters, Member, NodeStatus, status, status_with};
 pub use znodes::{
     Applied, Change, ChangeKind, Create, Event, Page, Scope, Stat, Transaction, Watch, Znode,
 };

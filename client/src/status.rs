@@ -5,17 +5,27 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use quorlock_proto::wire;
 
-use crate::{Error, dial, endpoints};
+use crate::dial::Dialer;
+use crate::{Error, Options};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Asks every node in `endpoints` at once. Returns each address with its answer.
 pub async fn status(
     endpoints: impl AsRef<str>,
 ) -> Result<Vec<(String, Result<NodeStatus, Error>)>, Error> {
-    let asks = endpoints::parse(endpoints.as_ref())?.into_iter().map(|address| async move {
-        let answer = dial::probe(&address, PATIENCE).await;
-        (address.name, answer.map(|(_, reply)| reply.into()).map_err(Error::Unavailable))
+    status_with(endpoints, &Options::new()).await
+}
+
+/// As [`status`], with the TLS and the credential of `options`.
+pub async fn status_with(
+    endpoints: impl AsRef<str>,
+    options: &Options,
+) -> Result<Vec<(String, Result<NodeStatus, Error>)>, Error> {
+    let dialer = &Dialer::new(endpoints.as_ref(), options)?;
+    let asks = dialer.addresses().into_iter().map(|address| async move {
+        let answer = dialer.probe(&address, PATIENCE).await;
+        (address.name, answer.map(|node| node.status.into()))
     });
     Ok(join_all(asks).await)
 }
@@ -56,6 +66,27 @@ pub struct Member {
     pub id: u64,
     /// Where the other members reach it.
     pub peer_address: String,
+    /// Where clients reach it, once it has served.
+    pub client_address: Option<String>,
+    /// Whether it is still catching up, and does not vote.
+    pub is_learner: bool,
+    /// How many log entries it lacks. Only the leader knows.
+    pub lag: Option<u64>,
+    /// The time since it last answered the leader. Only the leader knows, and only if it has.
+    pub silence: Option<Duration>,
+}
+
+impl From<wire::Member> for Member {
+    fn from(member: wire::Member) -> Self {
+        Self {
+            id: member.id,
+            peer_address: member.peer_address,
+            client_address: Some(member.client_address).filter(|address| !address.is_empty()),
+            is_learner: member.learner,
+            lag: member.lag,
+            silence: member.silence_ms.map(Duration::from_millis),
+        }
+    }
 }
 
 /// What a cluster holds, and what it has done.
@@ -88,7 +119,6 @@ pub struct Counters {
 
 impl From<wire::StatusReply> for NodeStatus {
     fn from(reply: wire::StatusReply) -> Self {
-        let member = |wire::Member { id, peer_address }| Member { id, peer_address };
         let counters = reply.counters.unwrap_or_default();
         Self {
             id: reply.id,
@@ -96,7 +126,7 @@ impl From<wire::StatusReply> for NodeStatus {
             leader: reply.leader,
             problem: reply.leader.is_none().then_some(reply.problem),
             version: reply.version,
-            members: reply.members.into_iter().map(member).collect(),
+            members: reply.members.into_iter().map(Into::into).collect(),
             term: reply.term,
             applied_index: reply.applied_index,
             snapshot_index: reply.snapshot_index,

@@ -34,7 +34,14 @@ pub(crate) fn bytes_like(samples: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>
 pub(crate) fn outcomes(operations: impl IntoIterator<Item = Operation>) -> Vec<Outcome> {
     let (mut state, mut effects, session) = (State::default(), Vec::new(), SessionId::new(1));
     let (connection, secret, identity) = (ConnectionId(0), Secret([0; 16]), <_>::default());
-    let open = Command::Open { connection, secret, timeout_ms: 1000, identity, principals: vec![] };
+    let open = Command::Open {
+        connection,
+        secret,
+        timeout_ms: 1000,
+        identity,
+        login: quorlock_core::Login::Unchecked,
+        principals: vec![],
+    };
     state.apply(open, 0, &mut effects);
     let each = (1..).zip(operations).filter_map(|(number, operation)| {
         let before = (state.counters(), state.zxid(), state.cursor());

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use quorlock_core::Quotas;
+use quorlock_proto::{DEFAULT_PEER_PORT, Refusal, address};
 use serde::{Deserialize, Serialize};
-use tonic::codegen::http::uri::Authority;
 
-use crate::Error;
+use crate::{Error, Tls};
 
 /// The settings of one node.
 ///
@@ -18,7 +18,7 @@ use crate::Error;
 ///     .listen("10.0.0.1:7181")
 ///     .peer_listen("10.0.0.1:7281")
 ///     .initial_cluster("1=10.0.0.1:7281,2=10.0.0.2:7281,3=10.0.0.3:7281".parse()?)
-///     .insecure(true);
+///     .tls(quorlock_node::Tls::new("ca.pem", "node.pem"));
 /// # Ok::<(), quorlock_node::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -29,7 +29,11 @@ pub struct Config {
     pub(crate) listen: String,
     pub(crate) peer_listen: String,
     pub(crate) zookeeper_listen: Option<String>,
+    pub(crate) http_listen: Option<String>,
+    pub(crate) advertise: Option<String>,
     pub(crate) initial_cluster: Option<Members>,
+    pub(crate) join: Option<String>,
+    pub(crate) tls: Option<Tls>,
     pub(crate) insecure: bool,
     pub(crate) snapshot_after_bytes: u64,
     pub(crate) quotas: Quotas,
@@ -55,7 +59,11 @@ impl Config {
             listen: Self::DEFAULT_LISTEN.into(),
             peer_listen: Self::DEFAULT_PEER_LISTEN.into(),
             zookeeper_listen: None,
+            http_listen: None,
+            advertise: None,
             initial_cluster: None,
+            join: None,
+            tls: None,
             insecure: false,
             snapshot_after_bytes: Self::DEFAULT_SNAPSHOT_AFTER_BYTES,
             quotas: Quotas {
@@ -80,15 +88,39 @@ impl Config {
         Self { zookeeper_listen: Some(address.into()), ..self }
     }
 
-    /// The members that found the cluster, this one included. Every member gets the same list.
+    /// The `host:port` for health checks over HTTP, which are not served without it.
+    pub fn http_listen(self, address: impl Into<String>) -> Self {
+        Self { http_listen: Some(address.into()), ..self }
+    }
+
+    /// The `host:port` that clients are told. By default it is where the node listens, with the
+    /// host of its peer address in place of `0.0.0.0` or `[::]`.
+    pub fn advertise(self, address: impl Into<String>) -> Self {
+        Self { advertise: Some(address.into()), ..self }
+    }
+
+    /// The peer addresses of members of a running cluster, with commas between. On an empty folder
+    /// the node waits to be added to that cluster, and never founds one.
     ///
-    /// Every start needs it. It is how a member that has lost its folder is told from a new cluster.
+    /// Every start in a cluster of several needs this or [`Config::initial_cluster`]. Without them,
+    /// a member that has lost its folder would found a rival cluster.
+    pub fn join(self, peers: impl Into<String>) -> Self {
+        Self { join: Some(peers.into()), ..self }
+    }
+
+    /// Serves every port with TLS, and makes every client authenticate.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// The members that found the cluster, this one included, and where they reach each other.
+    /// Every founder gets the same list, and keeps it when the members change.
     pub fn initial_cluster(self, members: Members) -> Self {
         Self { initial_cluster: Some(members), ..self }
     }
 
-    /// Allows addresses other than loopback, although traffic is neither encrypted nor
-    /// authenticated.
+    /// Allows addresses other than loopback without [`Config::tls`], although traffic is then
+    /// neither encrypted nor authenticated.
     pub fn insecure(self, insecure: bool) -> Self {
         Self { insecure, ..self }
     }
@@ -111,6 +143,28 @@ impl Config {
         self.quotas.data_bytes = bytes;
         self
     }
+
+    pub(crate) fn peers_to_join(&self) -> Result<Vec<String>, Error> {
+        match (&self.join, &self.initial_cluster) {
+            (Some(_), Some(_)) => Err(Error::Config(
+                "a node founds a cluster or joins one; give --initial-cluster or --join, not both"
+                    .into(),
+            )),
+            (Some(peers), None) => Ok(address::parse_list(peers, DEFAULT_PEER_PORT)?),
+            (None, _) => Ok(Vec::new()),
+        }
+    }
+
+    /// Whether it would serve by itself if its folder were empty.
+    pub(crate) fn would_found_alone(&self) -> bool {
+        self.join.is_none() && self.initial_cluster.as_ref().is_none_or(|all| all.0.len() == 1)
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Config(refusal.to_string())
+    }
 }
 
 /// Node ids with their peer addresses, written `1=host:port,2=host:port,3=host:port`.
@@ -118,18 +172,12 @@ impl Config {
 pub struct Members(pub(crate) BTreeMap<u64, String>);
 
 impl Members {
-    /// Checks a list of ids and `host:port` addresses.
+    /// Checks a list of ids and addresses. One without a port has 7281.
     pub fn new(members: impl IntoIterator<Item = (u64, impl ToString)>) -> Result<Self, Error> {
         let mut checked = BTreeMap::new();
         for (id, address) in members {
-            let address = address.to_string();
-            let has_port =
-                |a: Authority| !a.host().is_empty() && a.port_u16().is_some_and(|p| p > 0);
-            if !address.parse().is_ok_and(has_port) {
-                return Err(Error::Config(format!(
-                    "member {id} has the address {address:?}; write it as host:port"
-                )));
-            }
+            let address = address::parse(&address.to_string(), DEFAULT_PEER_PORT)
+                .map_err(|cause| Error::Config(format!("member {id}: {cause}")))?;
             if checked.values().any(|taken| *taken == address) {
                 return Err(Error::Config(format!(
                     "two members have {address}; give each its own"
@@ -173,8 +221,8 @@ mod tests {
 
     #[test]
     fn a_list_as_typed_equals_the_clean_one() {
-        let members: Members = " 2 = [::1]:2, 1=one.example:1 ,".parse().unwrap();
-        assert_eq!(members.to_string(), "1=one.example:1,2=[::1]:2");
+        let members: Members = " 2 = [::1]:2, 1=http://one.example ,".parse().unwrap();
+        assert_eq!(members.to_string(), "1=one.example:7281,2=[::1]:2");
     }
 
     #[test]
@@ -183,8 +231,8 @@ mod tests {
             ("", "is empty"),
             ("a:1", "write 1=host:port"),
             ("one=a:1", "write 1=host:port"),
-            ("1=a", "write it as host:port"),
-            ("1=a:0", "write it as host:port"),
+            ("1=a:1 2=b:1", "write host:port"),
+            ("1=a:0", "write host:port"),
             ("1=a:1,1=b:1", "two members have id 1"),
             ("1=a:1,2=a:1", "two members have a:1"),
         ] {

@@ -27,7 +27,7 @@ pub enum Error {
     /// A stored file is missing or fails its checks. Starting without it could lose writes.
     #[error(
         "{} is damaged: {problem}. This node has stopped, and has rolled nothing back. \
-         The other members hold the data; keep this one out of the cluster until it is replaced",
+         The other members hold the data; replace this one with `quorlock member remove` and `add`",
         file.display()
     )]
     Damaged { file: PathBuf, problem: String },
@@ -39,6 +39,16 @@ pub enum Error {
     /// The disk failed a read or a write.
     #[error("cannot use {}: {cause}; check its disk and permissions, then start again", file.display())]
     Storage { file: PathBuf, cause: String },
+
+    /// The node is no longer a member.
+    #[error(
+        "node {0} was removed from its cluster; to use this host again, join on an empty folder under a new id"
+    )]
+    Removed(u64),
+
+    /// A backup cannot be read, or cannot be restored as asked.
+    #[error("{0}")]
+    Backup(String),
 
     /// Replication stopped on a fault.
     #[error("replication stopped: {0}")]

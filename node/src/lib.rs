@@ -14,6 +14,8 @@
 //! # }
 //! ```
 //!
+//! [`TestCluster`] is a whole cluster in one line, for tests.
+//!
 //! Imports run one way: `front` translates a protocol, `service` keeps connections and proposes
 //! their commands, `raft` replicates those, and `quorlock-core` decides what they mean.
 
@@ -34,9 +36,18 @@ mod lifecycle;
 mod node;
 mod raft;
 mod service;
+#[cfg(not(simulation))]
+mod test_cluster;
+mod tls;
 #[cfg_attr(simulation, path = "simulated/transport.rs")]
 mod transport;
 
 pub use config::{Config, Members};
 pub use error::Error;
 pub use node::Node;
+#[doc(hidden)]
+pub use quorlock_core::{FIRST_ADMIN, MEMBER_NAME, check_user_name};
+pub use raft::{Backup, Restore};
+#[cfg(not(simulation))]
+pub use test_cluster::TestCluster;
+pub use tls::Tls;

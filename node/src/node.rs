@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use quorlock_proto::{DEFAULT_PORT, address};
 use tokio::task::JoinHandle;
 
 use crate::lifecycle::Lifecycle;
 use crate::raft::Consensus;
-use crate::service::{Replica, Service};
+use crate::service::{Replica, Service, Settings};
+use crate::tls::{Doors, Tls};
 use crate::transport::Listener;
 use crate::{Config, Error, front, transport};
 
@@ -19,6 +21,7 @@ pub struct Node {
     client_address: SocketAddr,
     peer_address: SocketAddr,
     zookeeper_address: Option<SocketAddr>,
+    http_address: Option<SocketAddr>,
     consensus: Consensus,
     lifecycle: Lifecycle,
     closed: JoinHandle<()>,
@@ -40,26 +43,42 @@ impl Node {
         clients: Listener,
         peers: Listener,
     ) -> Result<Self, Error> {
-        let client_address = transport::check_exposure(&clients, config.insecure)?;
-        let peer_address = transport::check_exposure(&peers, config.insecure)?;
-        let zookeeper = match &config.zookeeper_listen {
-            Some(address) => Some(transport::bind(address).await?),
-            None => None,
+        let client_address = transport::check_exposure(&clients, &config)?;
+        let peer_address = transport::check_exposure(&peers, &config)?;
+        let (zookeeper, zookeeper_address) =
+            bind_if_set(&config.zookeeper_listen, &config).await?.unzip();
+        let (http, http_address) = bind_if_set(&config.http_listen, &config).await?.unzip();
+        let advertise = config.advertise.as_ref().map(|it| address::parse(it, DEFAULT_PORT));
+        let settings = Settings {
+            quotas: config.quotas,
+            client_address,
+            advertise: advertise.transpose()?,
+            has_tls: config.tls.is_some(),
         };
-        let checked = zookeeper.as_ref().map(|it| transport::check_exposure(it, config.insecure));
-        let zookeeper_address = checked.transpose()?;
-        let lifecycle = Lifecycle::default();
-        let replica = Arc::new(Replica::default());
+        let doors = config.tls.as_ref().map(Tls::load).transpose()?;
+        let door = |of: fn(&Doors) -> &_| doors.as_ref().map(of).cloned();
+
+        let (lifecycle, replica) = (Lifecycle::default(), Arc::new(Replica::default()));
+        let to_peers = doors.as_ref().map(|doors| doors.to_peers.clone());
         let (consensus, storage) =
-            Consensus::start(&config, peer_address, replica.clone(), &lifecycle).await?;
-        let service = Service::start(consensus.clone(), replica, config.quotas, &lifecycle);
-        transport::serve(peers, consensus.peer_routes(service.clone()), &lifecycle);
+            Consensus::start(&config, peer_address, to_peers, replica.clone(), &lifecycle).await?;
+        let service = Service::start(consensus.clone(), replica, settings, &lifecycle);
+        let routes = consensus.peer_routes(service.clone());
+        transport::serve(peers, door(|all| &all.peers), routes, &lifecycle);
         #[cfg(not(simulation))]
         if let Some((listener, address)) = zookeeper.zip(zookeeper_address) {
-            front::zookeeper::serve(listener, address, &config, service.clone(), &lifecycle);
+            let door = door(|all| &all.zookeeper);
+            front::zookeeper::serve(listener, address, door, &config, service.clone(), &lifecycle);
             tracing::info!(%address, "listening for ZooKeeper clients");
         }
-        transport::serve(clients, front::grpc::routes(service, lifecycle.clone()), &lifecycle);
+        #[cfg(not(simulation))]
+        if let Some((listener, address)) = http.zip(http_address) {
+            let routes = front::http::routes(service.clone());
+            transport::serve(listener, door(|all| &all.clients), routes, &lifecycle);
+            tracing::info!(%address, "listening for HTTP");
+        }
+        let routes = front::grpc::routes(service, &lifecycle);
+        transport::serve(clients, door(|all| &all.clients), routes, &lifecycle);
         tracing::info!(id = config.id, %client_address, %peer_address, "listening");
 
         let closed = quorlock_proto::host::spawn({
@@ -70,7 +89,15 @@ impl Node {
                 storage.close().await;
             }
         });
-        Ok(Self { client_address, peer_address, zookeeper_address, consensus, lifecycle, closed })
+        Ok(Self {
+            client_address,
+            peer_address,
+            zookeeper_address,
+            http_address,
+            consensus,
+            lifecycle,
+            closed,
+        })
     }
 
     /// Where clients connect.
@@ -86,6 +113,11 @@ impl Node {
     /// Where ZooKeeper clients connect, if they are served.
     pub fn zookeeper_address(&self) -> Option<SocketAddr> {
         self.zookeeper_address
+    }
+
+    /// Where HTTP is served, if it is.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
     }
 
     /// Waits for a fault, such as a failed disk write, that has stopped the node.
@@ -105,6 +137,15 @@ impl Node {
         (&mut self.closed).await.map_err(|cause| Error::Raft(cause.to_string()))?;
         self.lifecycle.fault().map_or(Ok(()), Err)
     }
+}
+
+async fn bind_if_set(
+    address: &Option<String>,
+    config: &Config,
+) -> Result<Option<(Listener, SocketAddr)>, Error> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = transport::bind(address).await?;
+    transport::check_exposure(&listener, config).map(|address| Some((listener, address)))
 }
 
 impl Drop for Node {

@@ -3,6 +3,8 @@
 //! Applications use `quorlock-client`, which re-exports what they need from here.
 
 #[doc(hidden)]
+pub mod address;
+#[doc(hidden)]
 pub mod host;
 mod ids;
 pub mod limits;
@@ -20,7 +22,19 @@ pub use wire::Code;
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod wire {
     tonic::include_proto!("quorlock.v1");
+
+    /// The encoded `FileDescriptorSet`, for gRPC reflection.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
+
+    impl std::fmt::Debug for SetSecret {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("SetSecret(..)")
+        }
+    }
 }
 
 /// The port on which a node serves clients unless told otherwise.
 pub const DEFAULT_PORT: u16 = 7181;
+
+/// The port on which a node serves the other members unless told otherwise.
+pub const DEFAULT_PEER_PORT: u16 = 7281;

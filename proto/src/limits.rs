@@ -53,6 +53,21 @@ pub const MAX_ACL_BYTES: usize = 32 << 10;
 /// Digests of a connection. A check compares each with each rule.
 pub const MAX_DIGESTS: usize = 16;
 
+/// Users, and grants of one user. One reply lists them all.
+pub const MAX_USERS: usize = 1000;
+
+/// The prefixes of all users' grants, together.
+pub const MAX_GRANT_BYTES: usize = 1 << 20;
+
+/// The longest common name that a certificate can have.
+pub const MAX_USER_NAME_BYTES: usize = 64;
+
+/// A secret is kept as a fast hash, so it must be beyond guessing: this is 128 bits in Base64.
+pub const MIN_SECRET_BYTES: usize = 22;
+
+/// Sessions of ZooKeeper clients that have shown no credential yet. Strangers can open them.
+pub const MAX_ANONYMOUS_SESSIONS: u64 = 1000;
+
 /// Requests of a session whose replies the client has not acknowledged. The cluster keeps those
 /// replies, so that it can repeat them. The client crate holds further requests back.
 pub const MAX_UNACKNOWLEDGED: u64 = 4096;

@@ -200,7 +200,7 @@ async fn a_member_on_an_emptied_folder_or_an_earlier_clusters_exits_and_never_vo
 
     // Its vote would make a majority.
     cluster.start(2).unwrap();
-    refuses(&mut cluster, "to replace it, found a new cluster").await;
+    refuses(&mut cluster, "quorlock member remove").await;
     assert_eq!(cluster.status(2).await.leader, None);
 
     cluster.kill(2);

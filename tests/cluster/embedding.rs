@@ -1,6 +1,6 @@
 //! Nodes as a library, inside the test's own process.
 
-use quorlock_node::{Config, Error, Members, Node};
+use quorlock_node::{Config, Error, Members, Node, TestCluster};
 use tokio::net::TcpListener;
 
 use crate::harness::*;
@@ -91,4 +91,16 @@ async fn a_shutdown_frees_the_folder_and_keeps_the_locks() {
     raw.call(1, Raw::acquire("y")).await;
     assert_eq!(client.session_id(), session);
     node.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_test_cluster_serves_until_it_loses_its_quorum() {
+    let mut cluster = TestCluster::start().await.unwrap();
+    let guard = connect(cluster.endpoints(), 2 * T).await.lock("x").await.unwrap();
+    cluster.stop_a_node().await.unwrap();
+    assert!(
+        connect(cluster.endpoints(), LONG).await.try_lock("x").await.is_err() && guard.is_held()
+    );
+    cluster.stop_a_node().await.unwrap();
+    assert_eq!(soon(guard.lost()).await, quorlock_client::Loss::Lapsed);
 }

@@ -6,12 +6,16 @@ use tokio::process::Command;
 
 use crate::harness::*;
 
-async fn prints(example: &str, lines: &[&str]) {
+fn command(example: &str) -> Command {
     let program = Path::new(PROGRAM).with_file_name("examples").join(example);
     assert!(program.exists(), "run `cargo build --examples` first; a plain `cargo test` does so");
+    Command::new(program)
+}
+
+async fn prints(example: &str, lines: &[&str]) {
     let cluster = Cluster::start().await;
     let out =
-        run(Command::new(program).env("QUORLOCK_ENDPOINTS", cluster.endpoints())).await.succeeded();
+        run(command(example).env("QUORLOCK_ENDPOINTS", cluster.endpoints())).await.succeeded();
     assert!(lines.iter().all(|line| out.contains(line)), "{out}");
 }
 
@@ -53,6 +57,12 @@ async fn optimistic_update() {
 #[tokio::test]
 async fn work_queue() {
     prints("work_queue", &["claimed job-0000000000", "30 of 30 jobs done."]).await;
+}
+
+#[tokio::test]
+async fn embedded_service() {
+    let out = run(&mut command("embedded_service")).await.succeeded();
+    assert!(out.ends_with("3 copies sold 150 tickets, and the ledger says 150.\n"), "{out}");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 //!
 //! T is the session timeout. `QUORLOCK_FULL_SCALE=1` runs the large counts unscaled.
 
+mod backups;
 mod bad_input;
 mod commands;
 mod embedding;
@@ -13,8 +14,11 @@ mod harness;
 mod kinds;
 mod limits;
 mod lost_messages;
+mod members;
 mod outages;
 mod queues;
 mod recovery;
+mod security;
+mod settings;
 mod znodes;
 mod zookeeper;

@@ -5,6 +5,7 @@
 
 mod disks;
 mod ledger;
+mod members;
 mod network;
 mod power_cuts;
 mod rig;
@@ -38,6 +39,7 @@ struct Args {
 #[derive(clap::Subcommand)]
 enum Kind {
     Network(network::Args),
+    Members(members::Args),
     PowerCuts(power_cuts::Args),
     Disks(disks::Args),
     Soak(soak::Args),
@@ -47,6 +49,7 @@ impl Kind {
     async fn run(self, site: &Site, rng: &mut StdRng) -> anyhow::Result<()> {
         match self {
             Self::Network(args) => network::run(args, site, rng).await,
+            Self::Members(args) => members::run(args, site, rng).await,
             Self::PowerCuts(args) => power_cuts::run(args, site, rng).await,
             Self::Disks(args) => disks::run(args, site, rng).await,
             Self::Soak(args) => soak::run(args, site).await,

@@ -76,7 +76,7 @@ pub(crate) enum Presence {
     /// With the reason why no new one is open yet.
     Absent(String),
     /// The cluster has turned a new one down. The client keeps asking.
-    Refused(Refusal),
+    Refused(Error),
 }
 
 enum Link {
@@ -216,6 +216,13 @@ impl Session {
         self.link = Link::Down { since, cause, hello_sent: None };
     }
 
+    /// The cluster has turned this client down.
+    pub fn refused(&mut self, why: Error) {
+        if self.credentials.is_none() {
+            self.presence.send_replace(Presence::Refused(why));
+        }
+    }
+
     /// Fails if the connection should be given up.
     pub fn check_link(&self, now: Moment) -> Result<(), String> {
         match &self.link {
@@ -267,6 +274,8 @@ impl Session {
                 Kind::Reply(reply) => self.answered(reply, now),
                 Kind::Update(news) => self.acquisitions.update(news, &mut self.requests, now),
                 Kind::Change(change) => self.watches.changed(change),
+                // Those are for the driver.
+                Kind::Endpoints(_) => {}
                 Kind::Ended(refusal) => self.ended(refusal.into(), now),
             }
         }
@@ -274,7 +283,7 @@ impl Session {
 
     fn welcomed(&mut self, welcome: wire::Welcome, now: Moment) {
         let Link::Down { hello_sent: Some(sent), .. } = self.link else { return };
-        let wire::Welcome { session, secret, acquisitions } = welcome;
+        let wire::Welcome { session, secret, acquisitions, .. } = welcome;
         if self.credentials.is_none() {
             self.credentials = Some(Credentials { session, secret, epoch: 0, hello_renews: true });
             self.presence.send_replace(Presence::Open(SessionId::new(session)));
@@ -334,8 +343,8 @@ impl Session {
             self.requests.start_over();
             self.watches.session_ended();
             self.finish_closing(&Ok(()));
-        } else if self.credentials.is_none() {
-            self.presence.send_replace(Presence::Refused(refusal.clone()));
+        } else {
+            self.refused(refusal.clone().into());
         }
         self.disconnected(refusal.to_string(), now);
     }

@@ -42,8 +42,8 @@ impl Call {
     }
 
     fn is_write(&self) -> bool {
-        use Operation::{Downgrade, Evict, Transaction};
-        matches!(self.operation, Transaction(_) | Downgrade(_) | Evict(_))
+        use Operation::{ChangeUser, Downgrade, Evict, Transaction};
+        matches!(self.operation, Transaction(_) | Downgrade(_) | Evict(_) | ChangeUser(_))
     }
 
     fn is_read(&self) -> bool {
@@ -188,7 +188,9 @@ impl Requests {
             match call.operation {
                 Operation::Release(_) => call.finish(Ok(Outcome::Done(Empty {}))),
                 Operation::Downgrade(_) => call.finish(Err(Error::Lost(Loss::SessionEnded))),
-                Operation::Transaction(_) | Operation::Evict(_) if sent => {
+                Operation::Transaction(_) | Operation::Evict(_) | Operation::ChangeUser(_)
+                    if sent =>
+                {
                     call.finish(Err(Error::OutcomeUnknown(
                         "the session ended before the reply".into(),
                     )));

@@ -34,7 +34,12 @@ fn connect(session: &mut Session, acquisitions: Vec<wire::Acquisition>, now: u64
     let hello = session.hello(at(now)).hello.unwrap();
     hear(
         session,
-        Kind::Welcome(wire::Welcome { session: 1, secret: "s".into(), acquisitions }),
+        Kind::Welcome(wire::Welcome {
+            session: 1,
+            secret: "s".into(),
+            acquisitions,
+            endpoints: None,
+        }),
         now,
     );
     hello

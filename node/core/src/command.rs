@@ -1,5 +1,6 @@
 //! What goes into the log. Add variants only at the end of an enum.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use quorlock_proto::{Path, Refusal, SequencePrefix, SessionId, Token, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Pass, Permission, Principal, Quotas, Rule};
+use crate::{Login, Pass, Permission, Principal, Quotas, Rule, UserChange};
 
 /// One input of the state machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +20,7 @@ pub enum Command {
         secret: Secret,
         timeout_ms: u32,
         identity: Arc<Identity>,
+        login: Login,
         principals: Vec<Principal>,
     },
     /// Moves a session to `connection`, and voids whatever carries an older epoch. A client that
@@ -29,6 +31,7 @@ pub enum Command {
         secret: Secret,
         epoch: Option<u64>,
         renews: bool,
+        login: Login,
         principals: Vec<Principal>,
         early_grants: Vec<(u64, Pass)>,
     },
@@ -42,6 +45,10 @@ pub enum Command {
     Configure(Quotas),
     /// The leader has told this waiter that it holds its lock.
     HandOff(AcquisitionId, Pass),
+    /// Stands for a Raft entry that changes the members to these, learners included.
+    Members(BTreeSet<u64>),
+    /// A member's address for clients.
+    Advertise(u64, String),
 }
 
 /// What a request asks for.
@@ -61,10 +68,12 @@ pub enum Operation {
     Downgrade { acquisition: u64 },
     /// Applies all steps or none, and only while the acquisition `guard` is granted.
     Transact { guard: Option<u64>, steps: Vec<Step> },
-    /// Adds to the principals of the session's present connection.
-    Authenticate(Principal),
+    /// Adds to the principals of the session's present connection, and completes a deferred login.
+    Authenticate(Principal, Login),
     /// Revokes the grant of `lock` that has this token.
     Evict { lock: Path, token: Token },
+    /// Changes the user of this name.
+    ChangeUser(String, UserChange),
 }
 
 /// A request for one lock, or for several at once.
@@ -210,6 +219,8 @@ pub enum Timer {
     Ttl(Path, Zxid),
     /// The lingering container has been empty since this zxid, for its minute.
     Sweep(Path, Zxid),
+    /// One step has passed of the wait after a restore, of which this many milliseconds were left.
+    Quarantine(u64),
 }
 
 /// Names an acquisition by the request that made it.

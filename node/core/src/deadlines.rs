@@ -75,6 +75,7 @@ impl Deadlines {
             };
             if let Some(session) = state.sessions.get(id)
                 && shown.is_none_or(|secret| *secret == session.secret)
+                && !session.ownership.is_barred
             {
                 self.start(Timer::Session(*id), now + Duration::from_millis(session.timeout_ms));
             }

@@ -26,6 +26,10 @@ pub enum Effect {
     Update { session: SessionId, standing: Standing },
     /// The client numbered its requests wrongly, so its connection is of no more use.
     Misnumbered { session: SessionId, problem: String },
+    /// The session's credential was revoked, so it gets no further answer.
+    Barred(SessionId),
+    /// The members, or their addresses, have changed.
+    Directory,
     /// The session is over.
     Ended { session: SessionId, refusal: Refusal },
     /// A znode changed.

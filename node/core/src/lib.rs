@@ -12,15 +12,19 @@ mod acl;
 mod acquisitions;
 mod command;
 mod deadlines;
+mod directory;
 mod effect;
+mod ownership;
 mod queues;
 mod quotas;
 mod read;
 mod recipes;
+mod restore;
 mod sessions;
 mod state;
 mod transactions;
 mod tree;
+mod users;
 mod znode;
 
 #[cfg(test)]
@@ -33,9 +37,14 @@ pub use command::{
     Operation, Secret, Step, Timer, Version,
 };
 pub use deadlines::Deadlines;
+pub use directory::Directory;
 pub use effect::{
     Applied, Attachment, Change, ChangeKind, Effect, Holder, Outcome, Phase, Standing, Stat,
 };
 pub use quotas::Quotas;
 pub use read::{Counters, Page, Reader};
 pub use state::State;
+pub use users::{
+    Access, FIRST_ADMIN, Login, MEMBER_NAME, Rights, SecretHash, User, UserChange, Users,
+    check_user_name,
+};

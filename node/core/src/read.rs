@@ -6,7 +6,9 @@ use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 
 use crate::queues::Entry;
 use crate::znode::Znode;
-use crate::{Acl, Holder, Permission, Phase, Principal, Rule, Standing, Stat, State};
+use crate::{
+    Access, Acl, Holder, Permission, Phase, Principal, Rights, Rule, Standing, Stat, State, Users,
+};
 
 /// Some of a node's children, in order of their names.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +34,7 @@ pub struct Counters {
     pub ephemerals: u64,
 }
 
-/// The tree, as far as its access lists show it to one session.
+/// The tree, as far as grants and access lists show it to one session.
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a> {
     state: &'a State,
@@ -45,12 +47,35 @@ impl<'a> Reader<'a> {
         self.state.principals(self.session)
     }
 
-    /// Whether it may hear of a change to a node that has this list.
-    pub fn may_see(self, acl: &Acl) -> bool {
-        *acl == Acl::default() || acl.allows(self.principals(), Permission::Read)
+    fn rights(self) -> Rights<'a> {
+        self.state.rights(self.session)
+    }
+
+    /// Refuses unless its user may read `path`.
+    pub fn check_granted(self, path: &str) -> Result<(), Refusal> {
+        self.rights().require(path, Access::Read)
+    }
+
+    /// Whether it may hear of a change at `path`, which this list guards.
+    pub fn may_see(self, path: &str, acl: &Acl) -> bool {
+        self.rights().allow(path, Access::Read)
+            && (*acl == Acl::default() || acl.allows(self.principals(), Permission::Read))
+    }
+
+    /// All users, for an administrator of the cluster.
+    pub fn users(self) -> Result<&'a Users, Refusal> {
+        self.rights().require("/", Access::Admin).map(|()| &self.state.users)
+    }
+
+    /// A node's metadata, which may also be seen on the way to a granted prefix.
+    pub fn stat(self, path: &Path) -> Result<Stat, Refusal> {
+        let denied = self.check_granted(path.as_str()).err();
+        denied.filter(|_| !self.rights().lead_through(path.as_str())).map_or(Ok(()), Err)?;
+        self.state.tree.access(path, self.principals(), Permission::Read).map(Znode::stat)
     }
 
     fn node(self, path: &Path) -> Result<&'a Znode, Refusal> {
+        self.check_granted(path.as_str())?;
         self.state.tree.access(path, self.principals(), Permission::Read)
     }
 
@@ -61,6 +86,7 @@ impl<'a> Reader<'a> {
 
     /// A node's access list and metadata.
     pub fn acl(self, path: &Path) -> Result<(Vec<Rule>, Stat), Refusal> {
+        self.check_granted(path.as_str())?;
         let administered = self.state.tree.access(path, self.principals(), Permission::Admin);
         let node = administered.or_else(|_| self.node(path))?;
         Ok((node.acl.shown_to(self.principals()), node.stat()))
@@ -100,6 +126,7 @@ impl<'a> Reader<'a> {
 
     /// The first page of those who hold the lock.
     pub fn holders(self, lock: &Path) -> Result<Vec<Holder>, Refusal> {
+        self.check_granted(lock.as_str())?;
         let state = self.state;
         if state.tree.get(lock).is_none() {
             return Ok(Vec::new());
@@ -122,6 +149,11 @@ impl State {
     /// A node's metadata, whatever its access list, to tell what a ZooKeeper watch has missed.
     pub fn peek(&self, path: &Path) -> Option<Stat> {
         self.tree.get(path).map(Znode::stat)
+    }
+
+    /// Who may connect.
+    pub fn users(&self) -> &Users {
+        &self.users
     }
 
     /// That of the latest change.

@@ -10,10 +10,11 @@ use quorlock_proto::limits::{self, MAX_DIGESTS, MAX_UNACKNOWLEDGED, MAX_UNACKNOW
 use quorlock_proto::{Code, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
+use crate::ownership::Ownership;
 use crate::state::Context;
 use crate::{
-    AcquisitionId, Attachment, ConnectionId, Effect, Identity, Operation, Outcome, Principal,
-    Secret, State, Timer,
+    AcquisitionId, Attachment, ConnectionId, Effect, Identity, Login, Operation, Outcome,
+    Principal, Secret, State, Timer,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +22,7 @@ pub(crate) struct Session {
     pub secret: Secret,
     pub timeout_ms: u64,
     pub identity: Arc<Identity>,
+    pub ownership: Ownership,
     /// Those of its present connection.
     pub principals: Vec<Principal>,
     epoch: u64,
@@ -39,12 +41,14 @@ impl Session {
         secret: Secret,
         timeout_ms: u32,
         identity: Arc<Identity>,
+        ownership: Ownership,
         principals: Vec<Principal>,
     ) -> Self {
         Self {
             secret,
             timeout_ms: timeout_ms.into(),
             identity,
+            ownership,
             principals,
             epoch: 0,
             applied: 0,
@@ -57,7 +61,11 @@ impl Session {
 
     /// Whether a request comes from its present connection, and has not taken effect yet.
     pub fn awaits(&self, epoch: u64, number: u64) -> bool {
-        epoch == self.epoch && number > self.applied
+        self.listens_to(epoch) && number > self.applied
+    }
+
+    fn listens_to(&self, epoch: u64) -> bool {
+        epoch == self.epoch && !self.ownership.is_barred
     }
 
     fn attachment(&self, session: SessionId) -> Attachment {
@@ -78,11 +86,18 @@ impl Session {
 }
 
 impl State {
+    pub(crate) fn admit_session(
+        &mut self,
+        timeout_ms: u32,
+        login: &Login,
+        now_ms: u64,
+    ) -> Result<Ownership, Refusal> {
+        limits::check_session_timeout(Duration::from_millis(timeout_ms.into()))?;
+        self.check_room_for_session()?;
+        self.own_new_session(login, now_ms)
+    }
+
     pub(crate) fn open(&mut self, connection: ConnectionId, new: Session, cx: &mut Context) {
-        let valid = limits::check_session_timeout(Duration::from_millis(new.timeout_ms));
-        if let Err(refusal) = valid.and_then(|()| self.check_room_for_session()) {
-            return cx.emit(Effect::Rejected { connection, refusal });
-        }
         let session = SessionId::new(cx.zxid.get());
         cx.start_timer(Timer::Session(session), new.timeout_ms);
         cx.emit(Effect::Attached(connection, new.attachment(session)));
@@ -95,23 +110,27 @@ impl State {
         session: SessionId,
         secret: Secret,
         epoch: Option<u64>,
+        login: &Login,
         principals: Vec<Principal>,
+        now_ms: u64,
     ) -> Result<Attachment, Refusal> {
-        let known = self.sessions.get_mut(&session).filter(|known| known.secret == secret);
+        let known = self.sessions.get(&session).filter(|known| known.secret == secret);
         let known = known.ok_or_else(|| ended(session, "is unknown or has expired"))?;
+        let ownership = self.own_again(&known.ownership, login, now_ms)?;
+        let known = &mut self.sessions[&session];
         let epoch = epoch.unwrap_or(known.epoch.saturating_add(1));
         if epoch <= known.epoch {
             let message =
                 format!("session {session} is at epoch {}; resume with a higher one", known.epoch);
             return Err(Refusal::new(Code::InvalidArgument, message));
         }
-        (known.epoch, known.principals) = (epoch, principals);
+        (known.epoch, known.ownership, known.principals) = (epoch, ownership, principals);
         Ok(known.attachment(session))
     }
 
     /// Takes note of an acknowledgement, unless it comes from a voided connection.
     pub(crate) fn hear(&mut self, id: SessionId, epoch: u64, acknowledged: u64) -> Option<()> {
-        let session = self.sessions.get_mut(&id).filter(|session| session.epoch == epoch)?;
+        let session = self.sessions.get_mut(&id).filter(|session| session.listens_to(epoch))?;
         session.acknowledged = acknowledged.clamp(session.acknowledged, session.applied);
         while !session.answers.is_empty()
             && let Some(&(number, ref answer)) = session.answers.get_min()
@@ -160,9 +179,13 @@ impl State {
         }
         known.applied = known.applied.max(number);
         let named = |number| AcquisitionId { session, number };
+        let may_bar = matches!(operation, Operation::ChangeUser(..));
         let outcome = match operation {
             Operation::Barrier => Ok(Outcome::Done),
-            Operation::Close => return self.end_session(session, "was closed", cx),
+            Operation::Close => match known.ownership.check_may_close() {
+                Ok(()) => return self.end_session(session, "was closed", cx),
+                Err(refusal) => Err(refusal),
+            },
             Operation::Acquire(acquire) => self.acquire(id, acquire, cx),
             Operation::Release { acquisition, cancel, .. } => {
                 self.release(named(acquisition), cancel, cx);
@@ -172,8 +195,11 @@ impl State {
             Operation::Transact { guard, steps } => {
                 self.transact(session, guard.map(named), steps, cx)
             }
-            Operation::Authenticate(principal) => known.authenticate(principal),
+            Operation::Authenticate(principal, login) => self
+                .log_in(session, &login, cx.time_ms)
+                .and_then(|()| self.sessions[&session].authenticate(principal)),
             Operation::Evict { lock, token } => self.evict(session, &lock, token, cx),
+            Operation::ChangeUser(name, change) => self.change_user(session, name, &change, cx),
         }
         .unwrap_or_else(Outcome::Refused);
 
@@ -184,6 +210,9 @@ impl State {
             known.answers.insert(number, outcome.clone());
         }
         cx.emit(Effect::Reply { session, number, outcome });
+        if may_bar && self.sessions[&session].ownership.is_barred {
+            cx.emit(Effect::Barred(session));
+        }
     }
 
     /// The answer to a request that has taken effect before.
@@ -194,11 +223,10 @@ impl State {
             (_, Some(answer)) => answer.clone(),
             // Never the first answer: a grant may have ended since.
             (Operation::Acquire(_), None) => self.present_state(id),
-            (Operation::Downgrade { .. } | Operation::Evict { .. }, None)
-                if id.number > session.acknowledged =>
-            {
-                Outcome::Done
-            }
+            (
+                Operation::Downgrade { .. } | Operation::Evict { .. } | Operation::ChangeUser(..),
+                None,
+            ) if id.number > session.acknowledged => Outcome::Done,
             _ => Outcome::Refused(Refusal::new(
                 Code::InvalidArgument,
                 format!("request number {} has been used; take the next one", id.number),
@@ -207,9 +235,8 @@ impl State {
     }
 
     pub(crate) fn end_session(&mut self, session: SessionId, how: &str, cx: &mut Context) {
-        if self.sessions.remove(&session).is_none() {
-            return;
-        }
+        let Some(Session { ownership, .. }) = self.sessions.remove(&session) else { return };
+        self.anonymous_sessions -= u64::from(ownership.is_anonymous());
         cx.emit(Effect::StopTimer(Timer::Session(session)));
         cx.changed = true;
 

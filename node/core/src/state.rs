@@ -1,5 +1,6 @@
 //! The whole replicated state, and the one door into it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
@@ -10,7 +11,7 @@ use crate::acquisitions::Acquisition;
 use crate::queues::Queues;
 use crate::sessions::Session;
 use crate::tree::Tree;
-use crate::{AcquisitionId, Command, Effect, Quotas, Timer};
+use crate::{AcquisitionId, Command, Directory, Effect, Quotas, Timer, Users};
 
 /// Everything that the cluster agrees on.
 ///
@@ -28,6 +29,11 @@ pub struct State {
     pub(crate) quotas: Quotas,
     pub(crate) releases: u64,
     pub(crate) wakeups: u64,
+    pub(crate) users: Users,
+    pub(crate) anonymous_sessions: u64,
+    pub(crate) directory: Arc<Directory>,
+    /// For how long a restored cluster still admits no lock.
+    pub(crate) quarantine_ms: u64,
 }
 
 /// What all the changes of one command share.
@@ -56,18 +62,25 @@ impl State {
         let cx =
             &mut Context { zxid: Zxid::new(self.zxid.get() + 1), time_ms, effects, changed: false };
         match command {
-            Command::Open { connection, secret, timeout_ms, identity, principals } => {
-                self.open(connection, Session::new(secret, timeout_ms, identity, principals), cx);
+            Command::Open { connection, secret, timeout_ms, identity, login, principals } => {
+                match self.admit_session(timeout_ms, &login, time_ms) {
+                    Ok(ownership) => {
+                        let new = Session::new(secret, timeout_ms, identity, ownership, principals);
+                        self.open(connection, new, cx);
+                    }
+                    Err(refusal) => cx.emit(Effect::Rejected { connection, refusal }),
+                }
             }
             Command::Resume {
                 connection,
                 session,
                 secret,
                 epoch,
+                login,
                 principals,
                 early_grants,
                 ..
-            } => match self.resume(session, secret, epoch, principals) {
+            } => match self.resume(session, secret, epoch, &login, principals, time_ms) {
                 Ok(attachment) => {
                     for (number, pass) in early_grants {
                         self.take_over(AcquisitionId { session, number }, pass, cx);
@@ -92,8 +105,11 @@ impl State {
             Command::Fire(Timer::Revocation(id)) => self.release(id, false, cx),
             Command::Fire(Timer::Ttl(path, modified)) => self.tree.lapse(&path, modified, cx),
             Command::Fire(Timer::Sweep(path, emptied)) => self.tree.sweep(&path, emptied, cx),
+            Command::Fire(Timer::Quarantine(left_ms)) => self.end_quarantine_step(left_ms, cx),
             Command::Configure(quotas) => self.quotas = quotas,
             Command::HandOff(heir, pass) => self.take_over(heir, pass, cx),
+            Command::Members(ids) => self.set_members(&ids, cx),
+            Command::Advertise(member, address) => self.advertise(member, address, cx),
         }
         if cx.changed {
             self.zxid = cx.zxid;
@@ -111,6 +127,7 @@ impl State {
         sessions
             .chain(holds)
             .chain(self.tree.timers(now_ms))
+            .chain(self.quarantine_timer())
             .map(|(timer, left_ms)| (timer, Duration::from_millis(left_ms)))
     }
 }

@@ -11,8 +11,8 @@ use crate::state::Context;
 use crate::tree::is_built_in;
 use crate::znode::{Kind, Znode};
 use crate::{
-    Acl, AcquisitionId, Applied, Create, Lifetime, Mode, Name, Outcome, Permission, State, Step,
-    Version,
+    Access, Acl, AcquisitionId, Applied, Create, Lifetime, Mode, Name, Outcome, Permission, State,
+    Step, Version,
 };
 
 impl Lifetime {
@@ -22,6 +22,23 @@ impl Lifetime {
             Self::Ttl(ttl_ms) => check_timer("a time to live", ttl_ms),
             _ => Ok(()),
         }
+    }
+}
+
+impl Step {
+    /// What it needs a grant for. A sequential node is its parent's affair.
+    fn needs(&self) -> Option<(&Path, Access)> {
+        Some(match self {
+            Self::Create(Create { name: Name::Sequential(prefix), .. }) => {
+                (prefix.parent(), Access::Write)
+            }
+            Self::Create(Create { name: Name::Exact(path), .. })
+            | Self::Set { path, .. }
+            | Self::Delete { path, .. }
+            | Self::SetAcl { path, .. } => (path, Access::Write),
+            Self::Check { path, .. } => (path, Access::Read),
+            Self::Refuse { parent, .. } => (&parent.as_ref()?.0, Access::Read),
+        })
     }
 }
 
@@ -74,6 +91,9 @@ impl State {
         step: Step,
         cx: &mut Context,
     ) -> Result<Applied, Refusal> {
+        if let Some((path, access)) = step.needs() {
+            self.rights(session).require(path.as_str(), access)?;
+        }
         let caller = self.principals(session);
         match step {
             Step::Create(create) => self.create(session, create, cx),
@@ -96,6 +116,9 @@ impl State {
                 let node = self.tree.require(&path)?;
                 check_version(&path, node.version, version)?;
                 self.check_not_acquired(&path, node)?;
+                if let Kind::Ephemeral { owner, .. } = node.kind {
+                    self.check_may_take(session, owner, &path)?;
+                }
                 if node.children > 0 {
                     let message = format!("{path} has children; delete them first");
                     return Err(Refusal::new(Code::NotEmpty, message));
@@ -159,6 +182,9 @@ impl State {
             };
         if self.tree.get(&path).is_some() {
             return Err(Refusal::new(Code::NodeExists, format!("{path} already exists")));
+        }
+        if lifetime == Lifetime::Ephemeral || contends {
+            self.check_not_quarantined()?;
         }
         if lifetime == Lifetime::Ephemeral {
             self.check_room_to_own(session, 1)?;

@@ -24,15 +24,22 @@ pub(super) struct Identity {
     pub node: u64,
     /// Random, so an emptied folder is told from the one that was there before.
     pub folder: u128,
-    pub founders: Members,
-    /// Unset until the cluster has formed.
+    /// None if it joined a running cluster, or was restored.
+    pub founders: Option<Members>,
+    /// Unset until it knows its cluster.
     pub roster: Option<Roster>,
+}
+
+impl Identity {
+    pub fn cluster(&self) -> Option<u128> {
+        self.roster.as_ref().map(|roster| roster.cluster)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Roster {
     pub cluster: u128,
-    /// The folder of each member.
+    /// The folder of each founder, if this node is one.
     pub folders: BTreeMap<u64, u128>,
 }
 
@@ -59,10 +66,26 @@ impl Folder {
                 config.id
             )));
         }
-        let path = std::path::absolute(&config.data_dir).at(&config.data_dir)?;
+        let mut folder = Self::open_or_create(&config.data_dir, |path| {
+            let alone = || Members([(config.id, peer_address.to_string())].into());
+            let founders = config.initial_cluster.clone().unwrap_or_else(alone);
+            let founders = config.join.is_none().then_some(founders);
+            prepare(path)?;
+            Ok(Identity { node: config.id, folder: host::random(), founders, roster: None })
+        })?;
+        folder.check_owner(config)?;
+        Ok(folder)
+    }
+
+    /// Locks the folder. If it is new, `create` fills it and says whose it is.
+    pub fn open_or_create(
+        path: &Path,
+        create: impl FnOnce(&Path) -> Result<Identity, Error>,
+    ) -> Result<Self, Error> {
+        let path = std::path::absolute(path).at(path)?;
         create_durably(&path)?;
         let file = path.join(IDENTITY);
-        if !file.try_exists().at(&file)? {
+        if !Self::exists(&path)? {
             check_unused(&path)?;
         }
         let lock = File::create(path.join(LOCK)).at(&path)?;
@@ -70,56 +93,53 @@ impl Folder {
             Err(TryLockError::WouldBlock) => return Err(Error::FolderInUse(path)),
             locked => locked.at(&path)?,
         }
-
         let identity = match files::read(&file)? {
             Some(bytes) => files::unseal(&bytes, &file)?,
             None => {
-                let alone = || Members([(config.id, peer_address.to_string())].into());
-                let founders = config.initial_cluster.clone().unwrap_or_else(alone);
-                let new =
-                    Identity { node: config.id, folder: host::random(), founders, roster: None };
-                prepare(&path)?;
+                let new = create(&path)?;
                 files::replace(&file, &files::seal(&new))?;
                 new
             }
         };
         let roster = identity.roster.clone().map_or_else(OnceLock::new, OnceLock::from);
-        let mut folder = Self { path, lock, as_opened: identity, roster };
-        folder.check_owner(config)?;
-        Ok(folder)
+        Ok(Self { path, lock, as_opened: identity, roster })
+    }
+
+    pub fn exists(path: &Path) -> Result<bool, Error> {
+        path.join(IDENTITY).try_exists().at(path)
     }
 
     fn check_owner(&mut self, config: &Config) -> Result<(), Error> {
-        let Identity { node, founders, .. } = &self.as_opened;
-        if *node != config.id {
-            return Err(self.wrong(format!(
-                "belongs to node {node}, not {}; correct the id or the folder",
-                config.id
-            )));
-        }
-        match &config.initial_cluster {
-            Some(given) if given == founders => {}
-            Some(given) if self.roster().is_some() => {
-                return Err(self.wrong(format!(
-                    "belongs to another cluster, founded as {founders} and not as {given}; \
-                     correct the list or the folder"
-                )));
+        let Identity { node, founders, roster, .. } = &self.as_opened;
+        let problem = match (&config.initial_cluster, founders) {
+            _ if *node != config.id => {
+                format!("belongs to node {node}, not {}; correct the id or the folder", config.id)
             }
-            // Until the cluster has formed, a mistake in the list can be corrected.
-            Some(given) => {
+            (Some(given), Some(founders)) if given == founders => return Ok(()),
+            // Until the cluster has formed, a mistake can be corrected.
+            (given, _) if roster.is_none() && (given.is_some() || config.join.is_some()) => {
                 self.as_opened.founders = given.clone();
-                files::replace(&self.path.join(IDENTITY), &files::seal(&self.as_opened))?;
+                return files::replace(&self.path.join(IDENTITY), &files::seal(&self.as_opened));
             }
-            // Started like this on an emptied folder, it would found a rival cluster of one.
-            None if founders.0.len() > 1 => {
-                return Err(self.wrong(format!(
-                    "belongs to a cluster founded as {founders}; give that as the initial cluster \
-                     at every start, so that a lost folder is noticed"
-                )));
+            (Some(given), Some(founders)) => format!(
+                "belongs to another cluster, founded as {founders} and not as {given}; \
+                 correct the list or the folder"
+            ),
+            (Some(_), None) => {
+                "is of a node that founded no cluster; give --join in place of --initial-cluster"
+                    .into()
             }
-            None => {}
-        }
-        Ok(())
+            (None, _) if config.join.is_some() => return Ok(()),
+            (None, Some(founders)) if founders.0.len() > 1 => format!(
+                "belongs to a cluster founded as {founders}; give that as the initial cluster \
+                 at every start, so that a lost folder is noticed"
+            ),
+            (None, None) if roster.is_none() => {
+                "has not joined its cluster yet; give --join".into()
+            }
+            (None, _) => return Ok(()),
+        };
+        Err(self.wrong(problem))
     }
 
     pub fn path(&self) -> &Path {
@@ -128,6 +148,10 @@ impl Folder {
 
     pub fn node(&self) -> u64 {
         self.as_opened.node
+    }
+
+    pub fn id(&self) -> u128 {
+        self.as_opened.folder
     }
 
     pub fn identity(&self) -> Identity {

@@ -1,24 +1,37 @@
-//! Forming a cluster, and noticing a folder that does not belong in it.
+//! Founding or joining a cluster, and noticing a folder that does not belong in it.
 //!
 //! A voter that comes back with an empty disk can lose committed entries, and Raft cannot tell. So
-//! a cluster forms only when all its founders are up, and each records the random ids of the
-//! others' folders. A founder that later shows another id has been wiped, and never votes.
+//! a cluster forms only when all its founders are up, and each member is known by the random id of
+//! its folder. One that later shows another id has been wiped, and never votes.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use openraft::BasicNode;
 use openraft::errors::{InitializeError, RaftError};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
-use super::folder::{Folder, Identity, Roster};
-use super::{Raft, blocking, peer};
-use crate::Error;
+use super::folder::{Identity, Roster};
+use super::records::Seat;
+use super::settings::SILENCE_LIMIT;
+use super::{Consensus, blocking};
+use crate::{Error, Members};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// What one round of asking the other founders came to.
+/// What a node tells any other that asks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Introduction {
+    pub identity: Identity,
+    /// The folders of the members that it knows.
+    pub folders: BTreeMap<u64, u128>,
+    pub retired: BTreeSet<u64>,
+}
+
+type Answer = Result<Introduction, String>;
+
+/// What one round of asking the others came to.
 #[derive(Debug, PartialEq)]
 enum Finding {
     Member(Roster),
@@ -26,51 +39,157 @@ enum Finding {
     Stranger(String),
 }
 
-/// Returns once this node is known to be a member, and is running as one.
-pub(super) async fn join(folder: &Arc<Folder>, raft: &Raft) -> Result<(), Error> {
-    let me = folder.identity();
-    // A known member need not wait for the others. It asks them only to learn of a mistake.
-    if me.roster.is_some() {
-        initialize(&me, raft).await?;
+impl Consensus {
+    pub(super) fn introduction(&self) -> Introduction {
+        let folders = self.seats().into_iter().map(|(id, seat)| (id, seat.folder)).collect();
+        let retired = self.machine.state().directory().retired.clone();
+        Introduction { identity: self.folder.identity(), folders, retired }
     }
-    let mut reported = String::new();
-    let roster = loop {
-        let others = me.founders.0.iter().filter(|(id, _)| **id != me.node);
-        let asked =
-            others.map(|(id, address)| async move { (*id, peer::introduce(address).await) });
-        match judge(&me, &join_all(asked).await) {
-            Finding::Member(roster) => break roster,
-            Finding::Stranger(problem) => return Err(folder.wrong(problem)),
-            Finding::Wait(reason) if reason == reported => {}
-            Finding::Wait(reason) => {
-                tracing::info!("waiting for the other members: {reason}");
-                reported = reason;
+
+    async fn ask(&self, addresses: impl IntoIterator<Item = &String>) -> Vec<Answer> {
+        let each: Vec<_> = addresses.into_iter().map(|at| self.dialer.introduce(at)).collect();
+        join_all(each).await
+    }
+
+    /// Refuses settings that would make a member of several found a rival on an emptied folder.
+    pub(super) async fn check_not_alone(&self) -> Result<(), Error> {
+        let members =
+            self.raft.with_raft_state(|it| it.membership_state.effective().nodes().count());
+        if self.would_found_alone && members.await.is_ok_and(|count| count > 1) {
+            return Err(self.folder.wrong(
+                "belongs to a cluster of several; give --join with the others' peer addresses at \
+                 every start, so that a lost folder is noticed"
+                    .into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Returns once this node knows its cluster. One that is no founder finds it among `peers`.
+    pub(super) async fn enter(&self, peers: &[String]) -> Result<(), Error> {
+        let (me, mut reported) = (self.folder.identity(), String::new());
+        while self.folder.roster().is_none() {
+            let finding = match &me.founders {
+                Some(founders) => {
+                    let others = founders.0.iter().filter(|(id, _)| **id != me.node);
+                    let (ids, addresses): (Vec<u64>, Vec<_>) = others.unzip();
+                    let answers = self.ask(addresses).await.into_iter();
+                    let identities = answers.map(|answer| answer.map(|other| other.identity));
+                    found(&me, founders, &ids.into_iter().zip(identities).collect::<Vec<_>>())
+                }
+                None => join(&me, &self.ask(peers).await),
+            };
+            match finding {
+                Finding::Member(roster) => {
+                    let folder = self.folder.clone();
+                    blocking(move || folder.enrol(roster)).await?;
+                    continue;
+                }
+                Finding::Stranger(problem) => return Err(self.folder.wrong(problem)),
+                Finding::Wait(reason) if reason == reported => {}
+                Finding::Wait(reason) => {
+                    tracing::info!("waiting for the other members: {reason}");
+                    reported = reason;
+                }
+            }
+            sleep(PAUSE).await;
+        }
+        match self.folder.identity() {
+            _ if self.raft.is_initialized().await.unwrap_or(false) => Ok(()),
+            Identity { founders: Some(founders), roster: Some(roster), .. } => {
+                self.initialize(founders, &roster).await
+            }
+            _ => {
+                tracing::info!("waiting for `quorlock member add {} PEER-ADDRESS`", me.node);
+                Ok(())
             }
         }
-        tokio::time::sleep(PAUSE).await;
-    };
-    if me.roster.is_none() {
-        let folder = folder.clone();
-        blocking(move || folder.enrol(roster)).await?;
-        initialize(&me, raft).await?;
     }
-    Ok(())
+
+    /// Every founder writes the same first entry, so it does not matter who does it first.
+    async fn initialize(&self, founders: Members, roster: &Roster) -> Result<(), Error> {
+        let seat = |(id, address)| (id, Seat { address, folder: roster.folders[&id] });
+        match self
+            .raft
+            .initialize(founders.0.into_iter().map(seat).collect::<BTreeMap<_, _>>())
+            .await
+        {
+            Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
+            Err(cause) => Err(Error::Raft(cause.to_string())),
+        }
+    }
+
+    /// Asks the others whenever this node is out of touch, and returns if it is no longer wanted.
+    pub(super) async fn unwanted(&self, peers: &[String]) -> Error {
+        loop {
+            sleep(SILENCE_LIMIT).await;
+            let leads = self.leadership().is_some_and(|now| now.leader == self.id());
+            let silence = if leads { self.quorum_silence() } else { self.contact.lock().silence() };
+            if silence < SILENCE_LIMIT {
+                continue;
+            }
+            let (me, seats) = (self.folder.identity(), self.seats());
+            let others = seats.iter().filter(|(id, _)| **id != me.node).map(|(_, it)| &it.address);
+            let (members, more) = tokio::join!(self.ask(others), self.ask(peers));
+            let mut ours = members.iter().chain(&more).flatten();
+            if ours.any(|it| it.identity.cluster() == me.cluster() && it.retired.contains(&me.node))
+            {
+                return Error::Removed(me.node);
+            }
+            let clusters: Vec<_> =
+                members.iter().flatten().flat_map(|it| it.identity.cluster()).collect();
+            if is_outnumbered(&me, &clusters, seats.len()) {
+                return self.folder.wrong(
+                    "belongs to another cluster than the other members do; start this node on its own folder"
+                        .into(),
+                );
+            }
+        }
+    }
 }
 
-/// Every founder writes the same first entry, so it does not matter who does it first.
-async fn initialize(me: &Identity, raft: &Raft) -> Result<(), Error> {
-    let founders = me.founders.0.iter().map(|(id, address)| (*id, BasicNode::new(address)));
-    let outcome = match raft.is_initialized().await {
-        Ok(true) => Ok(()),
-        _ => raft.initialize(founders.collect::<BTreeMap<_, _>>()).await,
+/// One dissenter may be the one with the wrong folder.
+fn is_outnumbered(me: &Identity, clusters: &[u128], members: usize) -> bool {
+    let mut foreign = clusters.iter().filter(|cluster| Some(**cluster) != me.cluster());
+    foreign.any(|cluster| 2 * clusters.iter().filter(|it| *it == cluster).count() > members)
+}
+
+fn wiped(node: u64) -> Finding {
+    Finding::Stranger(format!(
+        "is not the one with which node {node} joined this cluster. A member that has lost its \
+         data must not vote, because it could undo acknowledged writes. Start it on its original \
+         folder. If that is gone, replace it: run `quorlock member remove {node}`, and join on an \
+         empty folder under a new id"
+    ))
+}
+
+fn join(me: &Identity, answers: &[Answer]) -> Finding {
+    // A node that has no log yet cannot tell whether this id is free.
+    let members = || answers.iter().flatten().filter(|other| !other.folders.is_empty());
+    let is_mine = |other: &Introduction| {
+        !other.retired.contains(&me.node)
+            && other.folders.get(&me.node).is_none_or(|it| *it == me.folder)
     };
-    match outcome {
-        Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
-        Err(cause) => Err(Error::Raft(cause.to_string())),
+    let clusters: BTreeSet<_> = members().flat_map(|other| other.identity.cluster()).collect();
+    match clusters.first() {
+        None => {
+            let problems = answers.iter().filter_map(|answer| answer.as_ref().err());
+            let problems = problems.map(|problem| format!("; {problem}"));
+            Finding::Wait(format!("no member has answered{}", problems.collect::<String>()))
+        }
+        Some(_) if clusters.len() > 1 => {
+            Finding::Wait("those to join are in different clusters".into())
+        }
+        Some(_) if !members().all(is_mine) => wiped(me.node),
+        Some(&cluster) => Finding::Member(Roster { cluster, folders: BTreeMap::new() }),
     }
 }
 
-fn judge(me: &Identity, answers: &[(u64, Result<Identity, String>)]) -> Finding {
+fn found(
+    me: &Identity,
+    founders: &Members,
+    answers: &[(u64, Result<Identity, String>)],
+) -> Finding {
     let mut folders = BTreeMap::from([(me.node, me.folder)]);
     let mut rosters = Vec::new();
     let mut problems = Vec::new();
@@ -80,8 +199,11 @@ fn judge(me: &Identity, answers: &[(u64, Result<Identity, String>)]) -> Finding 
             Ok(other) if other.node != *id => {
                 problems.push(format!("node {} answers at the address of node {id}", other.node));
             }
-            Ok(other) if other.founders != me.founders => {
-                problems.push(format!("node {id} has another initial cluster: {}", other.founders));
+            Ok(Identity { founders: None, .. }) => {
+                problems.push(format!("node {id} is no founder"))
+            }
+            Ok(Identity { founders: Some(theirs), .. }) if theirs != founders => {
+                problems.push(format!("node {id} has another initial cluster: {theirs}"));
             }
             Ok(other) => {
                 folders.insert(*id, other.folder);
@@ -89,34 +211,14 @@ fn judge(me: &Identity, answers: &[(u64, Result<Identity, String>)]) -> Finding 
             }
         }
     }
-
-    let has_me = |roster: &&&Roster| roster.folders.get(&me.node) == Some(&me.folder);
-    if let Some(roster) = rosters.iter().find(has_me) {
-        return Finding::Member(me.roster.clone().unwrap_or_else(|| (*roster).clone()));
-    }
-    let is_majority = |roster: &&Roster| {
-        2 * rosters.iter().filter(|other| *other == roster).count() > me.founders.0.len()
-    };
-    match &me.roster {
-        Some(roster) if answers.is_empty() => Finding::Member(roster.clone()),
-        // One dissenter may be the one with the wrong folder.
-        Some(_) if rosters.iter().any(is_majority) => Finding::Stranger(
-            "belongs to another cluster than the other members do; start this node on its own folder"
-                .into(),
-        ),
-        None if !rosters.is_empty() => Finding::Stranger(format!(
-            "is not the one with which node {} joined this cluster. A member that has lost its \
-             data must not vote, because it could undo acknowledged writes. Start it on its \
-             original folder. If that is gone, the others go on without it; to replace it, found a \
-             new cluster on empty folders and move the clients there",
-            me.node
-        )),
-        None if problems.is_empty() => {
+    match rosters.iter().find(|roster| roster.folders.get(&me.node) == Some(&me.folder)) {
+        Some(roster) => Finding::Member((*roster).clone()),
+        None if !rosters.is_empty() => wiped(me.node),
+        None if !problems.is_empty() => Finding::Wait(problems.join("; ")),
+        None => {
             let cluster = folders.values().fold(0, |all, folder| all ^ folder);
             Finding::Member(Roster { cluster, folders })
         }
-        _ if problems.is_empty() => Finding::Wait("none of them has this cluster's data".into()),
-        _ => Finding::Wait(problems.join("; ")),
     }
 }
 
@@ -129,15 +231,18 @@ mod tests {
             cluster: a ^ b ^ c,
             folders: [(1, a), (2, b), (3, c)].into(),
         });
-        Identity { node, folder, founders: "1=a:1,2=b:1,3=c:1".parse().unwrap(), roster }
+        Identity { node, folder, founders: "1=a:1,2=b:1,3=c:1".parse().ok(), roster }
     }
 
     fn ask(me: &Identity, second: Option<Identity>, third: Option<Identity>) -> Finding {
-        judge(me, &[(2, second.ok_or("down".into())), (3, third.ok_or("down".into()))])
+        found(
+            me,
+            me.founders.as_ref().unwrap(),
+            &[(2, second.ok_or("down".into())), (3, third.ok_or("down".into()))],
+        )
     }
 
     const OURS: Option<[u128; 3]> = Some([1, 2, 4]);
-    const THEIRS: Option<[u128; 3]> = Some([8, 16, 32]);
 
     #[test]
     fn a_cluster_forms_only_with_every_founder() {
@@ -157,8 +262,23 @@ mod tests {
 
     #[test]
     fn a_member_leaves_only_if_a_majority_is_of_another_cluster() {
-        let (me, stranger) = (founder(1, 1, OURS), Some(founder(2, 16, THEIRS)));
-        assert!(matches!(ask(&me, stranger.clone(), None), Finding::Wait(_)));
-        assert!(matches!(ask(&me, stranger, Some(founder(3, 32, THEIRS))), Finding::Stranger(_)));
+        let me = founder(1, 1, OURS);
+        assert!(is_outnumbered(&me, &[9, 9], 3));
+        assert!([&[9][..], &[9, 8], &[7, 7]].iter().all(|theirs| !is_outnumbered(&me, theirs, 3)));
+    }
+
+    #[test]
+    fn a_node_joins_only_one_cluster_and_under_an_id_that_was_never_used() {
+        let member = |formed_with| {
+            let (folders, retired) = ([(1, 1), (2, 2)].into(), [3].into());
+            Ok(Introduction { identity: founder(1, 1, formed_with), folders, retired })
+        };
+        let as_node = |node| Identity { node, folder: 64, founders: None, roster: None };
+        let joined = Finding::Member(Roster { cluster: 7, folders: [].into() });
+        assert_eq!(join(&as_node(4), &[Err("down".into()), member(OURS)]), joined);
+        assert_eq!(join(&as_node(2), &[member(OURS)]), wiped(2));
+        assert_eq!(join(&as_node(3), &[member(OURS)]), wiped(3));
+        let both = [member(OURS), member(Some([8, 16, 32]))];
+        assert!(matches!(join(&as_node(4), &both), Finding::Wait(_)));
     }
 }

@@ -79,19 +79,11 @@ impl RaftStateMachine<Types> for StateMachine {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.bytes_since_snapshot += records::weight(&entry) as u64;
             self.applied.last_log_id = Some(entry.log_id);
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Normal(payload) => {
-                    self.machine.apply(payload.batch().map_err(|cause| {
-                        let problem =
-                            format!("entry {} cannot be read: {cause}", entry.log_id.index);
-                        fatal(&self.lifecycle, Error::Raft(problem))
-                    })?)
-                }
-                EntryPayload::Membership(new) => {
-                    self.applied.last_membership =
-                        StoredMembershipOf::<Types>::new(Some(entry.log_id), new);
-                }
+            let batch = records::batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;
+            batch.into_iter().for_each(|batch| self.machine.apply(batch));
+            if let EntryPayload::Membership(new) = entry.payload {
+                self.applied.last_membership =
+                    StoredMembershipOf::<Types>::new(Some(entry.log_id), new);
             }
             #[cfg(simulation)]
             self.show_state();

@@ -4,6 +4,7 @@
 //! [`Consensus`], which appends batches, and [`Machine`], to which every member hands each
 //! committed batch.
 
+mod backup;
 mod compaction;
 mod contact;
 mod files;
@@ -11,6 +12,7 @@ mod folder;
 mod formation;
 mod log;
 mod machine;
+mod membership;
 mod peer;
 mod pulse;
 mod records;
@@ -34,19 +36,20 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 #[cfg(not(simulation))]
 use openraft::impls::TokioRuntime as Runtime;
-use openraft::{BasicNode, Instant, ServerState};
+use openraft::{Instant, ServerState};
 use parking_lot::Mutex;
 use quorlock_core::Command;
 use tokio::sync::mpsc;
 use tonic::service::Routes;
+use tonic::transport::ClientTlsConfig;
 
 use self::compaction::Compaction;
 use self::contact::Contact;
-use self::folder::Folder;
+use self::folder::{Folder, Identity};
 use self::log::LogStore;
 use self::machine::StateMachine;
-use self::peer::Network;
-use self::records::Payload;
+use self::peer::{Dialer, Network};
+use self::records::{Payload, Seat};
 #[cfg(simulation)]
 use self::runtime::Runtime;
 use self::snapshot::Snapshots;
@@ -54,7 +57,9 @@ use crate::host::blocking;
 use crate::lifecycle::Lifecycle;
 use crate::{Config, Error};
 
+pub use self::backup::{Backup, Restore};
 pub(crate) use self::machine::Machine;
+pub(crate) use self::membership::{Declined, Member};
 pub(crate) use self::peer::{Intake, NoRelay, Relay};
 pub(crate) use self::records::Batch;
 
@@ -63,6 +68,7 @@ openraft::declare_raft_types!(
         AsyncRuntime = Runtime,
         D = Payload,
         R = (),
+        Node = Seat,
         // Textbook Raft. The default allows several leaders in one term.
         LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>,
 );
@@ -89,7 +95,7 @@ pub(crate) struct NotCommitted;
 #[derive(Debug)]
 pub(crate) struct Progress {
     pub cluster: Option<String>,
-    pub members: BTreeMap<u64, String>,
+    pub members: BTreeMap<u64, Member>,
     pub term: u64,
     pub applied_index: u64,
     pub snapshot_index: u64,
@@ -103,7 +109,10 @@ pub(crate) struct Consensus {
     raft: Raft,
     folder: Arc<Folder>,
     snapshots: Arc<Snapshots>,
+    machine: Arc<dyn Machine>,
+    dialer: Arc<Dialer>,
     contact: Arc<Mutex<Contact>>,
+    would_found_alone: bool,
     lifecycle: Lifecycle,
 }
 
@@ -115,12 +124,8 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    fn open(
-        config: &Config,
-        peer_address: SocketAddr,
-        lifecycle: Lifecycle,
-    ) -> Result<Self, Error> {
-        let folder = Arc::new(Folder::open(config, peer_address, log::create)?);
+    fn open(folder: Folder, lifecycle: Lifecycle) -> Result<Self, Error> {
+        let folder = Arc::new(folder);
         let snapshots = Arc::new(Snapshots::open(folder.path())?);
         let log = LogStore::open(folder.path(), snapshots.last_entry(), lifecycle)?;
         Ok(Self { folder, log, snapshots })
@@ -141,16 +146,23 @@ impl Consensus {
     pub async fn start(
         config: &Config,
         peer_address: SocketAddr,
+        tls: Option<ClientTlsConfig>,
         machine: Arc<dyn Machine>,
         lifecycle: &Lifecycle,
     ) -> Result<(Self, Storage), Error> {
-        let opening = (config.clone(), lifecycle.clone());
-        let storage = blocking(move || Storage::open(&opening.0, peer_address, opening.1)).await?;
+        let (peers, mine, tasks) = (config.peers_to_join()?, config.clone(), lifecycle.clone());
+        let open = move || Storage::open(Folder::open(&mine, peer_address, log::create)?, tasks);
+        let storage = blocking(open).await?;
         let (folder, snapshots) = (storage.folder.clone(), storage.snapshots.clone());
         let compaction = Compaction::new(snapshots.clone(), config.snapshot_after_bytes);
-        let state_machine =
-            StateMachine::new(machine, snapshots.clone(), compaction.clone(), lifecycle.clone());
-        let network = Network { folder: folder.clone(), lifecycle: lifecycle.clone() };
+        let state_machine = StateMachine::new(
+            machine.clone(),
+            snapshots.clone(),
+            compaction.clone(),
+            lifecycle.clone(),
+        );
+        let dialer = Arc::new(Dialer { folder: folder.clone(), tls, metrics: <_>::default() });
+        let network = Network { dialer: dialer.clone(), lifecycle: lifecycle.clone() };
         let started =
             Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
                 .await;
@@ -162,25 +174,46 @@ impl Consensus {
             }
         };
 
+        dialer.metrics.get_or_init(|| raft.server_metrics());
         let contact = Arc::new(Mutex::new(Contact::new()));
-        let consensus =
-            Self { raft: raft.clone(), folder, snapshots, contact, lifecycle: lifecycle.clone() };
-        lifecycle.spawn(consensus.clone().supervise());
+        let consensus = Self {
+            raft: raft.clone(),
+            folder,
+            snapshots,
+            machine,
+            dialer,
+            contact,
+            would_found_alone: config.would_found_alone(),
+            lifecycle: lifecycle.clone(),
+        };
+        if let Err(fault) = consensus.check_not_alone().await {
+            consensus.stop().await;
+            storage.close().await;
+            return Err(fault);
+        }
+        lifecycle.spawn(consensus.clone().supervise(peers));
         lifecycle.spawn(consensus.clone().pulse());
         lifecycle.spawn(compaction.run(raft, storage.log.clone()));
         Ok((consensus, storage))
     }
 
-    /// Joins the cluster, then stops the node if openraft ever stops by itself.
-    async fn supervise(self) {
-        if let Err(fault) = formation::join(&self.folder, &self.raft).await {
+    /// Enters the cluster, then stops the node if it is removed or openraft stops by itself.
+    async fn supervise(self, peers: Vec<String>) {
+        if let Err(fault) = self.enter(&peers).await {
             return self.lifecycle.fail(fault);
         }
+        self.lifecycle.fail(tokio::select! {
+            fault = self.unwanted(&peers) => fault,
+            fault = self.raft_stopped() => fault,
+        });
+    }
+
+    async fn raft_stopped(&self) -> Error {
         let mut updates = self.raft.server_metrics();
         while updates.changed().await.is_ok() {}
         let state = self.raft.metrics().borrow_watched().running_state.clone();
         let cause = state.map_or_else(|fatal| fatal.to_string(), |()| "its task panicked".into());
-        self.lifecycle.fail(Error::Raft(cause));
+        Error::Raft(cause)
     }
 
     pub fn id(&self) -> u64 {
@@ -239,17 +272,18 @@ impl Consensus {
     ///
     /// An isolated leader does not step down by itself, and its writes hang.
     pub async fn quorum_lost(&self) {
-        loop {
-            // A sole voter is its own quorum, and openraft records no acknowledgement for it.
-            let alone = self.raft.voter_ids().eq([self.id()]);
-            let acked = self.raft.metrics().borrow_watched().last_quorum_acked;
-            let silence = acked.map_or(Duration::MAX, |at| at.into_inner().elapsed());
-            let silence = if alone { Duration::ZERO } else { silence };
-            if silence >= settings::SILENCE_LIMIT {
-                return;
-            }
-            tokio::time::sleep(settings::SILENCE_LIMIT - silence).await;
+        while let Some(left) = settings::SILENCE_LIMIT.checked_sub(self.quorum_silence()) {
+            tokio::time::sleep(left.max(Duration::from_millis(1))).await;
         }
+    }
+
+    fn quorum_silence(&self) -> Duration {
+        // A sole voter is its own quorum, and openraft records no acknowledgement for it.
+        if self.raft.voter_ids().eq([self.id()]) {
+            return Duration::ZERO;
+        }
+        let acked = self.raft.metrics().borrow_watched().last_quorum_acked;
+        acked.map_or(Duration::MAX, |at| at.into_inner().elapsed())
     }
 
     /// Waits until this follower has not heard from its leader for a while.
@@ -264,25 +298,32 @@ impl Consensus {
 
     /// Opens a way for this follower's commands to reach `leader`.
     pub async fn relay_to(&self, leader: u64) -> Result<Relay, NoRelay> {
-        let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
-        let node = membership
-            .get_node(&leader)
-            .ok_or_else(|| NoRelay::Other("its address is not known yet".into()))?;
-        Relay::open(&self.folder, leader, &node.addr).await
+        let seat = self.seats().remove(&leader);
+        let seat = seat.ok_or_else(|| NoRelay::Other("its address is not known yet".into()))?;
+        Relay::open(&self.dialer, leader, seat).await
     }
 
-    /// Whether every initial member has been seen.
-    pub fn has_formed(&self) -> bool {
-        self.folder.roster().is_some()
+    /// Why this node is in no cluster yet, if it is not.
+    pub fn outside(&self) -> Option<&'static str> {
+        match self.folder.identity() {
+            Identity { founders: Some(_), roster: None, .. } => {
+                Some("the cluster has not formed; start all its initial members")
+            }
+            Identity { founders: None, .. } if self.seats().is_empty() => {
+                Some("this node waits for `quorlock member add`")
+            }
+            _ => None,
+        }
     }
 
     pub fn progress(&self) -> Progress {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let index = |id: Option<records::RaftLogId>| id.map_or(0, |id| id.index);
-        let address = |(id, node): (&u64, &BasicNode)| (*id, node.addr.clone());
-        let mut members: BTreeMap<_, _> = metrics.membership_config.nodes().map(address).collect();
-        if members.is_empty() {
-            members = self.folder.identity().founders.0;
+        let mut members = self.members();
+        if let Some(founders) = self.folder.identity().founders.filter(|_| members.is_empty()) {
+            let unseen =
+                |peer_address| Member { peer_address, is_learner: false, lag: None, silence: None };
+            members.extend(founders.0.into_iter().map(|(id, address)| (id, unseen(address))));
         }
         Progress {
             cluster: self.folder.roster().map(|roster| format!("{:032x}", roster.cluster)),

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use bytes::Bytes;
+use openraft::EntryPayload;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
-use openraft::{BasicNode, EntryPayload};
 use quorlock_core::Command;
 use serde::{Deserialize, Serialize};
 
 use super::Types;
+use crate::Error;
 use crate::codec::{self, DecodeError};
 
 pub(super) type RaftEntry = EntryOf<Types>;
@@ -56,6 +57,20 @@ impl fmt::Display for Payload {
 impl fmt::Debug for Payload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// What the core is to apply for an entry.
+pub(super) fn batch_of(entry: &RaftEntry) -> Result<Option<Batch>, Error> {
+    match &entry.payload {
+        EntryPayload::Blank => Ok(None),
+        EntryPayload::Normal(payload) => payload.batch().map(Some).map_err(|cause| {
+            Error::Raft(format!("entry {} cannot be read: {cause}", entry.log_id.index))
+        }),
+        EntryPayload::Membership(new) => {
+            let ids = new.nodes().map(|(id, _)| *id).collect();
+            Ok(Some(Batch { time_ms: 0, commands: vec![Command::Members(ids)] }))
+        }
     }
 }
 
@@ -105,28 +120,36 @@ impl From<Vote> for RaftVote {
     }
 }
 
+/// Where a member is, and the random id of its folder. No other folder answers in its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Seat {
+    pub address: String,
+    pub folder: u128,
+}
+
+pub(super) type RaftMembership = openraft::Membership<u64, Seat>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Membership {
     /// Two sets while the voters are changing.
     voters: Vec<BTreeSet<u64>>,
-    addresses: BTreeMap<u64, String>,
+    /// Those that do not vote are learners.
+    seats: BTreeMap<u64, Seat>,
 }
 
-impl From<&openraft::Membership<u64, BasicNode>> for Membership {
-    fn from(membership: &openraft::Membership<u64, BasicNode>) -> Self {
+impl From<&RaftMembership> for Membership {
+    fn from(membership: &RaftMembership) -> Self {
         Self {
             voters: membership.get_joint_config().clone(),
-            addresses: membership.nodes().map(|(id, node)| (*id, node.addr.clone())).collect(),
+            seats: membership.nodes().map(|(id, seat)| (*id, seat.clone())).collect(),
         }
     }
 }
 
-impl From<Membership> for openraft::Membership<u64, BasicNode> {
-    fn from(Membership { voters, addresses }: Membership) -> Self {
-        let nodes: BTreeMap<_, _> =
-            addresses.into_iter().map(|(id, address)| (id, BasicNode::new(address))).collect();
+impl From<Membership> for RaftMembership {
+    fn from(Membership { voters, seats }: Membership) -> Self {
         // Only the membership from before the first entry, which has no voters, is "invalid".
-        Self::new(voters, nodes).unwrap_or_default()
+        Self::new(voters, seats).unwrap_or_default()
     }
 }
 

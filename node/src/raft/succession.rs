@@ -1,29 +1,56 @@
 //! Changes of leader that do not wait for an election timeout.
 
-use openraft::Instant;
-use openraft::async_runtime::WatchReceiver;
+use std::collections::BTreeSet;
+
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::sleep;
 
 use super::records::RaftVote;
 use super::settings::{CAMPAIGN_TURN, LEASE, SILENCE_LIMIT};
-use super::{Consensus, Leadership};
+use super::{Consensus, Declined, Leadership};
 
 impl Consensus {
-    /// If this member leads, asks the follower that has most of the log to take over.
-    pub async fn hand_over(&self) {
-        let Some(mine) = self.leadership().filter(|now| now.leader == self.id()) else { return };
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        let last_heard = |id| metrics.heartbeat.as_ref()?.get(id)?.map(|at| at.into_inner());
-        let followers = metrics.replication.iter().flatten().filter(|(id, _)| {
-            **id != mine.leader && last_heard(*id).is_some_and(|at| at.elapsed() < SILENCE_LIMIT)
+    /// If this member leads, asks the voter that has most of the log to take over.
+    pub async fn hand_over(&self) -> Option<u64> {
+        self.leadership().filter(|now| now.leader == self.id())?;
+        let voters = self.members().into_iter().filter(|(id, member)| {
+            *id != self.id()
+                && !member.is_learner
+                && member.silence.is_some_and(|it| it < SILENCE_LIMIT)
         });
-        let Some((heir, _)) = followers.max_by_key(|(_, matched)| **matched) else { return };
-        _ = self.raft.trigger().transfer_leader(*heir).await;
+        let (heir, _) = voters.min_by_key(|(_, member)| (member.lag, member.silence))?;
+        self.hand_over_to(heir).await
+    }
+
+    async fn hand_over_to(&self, heir: u64) -> Option<u64> {
+        _ = self.raft.trigger().transfer_leader(heir).await;
         let wait = self.raft.wait(Some(SILENCE_LIMIT));
-        if wait.metrics(|now| now.current_leader == Some(*heir), "hand-over").await.is_ok() {
-            tracing::info!("handed over to node {heir}");
-        }
+        wait.metrics(|now| now.current_leader == Some(heir), "hand-over").await.ok()?;
+        tracing::info!("handed over to node {heir}");
+        Some(heir)
+    }
+
+    /// Returns the new leader.
+    pub async fn transfer_leader(&self, to: Option<u64>) -> Result<u64, Declined> {
+        let others = self.raft.voter_ids().filter(|id| *id != self.id());
+        let heirs: BTreeSet<_> = others.filter(|id| to.is_none_or(|to| to == *id)).collect();
+        let problem = match to {
+            Some(to) if to == self.id() => return Ok(to),
+            Some(to) if heirs.is_empty() => format!("node {to} is no voting member"),
+            None if heirs.is_empty() => "there is no other voter".into(),
+            _ if self.hear_from(&heirs, 1).await.is_err() => {
+                format!("{heirs:?} cannot lead: no answer")
+            }
+            _ => {
+                let heir = match to {
+                    Some(to) => self.hand_over_to(to).await,
+                    None => self.hand_over().await,
+                };
+                return heir
+                    .ok_or_else(|| Declined::NotYet("the hand-over did not succeed".into()));
+            }
+        };
+        Err(Declined::Refused(problem))
     }
 
     /// One round of campaigns, for a follower that has found its leader's port closed.

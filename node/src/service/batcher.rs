@@ -180,6 +180,7 @@ mod tests {
             secret: Secret([0; 16]),
             epoch: None,
             renews: true,
+            login: quorlock_core::Login::Unchecked,
             principals: vec![],
             early_grants: vec![],
         };

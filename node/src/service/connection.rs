@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use quorlock_core::{Attachment, Command, ConnectionId, Operation, Standing};
+use quorlock_core::{Attachment, Command, ConnectionId, Directory, Operation, Standing};
 use quorlock_proto::{Refusal, Zxid};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -64,6 +64,7 @@ impl Request {
 pub(crate) struct Welcome {
     pub attachment: Attachment,
     pub acquisitions: Vec<Standing>,
+    pub directory: Arc<Directory>,
     pub zxid: Zxid,
 }
 

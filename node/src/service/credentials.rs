@@ -3,10 +3,14 @@
 use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use quorlock_core::Principal;
-use quorlock_proto::Refusal;
-use quorlock_proto::limits::{MAX_LABEL_BYTES, check_size};
+use quorlock_core::{Login, Principal, SecretHash};
+use quorlock_proto::limits::{MAX_LABEL_BYTES, MIN_SECRET_BYTES, check_size};
+use quorlock_proto::{Code, Refusal};
+use rustls::pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
+use sha2::Sha256;
+
+use crate::tls::common_name;
 
 pub(crate) fn address(peer: SocketAddr) -> Principal {
     Principal::Address(peer.ip().to_canonical())
@@ -14,9 +18,52 @@ pub(crate) fn address(peer: SocketAddr) -> Principal {
 
 /// ZooKeeper's digest of `user:password`.
 pub(crate) fn digest(credentials: &[u8]) -> Result<Principal, Refusal> {
-    let user = credentials.split(|byte| *byte == b':').next().unwrap_or_default();
     let hash = BASE64_STANDARD.encode(Sha1::digest(credentials));
-    let id = format!("{}:{hash}", String::from_utf8_lossy(user));
+    let id = format!("{}:{hash}", user_of(credentials));
     check_size("the user's name with its hash", id.len(), MAX_LABEL_BYTES)?;
     Ok(Principal::Digest(id))
+}
+
+fn user_of(credentials: &[u8]) -> String {
+    String::from_utf8_lossy(credentials.split(|byte| *byte == b':').next().unwrap_or_default())
+        .into()
+}
+
+fn hash(credentials: &[u8]) -> SecretHash {
+    SecretHash(Sha256::digest(credentials).into())
+}
+
+/// Of `user:secret`.
+pub(crate) fn secret(credentials: &[u8]) -> Login {
+    Login::Secret(user_of(credentials), hash(credentials))
+}
+
+/// What is kept of a new secret.
+pub(crate) fn new_secret(user: &str, secret: &str) -> Result<SecretHash, Refusal> {
+    if secret.len() < MIN_SECRET_BYTES {
+        let message = format!("a secret has at least {MIN_SECRET_BYTES} random characters");
+        return Err(Refusal::new(Code::InvalidArgument, message));
+    }
+    Ok(hash(format!("{user}:{secret}").as_bytes()))
+}
+
+/// TLS has checked the chain.
+pub(crate) fn certificate(chain: &[CertificateDer]) -> Login {
+    Login::Certificate(common_name(chain).unwrap_or_default())
+}
+
+/// From an `authorization` header, which counts first, or a certificate.
+pub(crate) fn of_call(
+    header: Option<&[u8]>,
+    chain: Option<&[CertificateDer]>,
+) -> Result<Login, Refusal> {
+    let refuse = |message| Refusal::new(Code::Unauthenticated, message);
+    let Some(header) = header else {
+        let missing = || refuse("this cluster needs a client certificate or a secret");
+        return chain.map(certificate).ok_or_else(missing);
+    };
+    let basic =
+        header.split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "));
+    let decoded = basic.and_then(|(_, encoded)| BASE64_STANDARD.decode(encoded).ok());
+    decoded.map(|it| secret(&it)).ok_or_else(|| refuse("send user:secret as Basic authorization"))
 }

@@ -140,10 +140,9 @@ impl Hub {
                     local.session = Some(session);
                     self.sessions.insert(session, id);
                     let (acquisitions, zxid) = (state.standings(session), state.zxid());
-                    self.send(
-                        id,
-                        Notice::Welcome(Welcome { attachment, acquisitions, zxid }.into()),
-                    );
+                    let directory = state.directory().clone();
+                    let welcome = Welcome { attachment, acquisitions, directory, zxid };
+                    self.send(id, Notice::Welcome(welcome.into()));
                 }
             }
             Effect::Rejected { connection, refusal } => {
@@ -176,6 +175,15 @@ impl Hub {
             Effect::Ended { session, refusal } => {
                 self.end(session, || Closed::Ended(refusal, Some(state.zxid())))
             }
+            Effect::Barred(session) => {
+                self.end(session, || Closed::Unavailable("its credential was revoked".into()))
+            }
+            Effect::Directory => {
+                let welcomed = self.connections.iter().filter(|(_, it)| it.session.is_some());
+                for id in welcomed.map(|(id, _)| *id).collect::<Vec<_>>() {
+                    self.send(id, Notice::Directory(state.directory().clone()));
+                }
+            }
             Effect::Change(change) => self.announce(&change, state),
             Effect::StartTimer(..) | Effect::StopTimer(_) => {}
         }
@@ -183,17 +191,20 @@ impl Hub {
 
     fn announce(&mut self, change: &Change, state: &State) {
         for (id, watch, acl) in self.watches.matching(change) {
-            self.show(id, Notice::Change { watch, change: change.clone() }, acl, state);
+            let notice = Notice::Change { watch, change: change.clone() };
+            self.show(id, notice, (change.path.as_str(), acl), state);
         }
         self.watches.remember(change);
         for (event, acl, met) in self.triggers.fire(change) {
-            met.into_iter().for_each(|id| self.show(id, Notice::Fired(event.clone()), acl, state));
+            met.into_iter().for_each(|id| {
+                self.show(id, Notice::Fired(event.clone()), (&event.path, acl), state)
+            });
         }
     }
 
-    fn show(&mut self, id: ConnectionId, notice: Notice, acl: &Acl, state: &State) {
+    fn show(&mut self, id: ConnectionId, notice: Notice, (path, acl): (&str, &Acl), state: &State) {
         let session = self.connections.get(&id).and_then(|connection| connection.session);
-        if session.is_some_and(|session| state.reader(session).may_see(acl)) {
+        if session.is_some_and(|session| state.reader(session).may_see(path, acl)) {
             self.send(id, notice);
         }
     }

@@ -53,6 +53,7 @@ pub(super) async fn lead(
             };
             tokio::select! {
                 () = propose => {}
+                never = consensus.finish_changes() => match never {},
                 () = consensus.quorum_lost() => tracing::warn!("lost touch with a quorum"),
             }
         }

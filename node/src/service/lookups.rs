@@ -105,10 +105,10 @@ impl Looker<'_> {
         Ok(match lookup {
             Lookup::Nothing => Found::Nothing,
             Lookup::Stat { path, arm } => {
-                let node = locate(&path).and_then(|path| reader.get(&path));
+                let node = locate(&path).and_then(|path| reader.stat(&path));
                 let is_denied = node.as_ref().is_err_and(|why| why.code() != Code::NoNode);
                 self.arm_if(arm && !is_denied, &path, Trigger::Data)?;
-                Found::Stat(node?.1.into())
+                Found::Stat(node?.into())
             }
             Lookup::Value { path, arm } => {
                 let (value, stat) = reader.get(&locate(&path)?)?;
@@ -132,10 +132,13 @@ impl Looker<'_> {
             Lookup::Principals => Found::Principals(reader.principals().into()),
             Lookup::Several(lookups) => self.run_all(lookups)?,
             Lookup::Arm(path, trigger) => {
+                reader.check_granted(&path)?;
                 self.arm_if(true, &path, trigger).map(|()| Found::Nothing)?
             }
             Lookup::Rearm { seen, triggers } => {
-                for (awaited, path) in triggers {
+                let granted =
+                    triggers.into_iter().filter(|(_, at)| reader.check_granted(at).is_ok());
+                for (awaited, path) in granted {
                     self.rearm(seen, awaited, path)?;
                 }
                 Found::Nothing

@@ -8,6 +8,7 @@
 //! Nothing is retried here. When a route may have lost a command it closes, and its connections
 //! close with it. Their clients resume and send again, and the core ignores what it has seen.
 
+mod admin;
 mod batcher;
 mod connection;
 pub(crate) mod credentials;
@@ -25,13 +26,19 @@ mod routing;
 mod triggers;
 mod watches;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_core::{Command, ConnectionId, Counters, Identity, Pass, Principal, Quotas, Secret};
+use futures_util::{Stream, StreamExt};
+use quorlock_core::{
+    Command, ConnectionId, Counters, Directory, Identity, Login, Pass, Principal, Quotas, Secret,
+};
 use quorlock_proto::{SessionId, Zxid};
 use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 
+pub(crate) use self::admin::Denied;
 pub(crate) use self::connection::{Closed, Connection, Notices, Request, Submitter, Welcome};
 pub(crate) use self::hub::WakeupsSent;
 pub(crate) use self::lookups::{Awaited, Found, Lookup};
@@ -43,7 +50,7 @@ pub(crate) use self::triggers::{Event, EventKind, Trigger};
 pub(crate) use self::watches::Scope;
 use crate::host::random;
 use crate::lifecycle::Lifecycle;
-use crate::raft::{Consensus, Intake, Progress, Route};
+use crate::raft::{Consensus, Intake, Machine, Progress, Route};
 
 /// How long a new connection waits for an election to end before it is sent away.
 const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
@@ -69,13 +76,22 @@ pub(crate) struct Status {
     /// Or why this node cannot serve.
     pub leader: Result<u64, String>,
     pub progress: Progress,
+    pub directory: Arc<Directory>,
     pub counters: Counters,
     pub zxid: Zxid,
     pub wakeups_sent: WakeupsSent,
     pub watches: u64,
 }
 
+pub(crate) struct Settings {
+    pub quotas: Quotas,
+    pub client_address: SocketAddr,
+    pub advertise: Option<String>,
+    pub has_tls: bool,
+}
+
 pub(crate) struct Service {
+    has_tls: bool,
     consensus: Consensus,
     replica: Arc<Replica>,
     routing: watch::Receiver<Routing>,
@@ -85,18 +101,55 @@ impl Service {
     pub fn start(
         consensus: Consensus,
         replica: Arc<Replica>,
-        quotas: Quotas,
+        settings: Settings,
         lifecycle: &Lifecycle,
     ) -> Arc<Self> {
         let (publish, routing) = watch::channel(Routing::leaderless());
-        lifecycle.spawn(routing::maintain(consensus.clone(), replica.clone(), quotas, publish));
-        Arc::new(Self { consensus, replica, routing })
+        lifecycle.spawn(routing::maintain(
+            consensus.clone(),
+            replica.clone(),
+            settings.quotas,
+            publish,
+        ));
+        let service = Arc::new(Self { has_tls: settings.has_tls, consensus, replica, routing });
+        lifecycle.spawn(service.clone().advertise(settings));
+        service
+    }
+
+    /// Tells each leader where clients find this node, since the last may have lost that.
+    async fn advertise(self: Arc<Self>, Settings { client_address, advertise, .. }: Settings) {
+        let (id, mut readiness) = (self.consensus.id(), self.readiness());
+        let by_default = || {
+            let me = self
+                .consensus
+                .members()
+                .remove(&id)
+                .filter(|_| client_address.ip().is_unspecified());
+            let host = me.as_ref().and_then(|me| me.peer_address.rsplit_once(':'));
+            host.map_or(client_address.to_string(), |(host, _)| {
+                format!("{host}:{}", client_address.port())
+            })
+        };
+        while readiness.next().await.is_some() {
+            if let Ok((_, route)) = self.route() {
+                _ = route.send(vec![Command::Advertise(
+                    id,
+                    advertise.clone().unwrap_or_else(by_default),
+                )]);
+            }
+        }
+    }
+
+    /// Whether this node can serve: now, and after each change of its route.
+    pub fn readiness(&self) -> impl Stream<Item = bool> + Unpin + use<> {
+        WatchStream::new(self.routing.clone()).map(|now| matches!(now, Routing::Open { .. }))
     }
 
     /// Returns once the log has given this connection its session.
     pub async fn connect(
         &self,
         hello: Hello,
+        login: Login,
         principals: Vec<Principal>,
     ) -> Result<Connection, Closed> {
         let mut routing = self.routing.clone();
@@ -108,7 +161,7 @@ impl Service {
         let command = match hello {
             Hello::Open { timeout_ms, identity } => {
                 let (secret, identity) = (Secret(random()), identity.into());
-                Command::Open { connection, secret, timeout_ms, identity, principals }
+                Command::Open { connection, secret, timeout_ms, identity, login, principals }
             }
             Hello::Resume { session, secret, epoch, renews, early_grants } => Command::Resume {
                 connection,
@@ -116,6 +169,7 @@ impl Service {
                 secret,
                 epoch,
                 renews,
+                login,
                 principals,
                 early_grants,
             },
@@ -129,6 +183,7 @@ impl Service {
             id: self.consensus.id(),
             leader: self.route().map(|(leader, _)| leader),
             progress: self.consensus.progress(),
+            directory: self.replica.state().directory().clone(),
             counters,
             zxid,
             wakeups_sent,
@@ -139,12 +194,12 @@ impl Service {
     fn route(&self) -> Result<(u64, Route), String> {
         match &*self.routing.borrow() {
             Routing::Open { leader, route } => Ok((*leader, route.clone())),
-            Routing::Closed(_) if !self.consensus.has_formed() => {
-                Err("no quorum: the cluster has not formed; start all its initial members".into())
-            }
-            Routing::Closed(cause) => {
-                Err(format!("no quorum: {cause}; a majority of members must be up and in touch"))
-            }
+            Routing::Closed(cause) => Err(match self.consensus.outside() {
+                Some(cause) => format!("no quorum: {cause}"),
+                None => {
+                    format!("no quorum: {cause}; a majority of members must be up and in touch")
+                }
+            }),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use quorlock_core::{Change, Pass, Standing};
+use quorlock_core::{Change, Directory, Pass, Standing};
 use quorlock_proto::limits::MAX_UNREAD_BYTES;
 use quorlock_proto::{Refusal, Zxid};
 use tokio::sync::mpsc;
@@ -28,6 +28,7 @@ pub(crate) enum Notice {
         found: Result<Found, Refusal>,
         zxid: Zxid,
     },
+    Directory(Arc<Directory>),
     /// An early grant has a pass.
     Update(Standing, Option<Pass>),
     Change {
@@ -43,7 +44,7 @@ impl Notice {
     fn weight(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Welcome(_) | Self::Alive { .. } => 0,
+                Self::Welcome(_) | Self::Alive { .. } | Self::Directory(_) => 0,
                 Self::Reply { answer, .. } => answer.weight(),
                 Self::Found { found, .. } => Found::weight(found),
                 Self::Update(standing, _) => size_of_val(&standing.slots[..]),

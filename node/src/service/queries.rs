@@ -1,7 +1,7 @@
 //! The native protocol's reads and watches. Each runs when its barrier is applied.
 
 use bytes::Bytes;
-use quorlock_core::{Change, ConnectionId, Holder, Outcome, Page, Reader, Stat};
+use quorlock_core::{Change, ConnectionId, Holder, Outcome, Page, Reader, Stat, Users};
 use quorlock_proto::{Path, Refusal};
 
 use super::watches::{Scope, Watches};
@@ -25,6 +25,7 @@ pub(crate) enum Query {
         after: Option<u64>,
     },
     Unwatch(u64),
+    Users,
     /// The front end could not make sense of the request. It still uses up its number.
     Refuse(Refusal),
 }
@@ -35,6 +36,7 @@ pub(crate) enum Answer {
     Children(Page),
     Holders(Vec<Holder>),
     Watching { cursor: u64, gap: bool },
+    Users(Users),
 }
 
 impl Answer {
@@ -47,7 +49,8 @@ impl Answer {
             Self::Holders(holders) => {
                 holders.iter().map(|it| size_of::<Holder>() + it.label.len() + it.value.len()).sum()
             }
-            Self::Watching { .. } => 0,
+            // The users are shared with the state.
+            Self::Watching { .. } | Self::Users(_) => 0,
         }
     }
 }
@@ -67,14 +70,19 @@ impl Query {
         missed: &mut Vec<(u64, Change)>,
     ) -> Result<Answer, Refusal> {
         match self {
-            Self::Get { path, stat_only } => reader.get(&path).map(|(value, stat)| {
-                Answer::Node(value.filter(|_| !stat_only).unwrap_or_default(), stat.into())
-            }),
+            Self::Get { path, stat_only: true } => {
+                reader.stat(&path).map(|stat| Answer::Node(Bytes::new(), stat.into()))
+            }
+            Self::Get { path, stat_only: false } => reader
+                .get(&path)
+                .map(|(value, stat)| Answer::Node(value.unwrap_or_default(), stat.into())),
+            Self::Users => reader.users().cloned().map(Answer::Users),
             Self::Children { path, after, limit } => {
                 reader.page(&path, &after, limit).map(Answer::Children)
             }
             Self::Holders(path) => reader.holders(&path).map(Answer::Holders),
             Self::Watch { id, path, scope, after } => {
+                reader.check_granted(path.as_str())?;
                 let replay =
                     after.and_then(|after| watches.replay(&path, scope, after, now, reader));
                 let cursor = after.filter(|_| replay.is_some()).unwrap_or(now);

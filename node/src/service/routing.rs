@@ -17,6 +17,7 @@ const PAUSE_BEFORE_NEW_RELAY: Duration = Duration::from_millis(25);
 /// Lets a leader that is dying close its port, so that the next attempt finds that out.
 const PAUSE_AFTER_A_BREAK: Duration = Duration::from_millis(5);
 
+#[derive(Clone)]
 pub(super) enum Routing {
     Open {
         leader: u64,

@@ -114,7 +114,7 @@ impl Watches {
         changes.retain(|change| {
             let levels = lineage(change).find(|(_, at)| *at == path.as_str());
             let acl = levels.and_then(|(levels, _)| scope.covers(levels, change));
-            acl.is_some_and(|acl| reader.may_see(acl))
+            acl.is_some_and(|acl| reader.may_see(change.path.as_str(), acl))
         });
         Some(changes)
     }

@@ -1,6 +1,7 @@
 //! A three-node cluster of real processes, and ways to get between it and a client.
 
 mod kinds;
+mod load;
 #[path = "../../../cli/local_cluster.rs"]
 mod local_cluster;
 mod program;
@@ -11,13 +12,14 @@ mod raw_zookeeper;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use quorlock_client::{Client, Code, Counters, Error, NodeStatus, Options};
+use quorlock_client::{Admin, Client, Code, Counters, Error, NodeStatus, Options};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
 pub use self::kinds::Kind;
-use self::local_cluster::LocalCluster;
+pub use self::load::Load;
 pub use self::local_cluster::Port;
+use self::local_cluster::{LocalCluster, Member};
 pub use self::program::{PROGRAM, Ran, Running, program, run, signal};
 pub use self::proxy::{Flow, Proxy};
 pub use self::raw::Raw;
@@ -58,9 +60,13 @@ pub fn refused<T: std::fmt::Debug>(outcome: Result<T, Error>, code: Code, words:
     assert!(error.code() == Some(code) && error.to_string().contains(words), "{error:?}");
 }
 
+pub fn patient(timeout: Duration) -> Options {
+    Options::new().session_timeout(timeout).connect_timeout(PATIENCE)
+}
+
+/// It stays with these nodes, or behind this proxy.
 pub async fn connect(endpoints: impl AsRef<str>, timeout: Duration) -> Client {
-    let options = Options::new().session_timeout(timeout).connect_timeout(PATIENCE);
-    Client::connect_with(endpoints, options).await.unwrap()
+    Client::connect_with(endpoints, patient(timeout).discovery(false)).await.unwrap()
 }
 
 pub struct Cluster {
@@ -74,12 +80,42 @@ impl Cluster {
     }
 
     pub async fn start_with(flags: &[&str]) -> Self {
+        let mut cluster = Self::new(flags);
+        cluster.start_all().await.unwrap();
+        cluster
+    }
+
+    /// No node is started.
+    pub fn new(flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut nodes = LocalCluster::on_free_ports(PROGRAM.into(), folder.path()).unwrap();
         nodes.flags = flags.iter().map(ToString::to_string).collect();
         nodes.members.iter_mut().for_each(|member| member.zookeeper = Some(Port::free().unwrap()));
-        nodes.start_all().await.unwrap();
         Self { nodes, folder }
+    }
+
+    /// Starts a node with `--join`, and returns its id.
+    pub fn start_newcomer(&mut self) -> u64 {
+        let (id, [client, peer]) =
+            (self.members.len() as u64 + 1, [(); 2].map(|()| Port::free().unwrap()));
+        self.members.push(Member { id, client, peer, zookeeper: None, process: None });
+        self.nodes.start(id).unwrap();
+        id
+    }
+
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.endpoints(), self.options.clone().connect_timeout(PATIENCE)).unwrap()
+    }
+
+    pub fn peer_address(&self, id: u64) -> String {
+        self.members[id as usize - 1].peer.address.to_string()
+    }
+
+    /// Waits for a node to exit by itself, and returns its log.
+    pub async fn exited(&mut self, id: u64) -> String {
+        let mut process = self.member(id).process.take().unwrap();
+        until("a node exits", async || process.try_wait().unwrap().is_some()).await;
+        std::fs::read_to_string(self.log_file(id)).unwrap()
     }
 
     pub async fn client(&self, timeout: Duration) -> Client {
@@ -146,6 +182,7 @@ impl Cluster {
     pub fn command(&self, arguments: &[&str]) -> tokio::process::Command {
         let mut command = program(arguments);
         command.env("QUORLOCK_ENDPOINTS", self.endpoints()).current_dir(&self.folder);
+        command.env("QUORLOCK_NO_DISCOVERY", "true");
         command
     }
 
@@ -170,8 +207,11 @@ impl DerefMut for Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let logs: Vec<_> =
-            (1..=3).flat_map(|id| std::fs::read_to_string(self.log_file(id))).collect();
+        let logs: Vec<_> = self
+            .members
+            .iter()
+            .flat_map(|it| std::fs::read_to_string(self.log_file(it.id)))
+            .collect();
         if std::thread::panicking() {
             eprintln!("{}", logs.join("\n"));
         } else {

@@ -68,7 +68,8 @@ impl Raw {
     pub async fn next(&mut self) -> Result<Kind, Status> {
         while self.unread.is_empty() {
             let frame = soon(self.incoming.message()).await?.expect("the stream ended");
-            self.unread.extend(frame.messages.into_iter().flat_map(|message| message.kind));
+            let kinds = frame.messages.into_iter().flat_map(|message| message.kind);
+            self.unread.extend(kinds.filter(|kind| !matches!(kind, Kind::Endpoints(_))));
         }
         Ok(self.unread.pop_front().unwrap())
     }

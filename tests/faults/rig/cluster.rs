@@ -15,7 +15,8 @@ use super::lan::{self, CLIENT_PORT, PEER_PORT};
 use super::{Disk, Site, soon, until};
 
 pub async fn connect(endpoints: &str, session_timeout: Duration) -> anyhow::Result<Client> {
-    let options = Options::new().session_timeout(session_timeout);
+    // A client that is given one node is to stay with it.
+    let options = Options::new().session_timeout(session_timeout).discovery(false);
     Ok(Client::connect_with(endpoints, options.connect_timeout(Duration::from_secs(60))).await?)
 }
 
@@ -62,6 +63,8 @@ impl Node {
 pub struct Cluster {
     program: PathBuf,
     snapshot_after: Option<String>,
+    /// The nodes after these join.
+    pub founders: u64,
     nodes: Vec<Node>,
 }
 
@@ -75,7 +78,7 @@ impl Cluster {
             process: None,
         };
         let nodes = (1..=size).map(node).collect();
-        Self { program: site.program.clone(), snapshot_after: None, nodes }
+        Self { program: site.program.clone(), snapshot_after: None, founders: size, nodes }
     }
 
     /// Three nodes with a disk each.
@@ -101,6 +104,10 @@ impl Cluster {
         format!("{}:{CLIENT_PORT}", lan::address(id))
     }
 
+    pub fn peer_address(id: u64) -> String {
+        format!("{}:{PEER_PORT}", lan::address(id))
+    }
+
     pub fn endpoints(&self) -> String {
         self.ids().into_iter().map(|id| self.endpoint(id)).collect::<Vec<_>>().join(",")
     }
@@ -116,9 +123,9 @@ impl Cluster {
     }
 
     pub fn start(&mut self, ids: &[u64]) -> anyhow::Result<()> {
-        let peer = |id| format!("{}:{PEER_PORT}", lan::address(id));
-        let founders: Vec<_> =
-            self.ids().into_iter().map(|id| format!("{id}={}", peer(id))).collect();
+        let peer = Self::peer_address;
+        let founders: Vec<_> = (1..=self.founders).map(|id| format!("{id}={}", peer(id))).collect();
+        let peers: Vec<_> = self.ids().into_iter().map(peer).collect();
         for &id in ids {
             let on_host = lan::on_host(id);
             let mut words = on_host.split(' ');
@@ -126,7 +133,10 @@ impl Cluster {
             command.args(words).arg(&self.program);
             command.args(["serve", "--insecure", "--id", &id.to_string()]);
             command.args(["--listen", &self.endpoint(id), "--peer-listen", &peer(id)]);
-            command.args(["--initial-cluster", &founders.join(",")]);
+            match id <= self.founders {
+                true => command.args(["--initial-cluster", &founders.join(",")]),
+                false => command.args(["--join", &peers.join(",")]),
+            };
             command.args(
                 self.snapshot_after.iter().flat_map(|size| ["--snapshot-after", size.as_str()]),
             );

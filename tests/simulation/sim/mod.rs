@@ -3,6 +3,7 @@
 mod checker;
 mod disk;
 mod faults;
+mod members;
 mod network;
 mod process;
 mod scenario;

@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use quorlock_client::{Client, Event, Options, Scope};
-use quorlock_node::{Config, Members, Node};
+use quorlock_client::{Admin, Client, Event, Options, Scope};
+use quorlock_node::{Config, Error, Members, Node};
 use quorlock_proto::host::{self, Bug};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::faults;
 use super::network::address;
 use super::process::{Host, Process};
 use super::workload::{self, MUTEXES, Worker};
 use super::world::{Report, World};
+use super::{faults, members};
 
 /// For how many seconds faults start. Many short runs find more than a few long ones.
 const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
@@ -28,7 +28,7 @@ const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
 const PATIENCE: Duration = Duration::from_secs(120);
 
 const CLIENT_PORT: u16 = 7181;
-const PEER_PORT: u16 = 7281;
+pub const PEER_PORT: u16 = 7281;
 
 pub fn run(seed: u64, bug: Option<Bug>, verbose: bool) -> Report {
     let mut builder = Builder::new_current_thread();
@@ -61,6 +61,8 @@ struct Running {
 pub struct Cluster {
     pub world: Arc<World>,
     pub nodes: usize,
+    /// If some nodes are no founders, the members change during the faults.
+    founders: usize,
     /// Whether most of the work is on one mutex.
     pub is_crowded: bool,
     running: Mutex<Vec<Running>>,
@@ -73,7 +75,7 @@ pub struct Cluster {
 
 impl Cluster {
     fn new(world: &Arc<World>) -> Arc<Self> {
-        let nodes = world.pick(&[3, 3, 3, 5]);
+        let nodes = world.pick(&[3, 3, 5]);
         let idle = |id| {
             let process = Process::new(&Host::new(id, world), world);
             Running { process, stop: <_>::default(), done: <_>::default() }
@@ -81,6 +83,7 @@ impl Cluster {
         Arc::new(Self {
             world: world.clone(),
             nodes,
+            founders: if nodes == 5 && world.chance(0.6) { 3 } else { nodes },
             is_crowded: world.chance(0.35),
             running: Mutex::new((0..nodes + world.roll(2..5)).map(idle).collect()),
             // In memory if it can be, since real fsyncs would take most of the time.
@@ -130,12 +133,15 @@ impl Cluster {
 
     async fn serve(self: Arc<Self>, Running { process, stop, done }: Running) {
         let id = process.host.id;
-        let members = (0..self.nodes).map(|id| (id as u64, address(id, PEER_PORT)));
+        let founders = (0..self.founders).map(|id| (id as u64, address(id, PEER_PORT)));
         let config = Config::new(id as u64, self.folder.path().join(id.to_string()))
             .listen(address(id, CLIENT_PORT).to_string())
             .peer_listen(address(id, PEER_PORT).to_string())
-            .initial_cluster(Members::new(members).unwrap())
             .snapshot_after_bytes(self.snapshot_after_bytes);
+        let config = match id < self.founders {
+            true => config.initial_cluster(Members::new(founders).unwrap()),
+            false => config.join(self.addresses(0..self.nodes, PEER_PORT)),
+        };
         let served = async {
             let node = Node::start(config).await?;
             stop.run_until_cancelled(node.failed()).await;
@@ -143,17 +149,27 @@ impl Cluster {
         };
         match served.await {
             Ok(()) => done.cancel(),
+            Err(Error::Removed(_)) if self.founders < self.nodes => done.cancel(),
             Err(fault) => self.world.violate(format_args!("node {id} failed: {fault}")),
         }
+    }
+
+    fn addresses(&self, nodes: std::ops::Range<usize>, port: u16) -> String {
+        nodes.map(|id| format!("{},", address(id, port))).collect()
     }
 
     /// Some clients know one node only, so that they stay with a follower or a deposed leader.
     async fn connect(&self, session_timeout: Duration) -> Client {
         let one = self.world.roll(0..self.nodes);
-        let nodes = if self.world.chance(0.3) { one..one + 1 } else { 0..self.nodes };
-        let endpoints: String = nodes.map(|id| format!("{},", address(id, CLIENT_PORT))).collect();
+        let nodes = if self.founders == self.nodes && self.world.chance(0.3) {
+            one..one + 1
+        } else {
+            0..self.nodes
+        };
         let options = Options::new().session_timeout(session_timeout).connect_timeout(PATIENCE);
-        Client::connect_with(endpoints, options).await.unwrap()
+        Client::connect_with(self.addresses(nodes, CLIENT_PORT), options.discovery(false))
+            .await
+            .unwrap()
     }
 
     async fn work(self: Arc<Self>, Running { process, done, .. }: Running) {
@@ -219,14 +235,19 @@ impl Cluster {
         (self.nodes..self.hosts()).for_each(|client| self.start(client));
         sleep(self.world.millis(0..500)).await;
 
-        faults::inflict(self, Duration::from_secs(self.world.pick(&FAULTS_FOR))).await;
+        let length = Duration::from_secs(self.world.pick(&FAULTS_FOR));
+        let admin = Admin::new(self.addresses(0..self.nodes, CLIENT_PORT), Options::new()).unwrap();
+        let changes = (self.founders < self.nodes)
+            .then(|| watcher.spawn(members::change(self.clone(), admin, length)));
+        faults::inflict(self, length).await;
+        self.expect("a change of the members did not end", join_all(changes)).await;
         self.healed.cancel();
         for client in self.nodes..self.hosts() {
             self.expect("a client made no progress", self.running(client).done.cancelled()).await;
         }
         self.until("nothing left: an entry or a lock stays", || checker.lock().is_clean()).await;
         let index = checker.lock().index();
-        self.until("a node stays behind", || checker.lock().nodes_at(index) == self.nodes).await;
+        self.until("a node stays behind", || checker.lock().nodes_at(index) >= self.founders).await;
         self.world.check(|checker| checker.writes().map(drop));
         let has_all = || seen.lock().is_none_or(|seen| checker.lock().writes() == Ok(seen));
         self.until("a watch missed or repeated a change, and told of no gap", has_all).await;

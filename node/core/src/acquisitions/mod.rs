@@ -22,8 +22,8 @@ use crate::recipes::{Recipe, entry_path};
 use crate::state::{Context, time_left};
 use crate::znode::{Kind, Znode};
 use crate::{
-    Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Permission, Phase, Standing,
-    State, Timer,
+    Access, Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Permission, Phase,
+    Standing, State, Timer,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +80,9 @@ impl State {
         cx: &mut Context,
     ) -> Result<Outcome, Refusal> {
         checks::check_request(&request)?;
+        let rights = self.rights(id.session);
+        request.claims.iter().try_for_each(|it| rights.require(it.path.as_str(), Access::Write))?;
+        self.check_not_quarantined()?;
         let units = request.claims.iter().map(|claim| claim.mode.units()).sum();
         self.check_room_to_own(id.session, units)?;
         // The entry, and a node at each level above it.
@@ -196,6 +199,7 @@ impl State {
         token: Token,
         cx: &mut Context,
     ) -> Result<Outcome, Refusal> {
+        self.rights(by).require(lock.as_str(), Access::Admin)?;
         let not_held =
             || Refusal::new(Code::NotHeld, format!("no native holder of {lock} has token {token}"));
         self.tree.get(lock).ok_or_else(not_held)?;

@@ -67,6 +67,7 @@ fn a_resume_renews_only_with_the_right_secret_and_if_it_asks_to() {
             secret,
             epoch: None,
             renews,
+            login: Login::Unchecked,
             principals: vec![],
             early_grants: vec![],
         };

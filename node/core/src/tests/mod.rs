@@ -4,6 +4,7 @@ mod counters;
 mod deadlines;
 mod model;
 mod quotas;
+mod restore;
 mod scripts;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,10 @@ impl Bench {
     }
 
     fn open(&mut self, host: &str) -> SessionId {
+        self.log_in(host, Login::Unchecked).unwrap()
+    }
+
+    fn log_in(&mut self, host: &str, login: Login) -> Result<SessionId, quorlock_proto::Refusal> {
         let identity = Arc::new(Identity { host: host.into(), pid: 1 });
         let connection = ConnectionId(0);
         let open = Command::Open {
@@ -39,10 +44,12 @@ impl Bench {
             secret: SECRET,
             timeout_ms: TIMEOUT_MS,
             identity,
+            login,
             principals: vec![],
         };
         match self.apply(open).pop() {
-            Some(Effect::Attached(_, attachment)) => attachment.session,
+            Some(Effect::Attached(_, attachment)) => Ok(attachment.session),
+            Some(Effect::Rejected { refusal, .. }) => Err(refusal),
             other => panic!("no session: {other:?}"),
         }
     }

@@ -37,6 +37,37 @@ fn flag(args: &mut ArgumentConsumer, name: &str) -> Result<bool> {
     Ok(args.lookup_parse(name)?.unwrap_or(false))
 }
 
+fn hash(secret: &str) -> SecretHash {
+    SecretHash(format!("{secret:32}").as_bytes().try_into().unwrap())
+}
+
+fn login(args: &mut ArgumentConsumer) -> Result<Login> {
+    Ok(match (args.lookup_parse("user")?, args.lookup_parse::<String>("secret")?) {
+        (Some(name), Some(secret)) => Login::Secret(name, hash(&secret)),
+        (Some(name), None) => Login::Certificate(name),
+        _ if flag(args, "deferred")? => Login::Deferred,
+        _ => Login::Unchecked,
+    })
+}
+
+fn user_change(verb: &str, args: &mut ArgumentConsumer) -> Result<UserChange> {
+    Ok(match verb {
+        "add_user" => UserChange::Add,
+        "remove_user" => UserChange::Remove,
+        "secret" => UserChange::SetSecret {
+            hash: Some(hash(&positional::<String>(args)?)),
+            valid_ms: args.lookup_parse("valid")?,
+            keep_old_ms: args.lookup_parse("keep_old")?.unwrap_or(0),
+        },
+        _ => {
+            let (level, all) =
+                (positional::<String>(args)?, [Access::Read, Access::Write, Access::Admin]);
+            let access = all.into_iter().find(|it| format!("{it:?}") == level);
+            UserChange::Grant { prefix: positional(args)?, access }
+        }
+    })
+}
+
 fn acquire(verb: &str, args: &mut ArgumentConsumer) -> Result<Acquire> {
     let mode = match verb {
         "lock" => Mode::Exclusive,
@@ -129,7 +160,15 @@ impl Script {
             }
             "downgrade" => Operation::Downgrade { acquisition: positional(args)? },
             "close" => Operation::Close,
-            "authenticate" => Operation::Authenticate(Principal::Digest(positional(args)?)),
+            "authenticate" => {
+                let digest: String = positional(args)?;
+                let (name, secret) = digest.split_once(':').ok_or("no secret")?;
+                let login = Login::Secret(name.into(), hash(secret));
+                Operation::Authenticate(Principal::Digest(digest), login)
+            }
+            "add_user" | "remove_user" | "secret" | "grant" => {
+                Operation::ChangeUser(positional(args)?, user_change(verb, args)?)
+            }
             "begin" => {
                 self.steps = Some(Vec::new());
                 return Ok(None);
@@ -161,6 +200,7 @@ impl Script {
                     secret,
                     epoch: Some(epoch),
                     renews: true,
+                    login: login(args)?,
                     principals: vec![],
                     early_grants: (args
                         .lookup_parse("granted")?
@@ -219,6 +259,7 @@ impl Script {
             Effect::Attached(_, to) => format!("{} attached", self.name(to.session)),
             Effect::Rejected { refusal, .. } => format!("rejected: {refusal}"),
             Effect::Alive { session, .. } => format!("{} alive", self.name(*session)),
+            Effect::Barred(session) => format!("{} barred", self.name(*session)),
             Effect::Misnumbered { problem, .. } => format!("disconnected: {problem}"),
             Effect::Ended { session, refusal } => {
                 format!("{} ended: {refusal}", self.name(*session))
@@ -286,13 +327,38 @@ impl Runner for Script {
                 write!(out, "{:?}", self.bench.state.tree.require(&positional(&mut args)?)?.stat())?
             }
             "show_changes" => self.show_changes = true,
+            "open" => {
+                let client = line.prefix.clone().ok_or("no client")?;
+                match self.bench.log_in(&client, login(&mut args)?) {
+                    Ok(session) => _ = self.clients.insert(client, session),
+                    Err(why) => write!(out, "{:?}: {why}", why.code())?,
+                }
+            }
             "pass" => effects = self.pass(positional(&mut args)?),
             verb => {
                 let client = line.prefix.clone().ok_or("no client")?;
                 let session =
                     *self.clients.entry(client).or_insert_with_key(|name| self.bench.open(name));
                 self.epochs.entry(session).or_default();
-                if verb == "acl" {
+                let reader = self.bench.state.reader(session);
+                if verb == "look" {
+                    let at: Path = positional(&mut args)?;
+                    let answers = [
+                        ("stat", reader.stat(&at).is_ok()),
+                        ("value", reader.get(&at).is_ok()),
+                        ("acl", reader.acl(&at).is_ok()),
+                        (
+                            "children",
+                            reader.children(&at).is_ok() || reader.page(&at, "", 0).is_ok(),
+                        ),
+                        ("descendants", reader.descendants(&at).is_ok()),
+                        ("holders", reader.holders(&at).is_ok()),
+                        ("changes", reader.may_see(at.as_str(), &Acl::default())),
+                        ("users", reader.users().is_ok()),
+                    ];
+                    let seen = answers.iter().filter(|(_, is_seen)| *is_seen).map(|(what, _)| what);
+                    write!(out, "sees {:?}", seen.collect::<Vec<_>>())?;
+                } else if verb == "acl" {
                     match self.bench.state.reader(session).acl(&positional(&mut args)?) {
                         Ok((rules, _)) => {
                             rules.iter().try_for_each(|it| writeln!(out, "{it:?}"))?
@@ -337,5 +403,6 @@ scripts!(
     znodes,
     transactions,
     access,
+    users,
     recipes
 );

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use prost::Message;
 use quorlock_core::{
-    Acquire, Claim, Create, Identity, Lifetime, Mode, Name, Operation, Pass, Principal, Secret,
-    Step,
+    Access, Acquire, Claim, Create, Identity, Lifetime, Mode, Name, Operation, Pass, Principal,
+    Secret, Step, UserChange,
 };
 use quorlock_proto::limits::{
     MAX_DIGESTS, MAX_LABEL_BYTES, MAX_PATH_BYTES, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, check_size,
@@ -75,6 +75,8 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
         Wire::Evict(wire::Evict { path, token }) => {
             write(Operation::Evict { lock: path.parse()?, token: Token::new(token) })
         }
+        Wire::ChangeUser(request) => write(change_user(request)?),
+        Wire::ListUsers(_) => query(Query::Users),
         Wire::Downgrade(wire::Downgrade { acquisition }) => {
             write(Operation::Downgrade { acquisition })
         }
@@ -136,6 +138,28 @@ fn acquire(request: wire::Acquire) -> Result<Acquire, Refusal> {
         value,
         pass: accepts_early_grant.then(random).map(Pass),
     })
+}
+
+fn change_user(wire::ChangeUser { name, change }: wire::ChangeUser) -> Result<Operation, Refusal> {
+    use wire::change_user::Change as Wire;
+    let change = match change.ok_or_else(|| unknown("change"))? {
+        Wire::Add(_) => UserChange::Add,
+        Wire::Remove(_) => UserChange::Remove,
+        Wire::SetSecret(wire::SetSecret { secret, valid_ms, keep_old_ms }) => {
+            let hash = (!secret.is_empty()).then(|| credentials::new_secret(&name, &secret));
+            UserChange::SetSecret { hash: hash.transpose()?, valid_ms, keep_old_ms }
+        }
+        Wire::Grant(wire::Grant { prefix, access }) => {
+            let access = match access.try_into().map_err(|_| unknown("access"))? {
+                wire::Access::None => None,
+                wire::Access::Read => Some(Access::Read),
+                wire::Access::Write => Some(Access::Write),
+                wire::Access::Admin => Some(Access::Admin),
+            };
+            UserChange::Grant { prefix: prefix.parse()?, access }
+        }
+    };
+    Ok(Operation::ChangeUser(name, change))
 }
 
 fn step(wire::Step { path, action }: wire::Step) -> Result<Step, Refusal> {

@@ -1,7 +1,10 @@
 //! The native protocol, as `quorlock.proto` defines it.
 
+mod admin;
 mod inbound;
 mod outbound;
+#[cfg(not(simulation))]
+mod standard;
 
 #[cfg(test)]
 mod tests;
@@ -12,7 +15,9 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use prost::Message;
+use quorlock_core::Login;
 use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_CLIENT_FRAME_BYTES, MAX_UNACKNOWLEDGED};
+use quorlock_proto::wire::admin_server::AdminServer;
 use quorlock_proto::wire::quorlock_server::{Quorlock, QuorlockServer};
 use quorlock_proto::wire::{ClientFrame, ServerFrame, StatusReply, StatusRequest};
 use tonic::service::Routes;
@@ -21,14 +26,18 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use super::HELLO_PATIENCE;
 use crate::lifecycle::Lifecycle;
 use crate::service::{
-    Closed, Connection, Notice, Notices, Service, Submitter, Welcome, credentials,
+    Closed, Connection, Denied, Notice, Notices, Service, Submitter, Welcome, credentials,
 };
 
 type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
 
-pub(crate) fn routes(service: Arc<Service>, lifecycle: Lifecycle) -> Routes {
-    let server = QuorlockServer::new(Front { service, lifecycle });
-    Routes::new(server.max_decoding_message_size(MAX_CLIENT_FRAME_BYTES))
+pub(crate) fn routes(service: Arc<Service>, lifecycle: &Lifecycle) -> Routes {
+    let front = Arc::new(Front { service, lifecycle: lifecycle.clone() });
+    let sessions = QuorlockServer::from_arc(front.clone());
+    let routes = Routes::new(sessions.max_decoding_message_size(MAX_CLIENT_FRAME_BYTES));
+    #[cfg(not(simulation))]
+    let routes = standard::add_to(routes, &front.service, lifecycle);
+    routes.add_service(AdminServer::from_arc(front))
 }
 
 struct Front {
@@ -37,16 +46,21 @@ struct Front {
 }
 
 impl Front {
+    fn admit<T>(&self, request: &Request<T>) -> Result<Login, Denied> {
+        super::admit(&self.service, request.metadata().as_ref(), request.extensions())
+    }
+
     async fn greet(
         &self,
         frames: &mut Streaming<ClientFrame>,
+        login: Login,
         peer: Option<SocketAddr>,
     ) -> Result<Connection, Closed> {
         let first = tokio::time::timeout(HELLO_PATIENCE, frames.message()).await;
         let first = first.unwrap_or(Ok(None)).map_err(unreadable)?;
         let (hello, mut principals) = inbound::hello(first.unwrap_or_default())?;
         principals.extend(peer.map(credentials::address));
-        self.service.connect(hello, principals).await
+        self.service.connect(hello, login, principals).await
     }
 }
 
@@ -58,8 +72,9 @@ impl Quorlock for Front {
         &self,
         request: Request<Streaming<ClientFrame>>,
     ) -> Result<Response<Frames>, Status> {
+        let login = self.admit(&request)?;
         let (peer, mut frames) = (request.remote_addr(), request.into_inner());
-        Ok(Response::new(match self.greet(&mut frames, peer).await {
+        Ok(Response::new(match self.greet(&mut frames, login, peer).await {
             Ok(Connection { welcome, submitter, notices }) => {
                 self.lifecycle.spawn(read(frames, submitter));
                 write(welcome, notices)
@@ -68,7 +83,11 @@ impl Quorlock for Front {
         }))
     }
 
-    async fn status(&self, _: Request<StatusRequest>) -> Result<Response<StatusReply>, Status> {
+    async fn status(
+        &self,
+        request: Request<StatusRequest>,
+    ) -> Result<Response<StatusReply>, Status> {
+        self.admit(&request)?;
         Ok(Response::new(outbound::status(self.service.status())))
     }
 }

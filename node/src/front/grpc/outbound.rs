@@ -1,10 +1,11 @@
 //! From the service to the wire.
 
-use quorlock_core::{ChangeKind, Holder, Outcome, Phase, Standing, Stat};
+use quorlock_core::{Access, ChangeKind, Directory, Holder, Outcome, Phase, Standing, Stat, User};
+use quorlock_proto::Code;
 use quorlock_proto::wire::server_message::Kind;
 use quorlock_proto::wire::{self, reply};
 
-use crate::service::{Answer, Closed, Notice, Status};
+use crate::service::{Answer, Closed, Denied, Notice, Status};
 
 pub(super) fn message(notice: Notice) -> wire::ServerMessage {
     let kind = match notice {
@@ -16,7 +17,9 @@ pub(super) fn message(notice: Notice) -> wire::ServerMessage {
                 .into_iter()
                 .map(|each| acquisition(each, None))
                 .collect(),
+            endpoints: Some(endpoints(&welcome.directory)),
         }),
+        Notice::Directory(directory) => Kind::Endpoints(endpoints(&directory)),
         Notice::Alive { ticket, cursor } => Kind::Alive(wire::Alive { keep_alive: ticket, cursor }),
         Notice::Reply { number, answer, .. } => {
             Kind::Reply(wire::Reply { number, outcome: Some(outcome(answer)) })
@@ -54,6 +57,41 @@ pub(super) fn farewell(closed: Closed) -> Result<wire::ServerFrame, tonic::Statu
     }
 }
 
+impl From<Denied> for tonic::Status {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Unavailable(cause) => Self::unavailable(cause),
+            Denied::Refused(refusal) => match refusal.code() {
+                Code::Unauthenticated => Self::unauthenticated(refusal.message()),
+                Code::PermissionDenied => Self::permission_denied(refusal.message()),
+                _ => Self::failed_precondition(refusal.message()),
+            },
+        }
+    }
+}
+
+fn endpoints(directory: &Directory) -> wire::Endpoints {
+    wire::Endpoints { addresses: directory.members.values().flatten().cloned().collect() }
+}
+
+fn user((name, user): (&String, &User)) -> wire::User {
+    let grants = user.grants.iter().map(|(prefix, access)| {
+        let access = match access {
+            Access::Read => wire::Access::Read,
+            Access::Write => wire::Access::Write,
+            Access::Admin => wire::Access::Admin,
+        };
+        wire::Grant { prefix: prefix.to_string(), access: access.into() }
+    });
+    let secret = user.secret_expiry_ms();
+    wire::User {
+        name: name.clone(),
+        grants: grants.collect(),
+        has_secret: secret.is_some(),
+        secret_expires_ms: secret.flatten(),
+    }
+}
+
 fn outcome(answer: Answer) -> reply::Outcome {
     use reply::Outcome as Wire;
     match answer {
@@ -80,6 +118,9 @@ fn outcome(answer: Answer) -> reply::Outcome {
         }),
         Answer::Holders(holders) => {
             Wire::Holders(wire::Holders { holders: holders.into_iter().map(holder).collect() })
+        }
+        Answer::Users(users) => {
+            Wire::Users(wire::Users { users: users.iter().map(user).collect() })
         }
         Answer::Watching { cursor, gap } => Wire::Watching(wire::Watching { cursor, gap }),
     }
@@ -124,15 +165,22 @@ fn stat(stat: Stat) -> wire::Stat {
 }
 
 pub(super) fn status(status: Status) -> wire::StatusReply {
-    let Status { id, leader, progress, counters, wakeups_sent, watches, .. } = status;
-    let members = progress.members.into_iter();
+    let Status { id, leader, progress, directory, counters, wakeups_sent, watches, .. } = status;
+    let members = progress.members.into_iter().map(|(id, member)| wire::Member {
+        id,
+        peer_address: member.peer_address,
+        client_address: directory.members.get(&id).cloned().flatten().unwrap_or_default(),
+        learner: member.is_learner,
+        lag: member.lag,
+        silence_ms: member.silence.map(|silence| silence.as_millis() as u64),
+    });
     wire::StatusReply {
         id,
         cluster: progress.cluster.unwrap_or_default(),
         leader: leader.as_ref().ok().copied(),
         problem: leader.err().unwrap_or_default(),
         version: env!("CARGO_PKG_VERSION").into(),
-        members: members.map(|(id, peer_address)| wire::Member { id, peer_address }).collect(),
+        members: members.collect(),
         term: progress.term,
         applied_index: progress.applied_index,
         snapshot_index: progress.snapshot_index,

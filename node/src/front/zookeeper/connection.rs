@@ -5,18 +5,18 @@ use std::io::ErrorKind;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use quorlock_core::Outcome;
 use quorlock_proto::host::now;
 use quorlock_proto::limits::MAX_UNREAD_BYTES;
 use quorlock_proto::{Code, Zxid};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use super::inbound::{self, Ask};
 use super::jute::{self, MAX_FRAME_BYTES, Malformed};
 use super::outbound::{self, Asked, Form};
 use super::request::{Request, opcode};
+use super::socket::Socket;
 use super::traffic::Meter;
 use super::voice::Voice;
 use crate::service::{self, Answer, Closed, Notice, Notices, Submitter};
@@ -69,7 +69,7 @@ enum Stage {
 }
 
 pub(super) struct Connection<'a> {
-    socket: &'a TcpStream,
+    socket: &'a mut Socket,
     meter: &'a Meter,
     submitter: Submitter,
     notices: Notices,
@@ -92,7 +92,7 @@ pub(super) struct Connection<'a> {
 impl<'a> Connection<'a> {
     /// `output` has the reply to the handshake, which arrived at `arrived`.
     pub fn new(
-        socket: &'a TcpStream,
+        socket: &'a mut Socket,
         meter: &'a Meter,
         session: service::Connection,
         [input, output]: [BytesMut; 2],
@@ -155,9 +155,9 @@ impl<'a> Connection<'a> {
             tokio::select! {
                 biased;
                 notice = self.notices.next(), if self.stage < Stage::Closed => self.take(notice)?,
-                _ = self.socket.readable(), if self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES => {}
-                _ = self.socket.writable(), if has_voice && !self.output.is_empty() => {}
-                _ = self.socket.writable(), if !has_voice && self.is_stuck() => self.voice.heard(now()),
+                _ = self.socket.tcp.readable(), if self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES => {}
+                _ = self.socket.tcp.writable(), if has_voice && !self.output.is_empty() => {}
+                _ = self.socket.tcp.writable(), if !has_voice && self.is_stuck() => self.voice.heard(now()),
                 () = &mut alarm, if due.is_some() => alarm_at = None,
             }
             self.read()?;
@@ -170,7 +170,7 @@ impl<'a> Connection<'a> {
         }
         shrink(&mut self.input);
         self.input.reserve(READ_BYTES);
-        match self.socket.try_read_buf(&mut self.input) {
+        match self.socket.try_read(&mut self.input) {
             Ok(1..) => self.voice.heard(now()),
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
             _ => return None,
@@ -186,9 +186,8 @@ impl<'a> Connection<'a> {
                 self.owes_reply = false;
                 return Some(true);
             }
-            match self.socket.try_write(&self.output) {
-                Ok(count) => self.output.advance(count),
-                Err(cause) => return (cause.kind() == ErrorKind::WouldBlock).then_some(true),
+            if let Err(cause) = self.socket.try_write(&mut self.output) {
+                return (cause.kind() == ErrorKind::WouldBlock).then_some(true);
             }
         }
         Some(false)
@@ -309,7 +308,14 @@ impl<'a> Connection<'a> {
     /// The client gets a bare code, so the log has the first refusal that ZooKeeper would not make.
     fn explain(&mut self, outcome: &Outcome) {
         if let Outcome::Refused(refusal) = outcome
-            && matches!(refusal.code(), Code::WrongKind | Code::LockEntry | Code::LimitExceeded)
+            && matches!(
+                refusal.code(),
+                Code::WrongKind
+                    | Code::LockEntry
+                    | Code::LimitExceeded
+                    | Code::Recovering
+                    | Code::Unauthenticated
+            )
             && !std::mem::replace(&mut self.has_explained, true)
         {
             tracing::warn!(client = %self.meter.peer, "refused a ZooKeeper request: {refusal}");

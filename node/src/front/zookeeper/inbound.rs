@@ -106,7 +106,8 @@ pub(super) fn request(Request { opcode, body, .. }: Request) -> (Ask, Form) {
         (_, Body::Auth { scheme, credentials }) => {
             match (&*scheme, credentials::digest(&credentials)) {
                 ("digest", Ok(principal)) => {
-                    (Ask::Write(Operation::Authenticate(principal)), Form::Plain)
+                    let login = credentials::secret(&credentials);
+                    (Ask::Write(Operation::Authenticate(principal, login)), Form::Plain)
                 }
                 // Every connection has its address already.
                 ("ip", _) => answer(Form::Plain),

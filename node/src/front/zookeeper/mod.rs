@@ -9,6 +9,7 @@ mod inbound;
 mod jute;
 mod outbound;
 mod request;
+mod socket;
 mod steps;
 mod traffic;
 mod voice;
@@ -25,18 +26,19 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use futures_util::StreamExt;
-use quorlock_core::Operation;
+use quorlock_core::{Login, Operation};
 use quorlock_proto::{Code, host};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use self::connection::Connection;
 use self::request::Handshake;
+use self::socket::Socket;
 use self::traffic::Traffic;
 use super::HELLO_PATIENCE;
 use crate::lifecycle::Lifecycle;
-use crate::service::{Closed, Request, Service, credentials};
+use crate::service::{Closed, Denied, Request, Service, credentials};
+use crate::tls::Door;
 use crate::{Config, transport};
 
 /// How long a client gets to read the last reply and close. Closing first, with its requests
@@ -58,6 +60,7 @@ struct Front {
 pub(crate) fn serve(
     listener: TcpListener,
     address: SocketAddr,
+    door: Option<Door>,
     config: &Config,
     service: Arc<Service>,
     lifecycle: &Lifecycle,
@@ -68,33 +71,43 @@ pub(crate) fn serve(
     lifecycle.spawn(async move {
         let mut incoming = pin!(transport::accept(listener));
         while let Some(accepted) = incoming.next().await {
-            let (Ok(mut socket), front) = (accepted, front.clone()) else { continue };
+            let (Ok(tcp), front, door) = (accepted, front.clone(), door.clone()) else { continue };
             tasks.spawn(async move {
-                front.converse(&mut socket).await;
-                _ = socket.shutdown().await;
-                _ = timeout(
-                    FAREWELL_PATIENCE,
-                    tokio::io::copy(&mut socket, &mut tokio::io::sink()),
-                )
-                .await;
+                if let Some(mut socket) = Socket::accept(tcp, door).await {
+                    front.converse(&mut socket).await;
+                    _ = timeout(FAREWELL_PATIENCE, socket.close()).await;
+                }
             });
         }
     });
 }
 
 impl Front {
-    async fn converse(&self, socket: &mut TcpStream) -> Option<()> {
+    fn admit(&self, socket: &Socket) -> Result<Login, Denied> {
+        self.service
+            .admit(|| Ok(socket.certificates().map_or(Login::Deferred, credentials::certificate)))
+    }
+
+    async fn converse(&self, socket: &mut Socket) -> Option<()> {
         #[cfg(target_os = "linux")]
-        socket2::SockRef::from(&*socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok()?;
-        let meter = self.traffic.meter(socket.peer_addr().ok()?);
+        socket2::SockRef::from(&socket.tcp).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok()?;
+        let meter = self.traffic.meter(socket.tcp.peer_addr().ok()?);
         let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
         let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input)).await.ok()??;
         let arrived = host::now();
         let host = meter.peer.ip().to_canonical().to_string();
-        let connected = match inbound::hello(&handshake, host) {
-            Some(hello) => {
-                self.service.connect(hello, vec![credentials::address(meter.peer)]).await.map(Some)
+        let login = self.admit(socket).inspect_err(|denied| {
+            if let Denied::Refused(refusal) = denied {
+                tracing::warn!(client = %meter.peer, "refused a ZooKeeper session: {refusal}");
             }
+        });
+        let login = login.ok()?;
+        let connected = match inbound::hello(&handshake, host) {
+            Some(hello) => self
+                .service
+                .connect(hello, login, vec![credentials::address(meter.peer)])
+                .await
+                .map(Some),
             None => Ok(None),
         };
         let session = match connected {
@@ -109,7 +122,7 @@ impl Front {
         };
         let attachment = session.as_ref().map(|session| session.welcome.attachment);
         outbound::welcome(&mut output, attachment, handshake.has_read_only_flag);
-        let Some(session) = session else { return socket.write_all(&output).await.ok() };
+        let Some(session) = session else { return socket.write_all(output).await };
 
         // This node has all that the cluster has, so the client has seen another cluster.
         if handshake.last_zxid > session.welcome.zxid.get().cast_signed() {
@@ -121,11 +134,14 @@ impl Front {
     }
 
     /// Reads the handshake, or answers a four-letter word.
-    async fn greet(&self, socket: &mut TcpStream, input: &mut BytesMut) -> Option<Handshake> {
+    async fn greet(&self, socket: &mut Socket, input: &mut BytesMut) -> Option<Handshake> {
         loop {
-            socket.read_buf(input).await.ok().filter(|count| *count > 0)?;
-            if let Some(text) = input.get(..4).and_then(|first| words::answer(first, self)) {
-                _ = socket.write_all(text.as_bytes()).await;
+            socket.read(input).await?;
+            let is_known = || self.admit(socket).is_ok_and(|login| login != Login::Deferred);
+            if let Some(text) =
+                input.get(..4).and_then(|first| words::answer(first, self, is_known))
+            {
+                socket.write_all(text.as_bytes().into()).await;
                 return None;
             }
             if let Some(frame) = jute::take_frame(input).ok()? {

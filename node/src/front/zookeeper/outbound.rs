@@ -15,6 +15,8 @@ pub(super) mod error {
     pub const SKIPPED: i32 = -2;
     pub const MARSHALLING: i32 = -5;
     pub const UNIMPLEMENTED: i32 = -6;
+    /// Recipes try again after it.
+    pub const TIMED_OUT: i32 = -7;
     pub const BAD_ARGUMENTS: i32 = -8;
     pub const NO_NODE: i32 = -101;
     pub const NOT_PERMITTED: i32 = -102;
@@ -39,6 +41,8 @@ fn code(refusal: &Refusal) -> i32 {
         Code::NotEmpty => error::NOT_EMPTY,
         Code::EphemeralParent => error::EPHEMERAL_PARENT,
         Code::PermissionDenied | Code::LockEntry => error::NOT_PERMITTED,
+        Code::Unauthenticated => error::AUTH_FAILED,
+        Code::Recovering => error::TIMED_OUT,
         Code::InvalidAcl => error::INVALID_ACL,
         _ => error::SYSTEM,
     }

@@ -21,7 +21,11 @@ const OTHERS: [&str; 11] =
 const UNCOUNTED_NODES: u64 = 4;
 
 /// None if these bytes spell no word.
-pub(super) fn answer(first_bytes: &[u8], front: &Front) -> Option<String> {
+pub(super) fn answer(
+    first_bytes: &[u8],
+    front: &Front,
+    is_known: impl Fn() -> bool,
+) -> Option<String> {
     let word = str::from_utf8(first_bytes).ok()?;
     let serving = || Some(front.service.status()).filter(|status| status.leader.is_ok());
     let report = |write: fn(&str, &Front, Status) -> String| {
@@ -30,6 +34,9 @@ pub(super) fn answer(first_bytes: &[u8], front: &Front) -> Option<String> {
     Some(match word {
         "ruok" => "imok".into(),
         "isro" => serving().map_or("null", |_| "rw").into(),
+        "envi" | "srvr" | "stat" | "mntr" | "conf" if !is_known() => {
+            format!("{word} is not executed because it needs a user's client certificate.\n")
+        }
         "envi" => format!(
             "Environment:\nzookeeper.version={VERSION}\nos.name={}\nos.arch={}\n",
             std::env::consts::OS,

@@ -2,49 +2,85 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
+use openraft::type_config::alias::WatchReceiverOf;
+use quorlock_proto::address;
 use quorlock_proto::host::{self, Channel};
 use tonic::metadata::MetadataValue;
-use tonic::transport::Endpoint;
-use tonic::{Request, Response, Status};
+use tonic::transport::ClientTlsConfig;
+use tonic::{Request, Status};
 
-use super::messages::{self, Caller};
+use super::messages::{self, Addressee};
 use super::wire::Frame;
 use super::wire::peer_client::PeerClient;
-use crate::raft::folder::{Folder, Identity};
+use crate::raft::Types;
+use crate::raft::folder::Folder;
+use crate::raft::formation::Introduction;
+use crate::raft::records::Seat;
 use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT};
 
+/// This node's way to the others.
+pub(in crate::raft) struct Dialer {
+    pub folder: Arc<Folder>,
+    pub tls: Option<ClientTlsConfig>,
+    /// openraft keeps a member's streams when its address changes, so each call looks here.
+    pub metrics: OnceLock<WatchReceiverOf<Types, RaftServerMetrics<Types>>>,
+}
+
+impl Dialer {
+    fn seat(&self, id: u64) -> Option<Seat> {
+        self.metrics.get()?.borrow_watched().membership_config.get_node(&id).cloned()
+    }
+
+    /// A host name is resolved each time that the channel connects.
+    fn dial(&self, address: &str) -> Result<PeerClient<Channel>, Status> {
+        let endpoint = address::endpoint(address, self.tls.as_ref());
+        let endpoint = endpoint.map_err(|cause| Status::invalid_argument(cause.message()))?;
+        let channel = host::connect(endpoint.connect_timeout(SILENCE_LIMIT));
+        Ok(PeerClient::new(channel).max_decoding_message_size(MAX_PEER_FRAME_BYTES))
+    }
+
+    /// Asks whoever is at `address` who it is.
+    pub async fn introduce(&self, address: &str) -> Result<Introduction, String> {
+        let call =
+            async { self.dial(address)?.introduce(Frame::default()).await?.into_inner().read() };
+        within(SILENCE_LIMIT, call)
+            .await
+            .map_err(|status| format!("{address}: {}", explain(&status)))
+    }
+}
+
 pub(super) struct Link {
-    folder: Arc<Folder>,
+    dialer: Arc<Dialer>,
     target: u64,
-    address: String,
+    seat: Seat,
     client: Option<PeerClient<Channel>>,
 }
 
 impl Link {
     /// Connects at the first call.
-    pub fn new(folder: Arc<Folder>, target: u64, address: &str) -> Self {
-        Self { folder, target, address: address.into(), client: None }
+    pub fn new(dialer: Arc<Dialer>, target: u64, seat: Seat) -> Self {
+        Self { dialer, target, seat, client: None }
     }
 
-    /// The client, and `message` with the header that says who calls whom.
+    /// The client, and `message` with the header that says whom it is for.
     pub fn prepare<T>(&mut self, message: T) -> Result<(PeerClient<Channel>, Request<T>), Status> {
-        let roster = self.folder.roster().ok_or_else(|| Status::unavailable("not formed yet"))?;
-        let from = self.folder.node();
-        let caller = Caller {
-            cluster: roster.cluster,
-            from,
-            folder: roster.folders[&from],
-            to: self.target,
-        };
+        if let Some(moved) = self.dialer.seat(self.target).filter(|now| *now != self.seat) {
+            (self.seat, self.client) = (moved, None);
+        }
+        let roster = self.dialer.folder.roster();
+        let cluster = roster.ok_or_else(|| Status::unavailable("not formed yet"))?.cluster;
+        let addressee = Addressee { cluster, node: self.target, folder: self.seat.folder };
         let mut request = Request::new(message);
-        let header = MetadataValue::from_bytes(&messages::pack(&caller));
-        request.metadata_mut().insert_bin(Caller::HEADER, header);
+        let header = MetadataValue::from_bytes(&messages::pack(&addressee));
+        request.metadata_mut().insert_bin(Addressee::HEADER, header);
         let client = match &self.client {
             Some(client) => client,
-            None => self.client.insert(dial(&self.address)?),
+            None => self.client.insert(self.dialer.dial(&self.seat.address)?),
         };
         Ok((client.clone(), request))
     }
@@ -54,13 +90,6 @@ impl Link {
     pub fn reset(&mut self) {
         self.client = None;
     }
-}
-
-fn dial(address: &str) -> Result<PeerClient<Channel>, Status> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|cause| Status::invalid_argument(format!("bad address {address:?}: {cause}")))?;
-    let channel = host::connect(endpoint.connect_timeout(SILENCE_LIMIT));
-    Ok(PeerClient::new(channel).max_decoding_message_size(MAX_PEER_FRAME_BYTES))
 }
 
 pub(super) async fn within<T>(
@@ -90,12 +119,4 @@ pub(super) fn explain(status: &Status) -> String {
 pub(super) fn was_refused(status: &Status) -> bool {
     let cause = innermost_cause(status).and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
-}
-
-/// Asks whoever is at `address` who it is.
-pub(in crate::raft) async fn introduce(address: &str) -> Result<Identity, String> {
-    let call = async {
-        dial(address)?.introduce(Frame::default()).await.map(Response::into_inner)?.read()
-    };
-    within(SILENCE_LIMIT, call).await.map_err(|status| format!("{address}: {}", explain(&status)))
 }

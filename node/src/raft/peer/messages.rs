@@ -40,17 +40,16 @@ impl Frame {
     }
 }
 
-/// Who calls whom. A reused address or a swapped folder must not reach the wrong log.
+/// Whom a call is for. A reused address or an emptied folder must not stand in for a member.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Caller {
+pub(super) struct Addressee {
     pub cluster: u128,
-    pub from: u64,
+    pub node: u64,
     pub folder: u128,
-    pub to: u64,
 }
 
-impl Caller {
-    pub const HEADER: &str = "quorlock-caller-bin";
+impl Addressee {
+    pub const HEADER: &str = "quorlock-to-bin";
 }
 
 #[derive(Serialize, Deserialize)]
@@ -215,7 +214,7 @@ mod tests {
         let (vote, id) = (RaftVote::new_committed(2, 3).into(), LogId { term: 2, index: 300 });
         let (last, entries) = (Some(id), vec![Entry { id, content: Content::Blank }]);
         vec![
-            pack(&Caller { cluster: u128::MAX, from: 1, folder: 7, to: 2 }),
+            pack(&Addressee { cluster: u128::MAX, node: 2, folder: 7 }),
             pack(&Elect::PreVote(Campaign { vote, last, by_transfer: false })),
             pack(&Ballot { vote, last, granted: true }),
             pack(&Append { vote, previous: last, entries, committed: last }),
@@ -230,7 +229,8 @@ mod tests {
         #[test]
         fn any_bytes_from_a_peer_decode_or_are_refused(bytes in bytes_like(samples())) {
             let outcomes = [
-                unpack::<Caller>(&bytes).map(drop),
+                unpack::<Addressee>(&bytes).map(drop),
+                unpack::<crate::raft::formation::Introduction>(&bytes).map(drop),
                 unpack::<Elect>(&bytes).map(drop),
                 unpack::<Install>(&bytes).map(drop),
                 unpack::<Ballot>(&bytes).map(|ballot| _ = VoteResponse::from(ballot)),

@@ -7,7 +7,7 @@ mod pipeline;
 mod relay;
 mod server;
 
-pub(super) use self::link::introduce;
+pub(super) use self::link::Dialer;
 pub(super) use self::network::Network;
 pub(crate) use self::relay::{Intake, NoRelay, Relay};
 pub(super) use self::server::routes;

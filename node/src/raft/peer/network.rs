@@ -18,24 +18,23 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
-use openraft::{AnyError, BasicNode, RaftNetworkFactory};
+use openraft::{AnyError, RaftNetworkFactory};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tonic::{Status, Streaming};
 
-use super::link::{self, Link, within};
+use super::link::{self, Dialer, Link, within};
 use super::messages::{Ballot, Elect, Install};
 use super::pipeline::Pipeline;
 use super::wire::Frame;
 use crate::lifecycle::Lifecycle;
-use crate::raft::folder::Folder;
-use crate::raft::records::{RaftVote, Vote};
+use crate::raft::records::{RaftVote, Seat, Vote};
 use crate::raft::settings::{INSTALL_LIMIT, SILENCE_LIMIT, SNAPSHOT_CHUNK_BYTES, STALL_LIMIT};
 use crate::raft::snapshot::Image;
 use crate::raft::{Types, blocking};
 
 pub(in crate::raft) struct Network {
-    pub folder: Arc<Folder>,
+    pub dialer: Arc<Dialer>,
     pub lifecycle: Lifecycle,
 }
 
@@ -44,8 +43,8 @@ impl RaftNetworkFactory<Types> for Network {
 
     /// openraft asks separately for entries, heartbeats and snapshots, so each gets a connection of
     /// its own, and a heartbeat never queues behind data.
-    async fn new_client(&mut self, target: u64, node: &BasicNode) -> Peer {
-        let link = Link::new(self.folder.clone(), target, &node.addr);
+    async fn new_client(&mut self, target: u64, seat: &Seat) -> Peer {
+        let link = Link::new(self.dialer.clone(), target, seat.clone());
         Peer { link, unanswered_since: None, lifecycle: self.lifecycle.clone() }
     }
 }

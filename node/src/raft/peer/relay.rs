@@ -9,10 +9,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::link::{Link, explain, was_refused, within};
+use super::link::{Dialer, Link, explain, was_refused, within};
 use super::wire::Frame;
 use crate::raft::Route;
-use crate::raft::folder::Folder;
+use crate::raft::records::Seat;
 use crate::raft::settings::SILENCE_LIMIT;
 
 /// Encoded frames that wait for the transport.
@@ -48,11 +48,11 @@ pub(crate) struct Relay {
 
 impl Relay {
     pub(in crate::raft) async fn open(
-        folder: &Arc<Folder>,
+        dialer: &Arc<Dialer>,
         leader: u64,
-        address: &str,
+        seat: Seat,
     ) -> Result<Self, NoRelay> {
-        let mut link = Link::new(folder.clone(), leader, address);
+        let mut link = Link::new(dialer.clone(), leader, seat);
         let (route, commands) = mpsc::unbounded_channel();
         let (outgoing, frames) = mpsc::channel(BACKLOG);
         let call = async {

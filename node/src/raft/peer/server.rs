@@ -13,7 +13,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::link::within;
-use super::messages::{self, Append, Ballot, Caller, Elect, Install, Receipt};
+use super::messages::{self, Addressee, Append, Ballot, Elect, Install, Receipt};
 use super::relay::{self, Intake};
 use super::wire::Frame;
 use super::wire::peer_server::{Peer, PeerServer};
@@ -43,19 +43,19 @@ fn stopped(cause: impl ToString) -> Status {
 impl Server {
     /// The request's content, if a member of this cluster meant it for this node.
     fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let header = request.metadata().get_bin(Caller::HEADER).and_then(|h| h.to_bytes().ok());
+        let header = request.metadata().get_bin(Addressee::HEADER).and_then(|h| h.to_bytes().ok());
         let header =
             header.ok_or_else(|| Status::invalid_argument("this port is for members only"))?;
-        let caller: Caller = messages::unpack(&header)?;
+        let to: Addressee = messages::unpack(&header)?;
         let folder = &self.consensus.folder;
         let roster =
             folder.roster().ok_or_else(|| stopped("the cluster has not formed here yet"))?;
-        let problem = if caller.cluster != roster.cluster {
+        let problem = if to.cluster != roster.cluster {
             "is in another cluster"
-        } else if caller.to != folder.node() {
+        } else if to.node != folder.node() {
             "is not the one called"
-        } else if roster.folders.get(&caller.from) != Some(&caller.folder) {
-            "knows the caller by another data folder"
+        } else if to.folder != folder.id() {
+            "has another data folder than the member of that id"
         } else {
             return Ok(request.into_inner());
         };
@@ -85,7 +85,7 @@ impl Peer for Server {
     type RelayStream = Frames;
 
     async fn introduce(&self, _: Request<Frame>) -> Answer<Frame> {
-        Ok(Response::new(Frame::of(&self.consensus.folder.identity())))
+        Ok(Response::new(Frame::of(&self.consensus.introduction())))
     }
 
     async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {

@@ -19,7 +19,7 @@ fn snapshot() -> (Coverage, State) {
 
 fn identity() -> Identity {
     let roster = Some(Roster { cluster: 5, folders: [(1, 5)].into() });
-    Identity { node: 1, folder: 5, founders: "1=a:1".parse().unwrap(), roster }
+    Identity { node: 1, folder: 5, founders: "1=a:1".parse().ok(), roster }
 }
 
 proptest! {

@@ -52,6 +52,9 @@ pub(super) fn commands() -> Vec<Command> {
         no_wait: true,
         ..Acquire::default()
     };
+    let hash = SecretHash([3; 32]);
+    let set_secret = UserChange::SetSecret { hash: Some(hash), valid_ms: Some(7), keep_old_ms: 8 };
+    let change_user = |change| Operation::ChangeUser("user".into(), change);
     let operations = [
         acquire("x", Mode::Exclusive),
         acquire("x", Mode::Shared),
@@ -64,24 +67,41 @@ pub(super) fn commands() -> Vec<Command> {
         Operation::Downgrade { acquisition: 1 },
         Operation::Release { acquisition: 2, cancel: false, hands_off: false },
         Operation::Barrier,
-        Operation::Authenticate(Principal::Digest("other:hash".into())),
+        Operation::Authenticate(Principal::Digest("other:hash".into()), Login::Deferred),
         Operation::Transact { guard: None, steps: vec![refuse] },
         Operation::Evict { lock: path("s"), token: Token::new(4) },
+        change_user(UserChange::Add),
+        change_user(set_secret.clone()),
+        change_user(set_secret),
+        change_user(UserChange::Grant { prefix: path("p"), access: Some(Access::Write) }),
+        Operation::ChangeUser("nobody".into(), UserChange::Remove),
     ];
     let (session, connection, secret) = (SessionId::new(1), ConnectionId(77), Secret([9; 16]));
-    let identity = Identity { host: "host".into(), pid: 300 }.into();
+    let identity: std::sync::Arc<Identity> = Identity { host: "host".into(), pid: 300 }.into();
     let id = AcquisitionId { session, number: 5 };
     let principals =
         vec![Principal::Address([10, 0, 0, 1].into()), Principal::Digest("user:hash".into())];
+    let open = |login| {
+        let identity = std::sync::Arc::clone(&identity);
+        Command::Open {
+            connection,
+            secret,
+            timeout_ms: 10_000,
+            identity,
+            login,
+            principals: vec![],
+        }
+    };
     let mut commands = vec![
         Command::Configure(Quotas { sessions: 10, data_bytes: 1 << 30 }),
-        Command::Open { connection, secret, timeout_ms: 10_000, identity, principals: vec![] },
+        open(Login::Certificate("admin".into())),
         Command::Resume {
             connection,
             session,
             secret,
             epoch: Some(1),
             renews: true,
+            login: Login::Certificate("admin".into()),
             principals,
             early_grants: vec![(1, pass)],
         },
@@ -99,7 +119,7 @@ pub(super) fn commands() -> Vec<Command> {
     commands.push(Command::Request {
         session,
         epoch: 0,
-        number: 15,
+        number: 20,
         acknowledged: 0,
         operation: Operation::Close,
     });
@@ -111,9 +131,14 @@ pub(super) fn commands() -> Vec<Command> {
             Timer::Ttl(path("t"), Zxid::new(1)),
             Timer::Sweep(path("l"), Zxid::new(1)),
             Timer::Session(SessionId::new(99)),
+            Timer::Quarantine(5000),
         ]
         .map(Command::Fire),
     );
+    commands
+        .extend([Login::Unchecked, Login::Deferred, Login::Secret("user".into(), hash)].map(open));
+    commands.extend([[1, 2], [2, 3]].map(|ids| Command::Members(ids.into())));
+    commands.push(Command::Advertise(2, "a:1".into()));
     commands
 }
 
@@ -125,7 +150,8 @@ pub(super) fn state() -> State {
 
 pub(super) fn log() -> Vec<Record> {
     let (id, vote) = (LogId { term: 2, index: 300 }, RaftVote::new_committed(2, 3).into());
-    let nodes = std::collections::BTreeMap::from([(1, openraft::BasicNode::new("a:1"))]);
+    let nodes =
+        std::collections::BTreeMap::from([(1, records::Seat { address: "a:1".into(), folder: 5 })]);
     let membership = openraft::Membership::new(vec![[1].into()], nodes).unwrap();
     let batch = Payload::of(&Batch { time_ms: 1000, commands: commands() });
     let contents =

@@ -11,6 +11,7 @@ use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
+use super::folder::Folder;
 use super::log::LogStore;
 use super::machine::StateMachine;
 use super::{Storage, Types};
@@ -19,7 +20,9 @@ use crate::service::Replica;
 use crate::{Config, Error};
 
 fn open(folder: &Path) -> Result<Storage, Error> {
-    Storage::open(&Config::new(1, folder), ([127, 0, 0, 1], 1).into(), Lifecycle::default())
+    let folder =
+        Folder::open(&Config::new(1, folder), ([127, 0, 0, 1], 1).into(), super::log::create)?;
+    Storage::open(folder, Lifecycle::default())
 }
 
 fn state_machine(storage: &Storage) -> StateMachine {

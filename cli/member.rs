@@ -1,0 +1,98 @@
+//! `quorlock member`
+
+use std::time::Duration;
+
+use quorlock_client::{Member, NodeStatus};
+use serde_json::{Value, json};
+
+use crate::connection::Endpoints;
+use crate::output::Format;
+
+/// List and change the members. A change that was cut off is safe to run again
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+
+    /// How long to wait for a change, which includes a newcomer's catching up
+    #[arg(long, global = true, default_value = "60s", value_parser = humantime::parse_duration, value_name = "TIME")]
+    timeout: Duration,
+
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    nodes: Endpoints,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the members as the leader sees them
+    List,
+    /// Add a node that runs with `serve --join`, or change a member's peer address
+    Add {
+        /// An id that the cluster has never had
+        id: u64,
+        /// Where the other members reach it
+        peer_address: String,
+    },
+    /// Remove a member, dead or alive, unless that would lose the quorum
+    Remove { id: u64 },
+    /// Make another member the leader
+    TransferLeader {
+        /// [default: the follower that has most of the log]
+        id: Option<u64>,
+    },
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let admin = args.nodes.admin()?.timeout(args.timeout);
+    let (json, line) = match args.action {
+        Action::List => return Ok(list(&admin.status().await?, args.format)?),
+        Action::Add { id, peer_address } => {
+            admin.add_member(id, peer_address).await?;
+            (json!({"added": id}), format!("node {id} is a voting member"))
+        }
+        Action::Remove { id } => {
+            admin.remove_member(id).await?;
+            (json!({"removed": id}), format!("node {id} is removed"))
+        }
+        Action::TransferLeader { id } => {
+            let leader = admin.transfer_leader(id).await?;
+            (json!({"leader": leader}), format!("node {leader} leads"))
+        }
+    };
+    Ok(args.format.print(json, [line])?)
+}
+
+pub fn json(member: &Member) -> Value {
+    json!({
+        "id": member.id,
+        "peer_address": member.peer_address,
+        "client_address": member.client_address,
+        "learner": member.is_learner,
+        "lag": member.lag,
+        "silence_ms": member.silence.map(|silence| silence.as_millis() as u64),
+    })
+}
+
+fn list(NodeStatus { leader, members, .. }: &NodeStatus, format: Format) -> std::io::Result<()> {
+    let width = members.iter().map(|member| member.peer_address.len()).fold(12, usize::max);
+    let known = |text: Option<String>| text.unwrap_or("-".into());
+    let rows = members.iter().map(|member @ Member { id, peer_address, .. }| {
+        let role = match member.is_learner {
+            true => "learner",
+            false if Some(*id) == *leader => "leader",
+            false => "follower",
+        };
+        let lag = known(member.lag.map(|lag| lag.to_string()));
+        let heard = known(member.silence.map(|ago| format!("{:.1}s ago", ago.as_secs_f64())));
+        format!(
+            "{id:>4}  {role:8} {lag:>7} {heard:>11}  {peer_address:width$}  {}",
+            known(member.client_address.clone())
+        )
+    });
+    let heading =
+        format!("NODE  ROLE         LAG       HEARD  {:width$}  CLIENT ADDRESS", "PEER ADDRESS");
+    let json = json!({"leader": leader, "members": members.iter().map(json).collect::<Value>()});
+    format.print(json, std::iter::once(heading).chain(rows))
+}

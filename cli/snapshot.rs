@@ -1,0 +1,120 @@
+//! `quorlock snapshot`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use quorlock_node::{Backup, Config, Restore};
+use serde_json::json;
+
+use crate::connection::Endpoints;
+use crate::output::{Format, unix_ms};
+
+/// Save, inspect and restore backups
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Write a backup of the running cluster
+    Save {
+        file: PathBuf,
+
+        /// Take it from this stopped node's folder instead, as when a majority is lost
+        #[arg(long, value_name = "DIR")]
+        data_dir: Option<PathBuf>,
+
+        /// How long it may take
+        #[arg(long, default_value = "10m", value_parser = humantime::parse_duration, value_name = "TIME")]
+        timeout: Duration,
+
+        #[command(flatten)]
+        nodes: Endpoints,
+    },
+    /// Check a backup, and say what is in it
+    Inspect { file: PathBuf },
+    /// Make the first node of a new cluster from a backup. The old cluster must have stopped for good
+    Restore {
+        file: PathBuf,
+
+        /// The new node's id
+        #[arg(long, default_value_t = 1)]
+        id: u64,
+
+        /// Its folder, which must be empty or missing
+        #[arg(long, value_name = "DIR")]
+        data_dir: PathBuf,
+
+        /// Where the other members will reach it
+        #[arg(long, default_value = Config::DEFAULT_PEER_LISTEN, value_name = "ADDR")]
+        peer_address: String,
+
+        /// No client of the old cluster still holds a lock, so skip the wait of ten minutes
+        #[arg(long)]
+        no_holder_left: bool,
+
+        /// Go ahead although the old members' addresses answer, for a drill with other clients
+        #[arg(long)]
+        ignore_old_addresses: bool,
+    },
+}
+
+pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
+    match action {
+        Action::Save { file, data_dir, timeout, nodes } => {
+            let backup = match data_dir {
+                Some(folder) => Backup::from_data_dir(folder).await?,
+                None => Backup::from_bytes(&nodes.admin()?.timeout(timeout).backup().await?)?,
+            };
+            backup.write(file)?;
+            describe(&backup, format)
+        }
+        Action::Inspect { file } => describe(&Backup::read(file)?, format),
+        Action::Restore {
+            file,
+            id,
+            data_dir,
+            peer_address,
+            no_holder_left,
+            ignore_old_addresses,
+        } => {
+            let restore = Restore::new(id, &data_dir)
+                .peer_address(peer_address)
+                .no_holder_is_left(no_holder_left)
+                .ignore_old_addresses(ignore_old_addresses);
+            let cluster = Backup::read(file)?.restore(restore)?;
+            let done = format!("{} is node {id} of the new cluster {cluster}", data_dir.display());
+            let wait = "It admits no lock or ephemeral node until it has served for ten minutes.";
+            let lines = std::iter::once(&*done).chain((!no_holder_left).then_some(wait));
+            Ok(format.print(json!({"cluster": cluster, "id": id}), lines)?)
+        }
+    }
+}
+
+fn describe(backup: &Backup, format: Format) -> anyhow::Result<()> {
+    let (term, index) = backup.last_entry();
+    let json = json!({
+        "cluster": backup.cluster(),
+        "taken_ms": unix_ms(backup.taken()),
+        "term": term,
+        "index": index,
+        "zxid": backup.zxid(),
+        "znodes": backup.znodes(),
+        "sessions": backup.sessions(),
+        "peer_addresses": backup.peer_addresses(),
+    });
+    let lines = [
+        format!("cluster     {}", backup.cluster()),
+        format!("taken       {}", humantime::format_rfc3339_seconds(backup.taken())),
+        format!("last entry  term {term}, index {index}"),
+        format!("zxid        {}", backup.zxid()),
+        format!("znodes      {}", backup.znodes()),
+        format!("sessions    {}", backup.sessions()),
+        format!("members     {}", backup.peer_addresses().join(", ")),
+    ];
+    Ok(format.print(json, lines)?)
+}

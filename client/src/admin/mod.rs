@@ -1,0 +1,173 @@
+//! Running a cluster: its members, its backups and its [`users`].
+
+mod users;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorlock_proto::host::Channel;
+use quorlock_proto::wire::admin_client::AdminClient;
+use quorlock_proto::wire::{self, SaveSnapshotRequest};
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::Status;
+
+pub use self::users::{Access, NewSecret, User};
+use crate::dial::{self, Dialer, Node};
+use crate::status::PATIENCE;
+use crate::{Error, NodeStatus, Options};
+
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// For one step of a change. A leader that has frozen never answers.
+const STEP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs a cluster. With TLS, that takes admin access to `/`.
+///
+/// ```no_run
+/// # async fn run() -> Result<(), quorlock_client::Error> {
+/// use quorlock_client::{Admin, Options};
+///
+/// let admin = Admin::new("10.0.0.1,10.0.0.2", Options::new())?;
+/// admin.remove_member(3).await?;
+/// admin.add_member(4, "10.0.0.4:7281").await?;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// A change of the members that fails with [`Error::OutcomeUnknown`] may still be finished by the
+/// cluster, and is safe to ask for again.
+#[derive(Clone)]
+pub struct Admin {
+    dialer: Arc<Dialer>,
+    options: Options,
+    timeout: Duration,
+}
+
+impl Admin {
+    /// Checks the settings. Each call connects by itself.
+    pub fn new(endpoints: impl AsRef<str>, options: Options) -> Result<Self, Error> {
+        let dialer = Dialer::new(endpoints.as_ref(), &options)?.into();
+        Ok(Self { dialer, options, timeout: Duration::from_secs(60) })
+    }
+
+    /// How long a change of the members, or a backup, may take: 60 s by default.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The leader's view of the cluster, or a follower's if the leader is out of reach.
+    pub async fn status(&self) -> Result<NodeStatus, Error> {
+        let give_up = after(self.options.connect_timeout);
+        loop {
+            match self.find_leader().await {
+                Err(Error::Unavailable(_)) if Instant::now() < give_up => sleep(PAUSE).await,
+                found => return found.map(|node| node.status.into()),
+            }
+        }
+    }
+
+    /// Adds the node that runs with `--join` at `peer_address`, and returns once it has caught up
+    /// and votes. For a member, it changes the address.
+    pub async fn add_member(&self, id: u64, peer_address: impl Into<String>) -> Result<(), Error> {
+        let request = wire::AddMemberRequest { id, peer_address: peer_address.into() };
+        let add = |mut leader: Leader| {
+            let request = self.dialer.request(request.clone());
+            async move { leader.add_member(request).await.map(drop) }
+        };
+        self.on_leader(STEP_PATIENCE, add).await
+    }
+
+    /// Removes a member, unless those that remain would have no quorum. Its id is never used again.
+    pub async fn remove_member(&self, id: u64) -> Result<(), Error> {
+        let remove = |mut leader: Leader| async move {
+            leader
+                .remove_member(self.dialer.request(wire::RemoveMemberRequest { id }))
+                .await
+                .map(drop)
+        };
+        self.on_leader(STEP_PATIENCE, remove).await
+    }
+
+    /// Makes `to` the leader, or else the follower that has most of the log. Returns which it was.
+    pub async fn transfer_leader(&self, to: Option<u64>) -> Result<u64, Error> {
+        let transfer = |mut leader: Leader| async move {
+            let reply =
+                leader.transfer_leader(self.dialer.request(wire::TransferLeaderRequest { to }));
+            Ok(reply.await?.into_inner().leader)
+        };
+        self.on_leader(STEP_PATIENCE, transfer).await
+    }
+
+    /// The bytes of a backup file, which has every change that was acknowledged before the call.
+    /// It has sessions' secrets too.
+    pub async fn backup(&self) -> Result<Vec<u8>, Error> {
+        let save = |mut leader: Leader| async move {
+            let request = self.dialer.request(SaveSnapshotRequest {});
+            let (mut chunks, mut bytes) =
+                (leader.save_snapshot(request).await?.into_inner(), vec![]);
+            while let Some(chunk) = chunks.message().await? {
+                bytes.extend_from_slice(&chunk.data);
+            }
+            Ok(bytes)
+        };
+        self.on_leader(self.timeout, save).await.map_err(|error| match error {
+            Error::OutcomeUnknown(cause) => Error::Unavailable(cause),
+            other => other,
+        })
+    }
+
+    async fn find_leader(&self) -> Result<Node, Error> {
+        let node = self.dialer.choose(PATIENCE).await?;
+        let members = node.status.members.iter().map(|member| member.client_address.clone());
+        self.dialer.learn(&node.status.cluster, members.filter(|address| !address.is_empty()));
+        if node.leads() { Ok(node) } else { self.dialer.choose(PATIENCE).await }
+    }
+
+    /// Repeats `call` until it is done or refused.
+    async fn on_leader<T, F>(
+        &self,
+        patience: Duration,
+        call: impl Fn(Leader) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let (give_up, mut was_sent) = (after(self.timeout), false);
+        let unreachable_at = after(self.options.connect_timeout);
+        loop {
+            let failure = match self.find_leader().await {
+                Ok(node) => {
+                    was_sent = true;
+                    match timeout_at(after(patience), call(AdminClient::new(node.channel))).await {
+                        Ok(Ok(answer)) => return Ok(answer),
+                        Ok(Err(status)) => dial::error(&status),
+                        Err(_) => Error::Unavailable(format!("{}: no answer", node.name)),
+                    }
+                }
+                Err(failure) => failure,
+            };
+            match failure {
+                Error::Unavailable(cause) if was_sent && Instant::now() >= give_up => {
+                    return Err(Error::OutcomeUnknown(cause));
+                }
+                Error::Unavailable(_) if was_sent || Instant::now() < unreachable_at => {
+                    sleep(PAUSE).await
+                }
+                failure => return Err(failure),
+            }
+        }
+    }
+}
+
+type Leader = AdminClient<Channel>;
+
+fn after(length: Duration) -> Instant {
+    Instant::now() + length.min(quorlock_proto::limits::MAX_TIMER)
+}
+
+impl std::fmt::Debug for Admin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Admin").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,112 @@
+//! How to connect.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+/// How to connect.
+///
+/// ```no_run
+/// use quorlock_client::{Options, Tls};
+///
+/// let pem = std::fs::read("shop.pem")?;
+/// let options = Options::new().tls(Tls::new(std::fs::read("ca.pem")?).identity(&pem, &pem));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) session_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) digests: Hidden<Vec<Bytes>>,
+    pub(crate) secret: Hidden<Option<String>>,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) discovery: bool,
+}
+
+/// Keeps a credential out of logs.
+#[derive(Clone, Default)]
+pub(crate) struct Hidden<T>(pub T);
+
+impl<T> fmt::Debug for Hidden<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("hidden")
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            session_timeout: Duration::from_secs(10),
+            connect_timeout: Duration::from_secs(5),
+            digests: Hidden::default(),
+            secret: Hidden::default(),
+            tls: None,
+            discovery: true,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long the cluster keeps this client's locks without hearing from it: 1 s to 10 min, and
+    /// 10 s by default.
+    ///
+    /// A dead holder blocks others for this long, and an outage of over three quarters of it can
+    /// lose a lock.
+    pub fn session_timeout(self, timeout: Duration) -> Self {
+        Self { session_timeout: timeout, ..self }
+    }
+
+    /// How long connecting keeps trying: 5 s by default.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { connect_timeout: timeout, ..self }
+    }
+
+    /// Connects with TLS. Such a cluster also needs [`Tls::identity`] or [`Options::secret`].
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// Authenticates with `user:secret`, as `quorlock user secret` prints it. It needs TLS.
+    pub fn secret(self, credentials: impl AsRef<str>) -> Self {
+        let credentials = credentials.as_ref().trim_start_matches('\u{feff}').trim();
+        Self { secret: Hidden(Some(credentials.into())), ..self }
+    }
+
+    /// Whether the client also uses the addresses that the members advertise, which it does by
+    /// default. Turn that off to keep it to a tunnel or a proxy.
+    pub fn discovery(self, discovery: bool) -> Self {
+        Self { discovery, ..self }
+    }
+
+    /// Adds `user:password`, for nodes whose ZooKeeper access list has a digest rule. Without TLS,
+    /// it crosses the network as it is.
+    pub fn digest(mut self, credentials: impl AsRef<[u8]>) -> Self {
+        self.digests.0.push(Bytes::copy_from_slice(credentials.as_ref()));
+        self
+    }
+}
+
+/// Whom a client trusts, and the certificate that it shows. Each is the content of a PEM file.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tls(pub(crate) Hidden<tonic::transport::ClientTlsConfig>);
+
+impl Tls {
+    /// Trusts the nodes whose certificates this authority has signed, and no others.
+    pub fn new(ca: impl AsRef<[u8]>) -> Self {
+        let ca = tonic::transport::Certificate::from_pem(ca);
+        Self(Hidden(tonic::transport::ClientTlsConfig::new().ca_certificate(ca)))
+    }
+
+    /// Authenticates as the user whom the certificate's common name names. One file may have both.
+    pub fn identity(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        Self(Hidden(self.0.0.identity(tonic::transport::Identity::from_pem(certificate, key))))
+    }
+}

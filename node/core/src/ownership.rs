@@ -1,0 +1,162 @@
+//! Whose a session is, so that nobody else can resume it or delete its nodes.
+
+use quorlock_proto::limits::MAX_ANONYMOUS_SESSIONS;
+use quorlock_proto::{Code, Path, Refusal, SessionId};
+use serde::{Deserialize, Serialize};
+
+use crate::state::Context;
+use crate::users::Actor;
+use crate::{Access, Effect, Login, Outcome, Rights, State, UserChange};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ownership {
+    /// `Nobody` until its first login.
+    owner: Actor,
+    /// How its latest connection began.
+    proof: Proof,
+    /// Whether that connection has logged in.
+    is_proven: bool,
+    /// Its credential was revoked, which is final. It is left to expire, since its guards may
+    /// still be valid.
+    pub is_barred: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Proof {
+    Other,
+    Secret,
+    DeferredSecret,
+}
+
+impl Ownership {
+    fn new(owner: Actor, login: &Login) -> Self {
+        let proof = match login {
+            Login::Secret(..) => Proof::Secret,
+            Login::Deferred => Proof::DeferredSecret,
+            Login::Unchecked | Login::Certificate(_) => Proof::Other,
+        };
+        Self { owner, proof, is_proven: *login != Login::Deferred, is_barred: false }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.owner == Actor::Nobody
+    }
+
+    /// A connection that has only the session's password must not end it.
+    pub fn check_may_close(&self) -> Result<(), Refusal> {
+        if self.is_proven || self.is_anonymous() { Ok(()) } else { Err(anothers("the session")) }
+    }
+}
+
+fn anothers(what: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::PermissionDenied, format!("{what} belongs to another user"))
+}
+
+impl State {
+    pub(crate) fn own_new_session(
+        &mut self,
+        login: &Login,
+        now_ms: u64,
+    ) -> Result<Ownership, Refusal> {
+        let ownership = Ownership::new(self.users.identify(login, now_ms)?, login);
+        if ownership.is_anonymous() {
+            if self.anonymous_sessions >= MAX_ANONYMOUS_SESSIONS {
+                let message = format!("{MAX_ANONYMOUS_SESSIONS} sessions have not logged in yet");
+                return Err(Refusal::new(Code::LimitExceeded, message));
+            }
+            self.anonymous_sessions += 1;
+        }
+        Ok(ownership)
+    }
+
+    /// The ownership of a session that a connection with `login` resumes.
+    pub(crate) fn own_again(
+        &self,
+        known: &Ownership,
+        login: &Login,
+        now_ms: u64,
+    ) -> Result<Ownership, Refusal> {
+        let actor = self.users.identify(login, now_ms)?;
+        if known.is_barred {
+            let message = "the session's credential was revoked, and it is left to expire";
+            return Err(Refusal::new(Code::Unauthenticated, message));
+        }
+        let will_log_in = actor == Actor::Nobody && known.proof == Proof::DeferredSecret;
+        if actor != known.owner && !will_log_in {
+            return Err(anothers("the session"));
+        }
+        Ok(Ownership::new(known.owner.clone(), login))
+    }
+
+    /// Takes a ZooKeeper digest as a deferred login. One that names no user is for access lists only.
+    pub(crate) fn log_in(
+        &mut self,
+        id: SessionId,
+        login: &Login,
+        now_ms: u64,
+    ) -> Result<(), Refusal> {
+        let ownership = &mut self.sessions[&id].ownership;
+        if ownership.is_proven || !matches!(login, Login::Secret(name, _) if self.users.knows(name))
+        {
+            return Ok(());
+        }
+        let actor = self.users.identify(login, now_ms)?;
+        if ownership.is_anonymous() {
+            self.anonymous_sessions -= 1;
+        } else if actor != ownership.owner {
+            return Err(Refusal::new(Code::Unauthenticated, anothers("the session").message()));
+        }
+        (ownership.owner, ownership.is_proven) = (actor, true);
+        Ok(())
+    }
+
+    pub(crate) fn rights(&self, session: SessionId) -> Rights<'_> {
+        match self.sessions.get(&session).map(|session| &session.ownership) {
+            Some(Ownership { owner, is_proven: true, .. }) => self.users.rights(owner),
+            Some(_) => Rights::None,
+            // It is ending, and still hears of its own nodes going.
+            None => Rights::All,
+        }
+    }
+
+    /// Deleting another user's ephemeral node would free that user's lock.
+    pub(crate) fn check_may_take(
+        &self,
+        by: SessionId,
+        from: SessionId,
+        path: &Path,
+    ) -> Result<(), Refusal> {
+        let owner = |id| self.sessions.get(&id).map(|session| &session.ownership.owner);
+        let may = by == from
+            || owner(by) == owner(from)
+            || self.rights(by).allow(path.as_str(), Access::Admin);
+        if may { Ok(()) } else { Err(anothers(path)) }
+    }
+
+    pub(crate) fn change_user(
+        &mut self,
+        by: SessionId,
+        name: String,
+        change: &UserChange,
+        cx: &mut Context,
+    ) -> Result<Outcome, Refusal> {
+        self.users = self.users.changed(self.rights(by), &name, change, cx.time_ms)?;
+        let is_revoked: fn(Proof) -> bool = match change {
+            UserChange::Remove => |_| true,
+            UserChange::SetSecret { keep_old_ms: 0, .. } => |proof| proof != Proof::Other,
+            _ => return Ok(Outcome::Done),
+        };
+        let user = Actor::User(name);
+        let theirs = self.sessions.iter().filter(|(_, session)| {
+            session.ownership.owner == user && is_revoked(session.ownership.proof)
+        });
+        for id in theirs.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.sessions[&id].ownership.is_barred = true;
+            // The one that asked is answered first.
+            if id != by {
+                cx.emit(Effect::Barred(id));
+            }
+        }
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,61 @@
+//! A backup's state, made ready to serve.
+
+use std::time::Duration;
+
+use quorlock_proto::Code;
+
+use super::*;
+
+const NOW_MS: u64 = 1_800_000_000_000;
+
+fn backup() -> Bench {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    bench.request(session, Operation::Acquire(exclusive("x")));
+    for (name, lifetime) in [("kept", Lifetime::Persistent), ("gone", Lifetime::Ephemeral)] {
+        bench.request(session, alone(Step::Create(create(Name::Exact(path(name)), lifetime))));
+    }
+    bench
+}
+
+#[test]
+fn a_restore_keeps_the_data_and_nothing_of_any_session() {
+    let mut state = backup().state;
+    state.restore(NOW_MS, false).unwrap();
+    let Counters { sessions, znodes, entries, ephemerals, .. } = state.counters();
+    assert_eq!([sessions, znodes, entries, ephemerals], [0, 1, 0, 0]);
+    assert!(state.peek(&path("kept")).is_some());
+    assert_eq!(state.zxid().get(), NOW_MS << 16);
+    for wrong_clock in [0, NOW_MS - 1, u64::MAX] {
+        assert!(state.restore(wrong_clock, false).is_err());
+    }
+}
+
+#[test]
+fn locks_wait_for_the_longest_session_timeout_however_often_the_leader_changes() {
+    let mut bench = backup();
+    bench.state.restore(NOW_MS, true).unwrap();
+    let (mut leader, mut now) = (Deadlines::default(), Duration::ZERO);
+    let is_refused = |state: &State, operation| {
+        let mut trial = Bench { state: state.clone(), ..Bench::default() };
+        let session = trial.open("b");
+        matches!(trial.outcome(session, operation), Outcome::Refused(why) if why.code() == Code::Recovering)
+    };
+    let node = |lifetime| alone(Step::Create(create(Name::Exact(path("new")), lifetime)));
+    assert!(!is_refused(&bench.state, node(Lifetime::Persistent)));
+    while is_refused(&bench.state, Operation::Acquire(exclusive("x"))) {
+        assert!(is_refused(&bench.state, node(Lifetime::Ephemeral)) && now.as_secs() < 1000);
+        if now.as_secs().is_multiple_of(100) {
+            leader.restart(&bench.state, now, 0);
+        }
+        now += Duration::from_secs(1);
+        // A step is logged again if its first entry's fate is unknown.
+        let fired = leader.next_entry(&bench.state, vec![], now);
+        for command in [fired.clone(), fired].concat() {
+            bench.apply(command).iter().for_each(|effect| leader.observe(effect, now));
+        }
+        leader.committed();
+    }
+    assert_eq!(now.as_secs(), 600);
+    assert!(!is_refused(&bench.state, node(Lifetime::Ephemeral)));
+}

@@ -1,0 +1,223 @@
+//! Changes of the members, which only the leader makes.
+//!
+//! Each call does one step and says whether to ask again, so any leader can take up where another
+//! left off. A learner is always meant to vote, and a joint configuration to be left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::Precondition;
+use openraft::type_config::alias::StoredMembershipOf;
+use openraft::{ChangeMembers, Instant, LogIdOptionExt};
+use tokio::time::{sleep, timeout};
+
+use super::records::Seat;
+use super::settings::{HEARTBEAT, SILENCE_LIMIT};
+use super::{Consensus, Types};
+
+type Stored = Arc<StoredMembershipOf<Types>>;
+
+/// Why an administrative call has not been done.
+#[derive(Debug)]
+pub(crate) enum Declined {
+    /// Ask again, of whoever leads then.
+    NotYet(String),
+    Refused(String),
+}
+
+use Declined::{NotYet, Refused};
+
+/// A member as this node sees it. Only a leader knows its lag and silence.
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub peer_address: String,
+    pub is_learner: bool,
+    pub lag: Option<u64>,
+    pub silence: Option<Duration>,
+}
+
+impl Consensus {
+    /// The latest in this node's log, committed or not.
+    pub(super) fn seats(&self) -> BTreeMap<u64, Seat> {
+        let stored = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        stored.nodes().map(|(id, seat)| (*id, seat.clone())).collect()
+    }
+
+    pub fn members(&self) -> BTreeMap<u64, Member> {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let member = |(id, seat): (&u64, &Seat)| {
+            let matched = metrics.replication.as_ref().and_then(|all| all.get(id));
+            let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(id)?);
+            let entries = metrics.last_log_index.map_or(0, |last| last + 1);
+            let leads = metrics.heartbeat.is_some() && *id == self.id();
+            let member = Member {
+                peer_address: seat.address.clone(),
+                is_learner: !metrics.membership_config.voter_ids().any(|voter| voter == *id),
+                lag: matched.map(|matched| entries.saturating_sub(matched.next_index())),
+                silence: leads
+                    .then_some(Duration::ZERO)
+                    .or(heard.map(|at| at.into_inner().elapsed())),
+            };
+            (*id, member)
+        };
+        metrics.membership_config.nodes().map(member).collect()
+    }
+
+    /// The membership, once it is applied. The directory's retired ids are then complete.
+    fn settled(&self) -> Result<Stored, Declined> {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let stored = metrics.membership_config;
+        if stored.log_id().index() > metrics.last_applied.index() || is_joint(&stored) {
+            return Err(NotYet("another change of the members is under way".into()));
+        }
+        Ok(stored)
+    }
+
+    /// Takes effect only if the membership is still `from`, which is what the checks saw.
+    async fn change(
+        &self,
+        from: &Stored,
+        change: ChangeMembers<u64, Seat>,
+    ) -> Result<(), Declined> {
+        let unchanged =
+            Precondition::LastMembershipLogId { last_membership_log_id: *from.log_id() };
+        let changed = self.raft.change_membership_if(change, false, [unchanged]);
+        match timeout(2 * SILENCE_LIMIT, changed).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(NotYet("the change has not committed".into())),
+        }
+    }
+
+    /// Waits a moment for `needed` of `ids` to answer a heartbeat that is sent from now on. Fails
+    /// with those that do not.
+    pub(super) async fn hear_from(
+        &self,
+        ids: &BTreeSet<u64>,
+        needed: usize,
+    ) -> Result<(), Vec<u64>> {
+        let started = tokio::time::Instant::now();
+        loop {
+            _ = self.raft.trigger().heartbeat().await;
+            sleep(HEARTBEAT / 4).await;
+            let (members, waited) = (self.members(), started.elapsed());
+            let has_answered = |id: &u64| members.get(id)?.silence.filter(|it| *it <= waited);
+            let silent: Vec<_> =
+                ids.iter().copied().filter(|id| has_answered(id).is_none()).collect();
+            if ids.len() - silent.len() >= needed {
+                return Ok(());
+            } else if waited > SILENCE_LIMIT {
+                return Err(silent);
+            }
+        }
+    }
+
+    async fn check_quorum_of(&self, voters: &BTreeSet<u64>) -> Result<(), Declined> {
+        let Err(silent) = self.hear_from(voters, voters.len() / 2 + 1).await else { return Ok(()) };
+        Err(Refused(format!(
+            "the voters {voters:?} would have no quorum, because {silent:?} do not answer; \
+             start or remove those first"
+        )))
+    }
+
+    /// Done when the node at `address` votes as `id`.
+    pub async fn add_member(&self, id: u64, address: String) -> Result<(), Declined> {
+        let now = self.settled()?;
+        let known = now.get_node(&id);
+        if known.is_some_and(|seat| seat.address == address) {
+            let member = self.members().remove(&id).filter(|member| member.is_learner);
+            let Some(Member { lag, .. }) = member else { return Ok(()) };
+            return Err(NotYet(format!(
+                "node {id} is a learner, {} entries behind",
+                lag.unwrap_or(0)
+            )));
+        }
+        if self.machine.state().directory().retired.contains(&id) {
+            return Err(Refused(format!(
+                "node {id} was removed, and an id is never used again; choose a new one"
+            )));
+        }
+        if self.would_found_alone && id != self.id() {
+            return Err(Refused(format!(
+                "node {} would found a rival cluster if it lost its folder; \
+                 first start it again with --join {address}",
+                self.id()
+            )));
+        }
+        let advice = |cause| NotYet(format!("start node {id} with `serve --join`: {cause}"));
+        let newcomer = self.dialer.introduce(&address).await.map_err(advice)?.identity;
+        let problem = match newcomer.cluster() {
+            _ if newcomer.node != id => format!("is node {}, not {id}", newcomer.node),
+            None => return Err(advice(format!("{address} has not found the cluster"))),
+            theirs if theirs != self.folder.identity().cluster() => {
+                "is in another cluster; start it on an empty folder with --join".into()
+            }
+            _ if known.is_some_and(|seat| seat.folder != newcomer.folder) => {
+                format!("has another folder than member {id}; give it a new id")
+            }
+            _ => {
+                tracing::info!("adding node {id} at {address}");
+                let seat = Seat { address, folder: newcomer.folder };
+                self.change(&now, ChangeMembers::SetNodes([(id, seat)].into())).await?;
+                return Err(NotYet(format!("node {id} is catching up")));
+            }
+        };
+        Err(Refused(format!("the node at {address} {problem}")))
+    }
+
+    pub async fn remove_member(&self, id: u64) -> Result<(), Declined> {
+        let now = self.settled()?;
+        let mut voters: BTreeSet<_> = now.voter_ids().collect();
+        if self.machine.state().directory().retired.contains(&id) {
+            return Ok(());
+        } else if now.get_node(&id).is_none() {
+            return Err(Refused(format!("there is no member {id}")));
+        } else if !voters.remove(&id) {
+            return self.change(&now, ChangeMembers::RemoveNodes([id].into())).await;
+        } else if voters.is_empty() {
+            return Err(Refused(format!("node {id} is the last voter; add another first")));
+        }
+        self.check_quorum_of(&voters).await?;
+        if id == self.id() {
+            self.hand_over().await;
+            return Err(NotYet(format!("node {id} leads, and hands over first")));
+        }
+        tracing::info!("removing node {id}");
+        self.change(&now, ChangeMembers::ReplaceAllVoters(voters)).await
+    }
+
+    /// For as long as this node leads: leaves a joint configuration, and gives a learner its vote
+    /// once it has what the leader had a moment before.
+    pub async fn finish_changes(&self) -> Infallible {
+        let mut updates = self.raft.server_metrics();
+        loop {
+            let now = updates.borrow_watched().membership_config.clone();
+            if is_joint(&now) {
+                _ = self.change(&now, ChangeMembers::AddVoterIds([].into())).await;
+            } else if now.membership().learner_ids().next().is_none() {
+                _ = updates.changed().await.is_ok() || std::future::pending().await;
+                continue;
+            }
+            let goal = self.raft.metrics().borrow_watched().last_log_index;
+            sleep(HEARTBEAT).await;
+            let matched =
+                self.raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
+            let has_caught_up = |id: &u64| matched.get(id).is_some_and(|it| it.index() >= goal);
+            for id in now.membership().learner_ids().filter(has_caught_up).collect::<Vec<_>>() {
+                let voters = now.voter_ids().chain([id]).collect();
+                if self.hear_from(&[id].into(), 1).await.is_ok()
+                    && self.check_quorum_of(&voters).await.is_ok()
+                    && self.change(&now, ChangeMembers::AddVoterIds([id].into())).await.is_ok()
+                {
+                    tracing::info!("node {id} has caught up, and votes");
+                }
+            }
+        }
+    }
+}
+
+fn is_joint(stored: &Stored) -> bool {
+    stored.membership().get_joint_config().len() > 1
+}
