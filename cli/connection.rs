@@ -66,9 +66,22 @@ impl Endpoints {
         }
         Ok(options)
     }
+}
 
-    pub fn admin(&self) -> anyhow::Result<Admin> {
-        Ok(Admin::new(&self.endpoints, self.options()?)?)
+#[derive(clap::Args)]
+pub struct Administrator {
+    /// Why, for the history and the log
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
+
+    #[command(flatten)]
+    nodes: Endpoints,
+}
+
+impl Administrator {
+    pub fn admin(self) -> anyhow::Result<Admin> {
+        let admin = Admin::new(&self.nodes.endpoints, self.nodes.options()?)?;
+        Ok(admin.reason(self.reason.unwrap_or_default()))
     }
 }
 

@@ -25,7 +25,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let json = json!({"path": args.path.as_str(), "stat": stat_json(&node.stat)});
         say(value::add_to_json(json, &node.value))?;
     } else if stdout().is_terminal() {
-        say(value::printable(&node.value).trim_end_matches('\n'))?;
+        say(String::from_utf8_lossy(&node.value).trim_end_matches('\n'))?;
     } else {
         stdout().write_all(&node.value)?;
     }

@@ -42,7 +42,14 @@ pub struct Member {
     pub client: Port,
     pub peer: Port,
     pub zookeeper: Option<Port>,
+    pub http: Option<Port>,
     pub process: Option<Child>,
+}
+
+impl Member {
+    pub fn new(id: u64, [client, peer]: [Port; 2]) -> Self {
+        Self { id, client, peer, zookeeper: None, http: None, process: None }
+    }
 }
 
 /// Dropping it kills the nodes. They also stop by themselves if this process dies.
@@ -65,15 +72,7 @@ impl LocalCluster {
     ) -> anyhow::Result<Self> {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        let member = |id| {
-            ports(id).map(|[client, peer]| Member {
-                id: id.into(),
-                client,
-                peer,
-                zookeeper: None,
-                process: None,
-            })
-        };
+        let member = |id| ports(id).map(|ports| Member::new(id.into(), ports));
         let members = (1..=3).map(member).collect::<Result<_, _>>()?;
         Ok(Self {
             program,
@@ -134,16 +133,26 @@ impl LocalCluster {
         };
         command.args(&self.flags);
         // The settings of a real node on this host are not for these.
-        for name in ["CONFIG", "JOIN", "ADVERTISE", "HTTP_LISTEN", "TLS_CA", "TLS_CERT", "TLS_KEY"]
-        {
+        for name in [
+            "CONFIG",
+            "JOIN",
+            "ADVERTISE",
+            "HTTP_LISTEN",
+            "ZOOKEEPER_LISTEN",
+            "TLS_CA",
+            "TLS_CERT",
+            "TLS_KEY",
+        ] {
             command.env_remove(format!("QUORLOCK_{name}"));
         }
         command.arg("--data-dir").arg(self.data_dir(id));
         let member = self.member(id);
         command.args(["--listen", &member.client.address.to_string()]);
         command.args(["--peer-listen", &member.peer.address.to_string()]);
-        if let Some(port) = &member.zookeeper {
-            command.args(["--zookeeper-listen", &port.address.to_string()]);
+        for (flag, port) in
+            [("--zookeeper-listen", &member.zookeeper), ("--http-listen", &member.http)]
+        {
+            command.args(port.iter().map(|port| format!("{flag}={}", port.address)));
         }
         // A group of its own, so that Ctrl-C reaches only this process, which then tidies up.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);

@@ -4,10 +4,12 @@ mod bench;
 mod certs;
 mod config_file;
 mod connection;
+mod contenders;
 mod create;
 mod demo;
 mod dev;
 mod elect;
+mod evict;
 mod exit;
 mod file_limit;
 mod get;
@@ -18,6 +20,7 @@ mod member;
 mod output;
 mod rm;
 mod serve;
+mod sessions;
 mod set;
 mod signals;
 mod snapshot;
@@ -25,6 +28,7 @@ mod status;
 mod user;
 mod value;
 mod watch;
+mod who;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -45,6 +49,9 @@ enum Command {
     Serve(serve::Args),
     Status(status::Args),
     Lock(lock::Args),
+    Who(who::Args),
+    Sessions(sessions::Args),
+    Evict(evict::Args),
     Elect(elect::Args),
     Ls(ls::Args),
     Get(get::Args),
@@ -88,6 +95,9 @@ impl Command {
             Self::Dev(args) => dev::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Who(args) => who::run(args).await,
+            Self::Sessions(args) => sessions::run(args).await,
+            Self::Evict(args) => evict::run(args).await,
             Self::Elect(args) => elect::run(args).await,
             Self::Ls(args) => ls::run(args).await,
             Self::Get(args) => get::run(args).await,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use quorlock_client::{Member, NodeStatus};
 use serde_json::{Value, json};
 
-use crate::connection::Endpoints;
-use crate::output::Format;
+use crate::connection::Administrator;
+use crate::output::{Format, or_dash, table};
 
 /// List and change the members. A change that was cut off is safe to run again
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    nodes: Endpoints,
+    nodes: Administrator,
 }
 
 #[derive(clap::Subcommand)]
@@ -76,23 +76,17 @@ pub fn json(member: &Member) -> Value {
 }
 
 fn list(NodeStatus { leader, members, .. }: &NodeStatus, format: Format) -> std::io::Result<()> {
-    let width = members.iter().map(|member| member.peer_address.len()).fold(12, usize::max);
-    let known = |text: Option<String>| text.unwrap_or("-".into());
     let rows = members.iter().map(|member @ Member { id, peer_address, .. }| {
         let role = match member.is_learner {
             true => "learner",
             false if Some(*id) == *leader => "leader",
             false => "follower",
         };
-        let lag = known(member.lag.map(|lag| lag.to_string()));
-        let heard = known(member.silence.map(|ago| format!("{:.1}s ago", ago.as_secs_f64())));
-        format!(
-            "{id:>4}  {role:8} {lag:>7} {heard:>11}  {peer_address:width$}  {}",
-            known(member.client_address.clone())
-        )
+        let heard = or_dash(member.silence.map(|ago| format!("{:.1}s ago", ago.as_secs_f64())));
+        let (lag, client_address) = (or_dash(member.lag), or_dash(member.client_address.as_ref()));
+        format!("{id}\t{role}\t{lag}\t{heard}\t{peer_address}\t{client_address}")
     });
-    let heading =
-        format!("NODE  ROLE         LAG       HEARD  {:width$}  CLIENT ADDRESS", "PEER ADDRESS");
+    let heading = "NODE\tROLE\tLAG\tHEARD\tPEER ADDRESS\tCLIENT ADDRESS".into();
     let json = json!({"leader": leader, "members": members.iter().map(json).collect::<Value>()});
-    format.print(json, std::iter::once(heading).chain(rows))
+    format.print(json, table(std::iter::once(heading).chain(rows))?)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use quorlock_client::{Holder, Stat};
 use serde_json::{Value, json};
@@ -25,14 +25,45 @@ impl Format {
     }
 }
 
+/// Lines up the columns, which have tabs between them. Users' text must be escaped first.
+pub fn table(rows: impl IntoIterator<Item = String>) -> io::Result<Vec<String>> {
+    let mut bytes = Vec::new();
+    let mut aligned = tabwriter::TabWriter::new(&mut bytes);
+    rows.into_iter().try_for_each(|row| writeln!(aligned, "{row}"))?;
+    aligned.flush()?;
+    Ok(String::from_utf8_lossy(&bytes).lines().map(|line| line.trim_end().into()).collect())
+}
+
+pub fn or_dash(cell: Option<impl Display>) -> String {
+    cell.map_or("-".into(), |cell| cell.to_string())
+}
+
+/// The time since then, in whole seconds.
+pub fn age(since: SystemTime) -> impl Display {
+    humantime::format_duration(Duration::from_secs(since.elapsed().unwrap_or_default().as_secs()))
+}
+
 /// A line of the result, on standard output.
 pub fn say(line: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{line}")
+    writeln!(io::stdout(), "{}", harmless(line))
 }
 
 /// A line for the person, on standard error.
 pub fn note(line: impl Display) {
-    _ = writeln!(io::stderr(), "quorlock: {line}");
+    _ = writeln!(io::stderr(), "quorlock: {}", harmless(line));
+}
+
+/// Spells out what would command a terminal or reorder its text, in a form that JSON reads back.
+fn harmless(text: impl Display) -> String {
+    let mut shown = String::new();
+    for c in text.to_string().chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match reorders || c.is_control() && !matches!(c, '\n' | '\t') {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
+        }
+    }
+    shown
 }
 
 pub fn unix_ms(time: SystemTime) -> u64 {

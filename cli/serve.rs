@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long, env = "QUORLOCK_ZOOKEEPER_LISTEN", value_parser = listening, value_name = "ADDR")]
     zookeeper_listen: Option<String>,
 
-    /// The address for health checks over HTTP, which are not served without it
+    /// The address for the live page, metrics and health checks, which are not served without it
     #[arg(long, env = "QUORLOCK_HTTP_LISTEN", value_parser = listening, value_name = "ADDR")]
     http_listen: Option<String>,
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use quorlock_node::{Backup, Config, Restore};
 use serde_json::json;
 
-use crate::connection::Endpoints;
+use crate::connection::Administrator;
 use crate::output::{Format, unix_ms};
 
 /// Save, inspect and restore backups
@@ -33,7 +33,7 @@ enum Action {
         timeout: Duration,
 
         #[command(flatten)]
-        nodes: Endpoints,
+        nodes: Administrator,
     },
     /// Check a backup, and say what is in it
     Inspect { file: PathBuf },

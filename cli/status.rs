@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use quorlock_client::{Error, NodeStatus};
+use quorlock_client::{Counters, Error, NodeStatus};
 use serde_json::{Value, json};
 
 use crate::connection::Endpoints;
-use crate::output::Format;
+use crate::output::{Format, table};
 
 /// Show each node's view of the cluster. Exits with 69 if there is no leader
 #[derive(clap::Args)]
@@ -34,14 +34,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         "members": members.map(crate::member::json).collect::<Value>(),
         "nodes": answers.iter().map(node_json).collect::<Value>(),
     });
-    let width = answers.iter().map(|(endpoint, _)| endpoint.len()).max().unwrap_or(0).max(8);
-    let heading = format!(
-        "{:width$}  NODE  ROLE       TERM    APPLIED  SESSIONS   ENTRIES   WAITERS",
-        "ENDPOINT"
-    );
-    let rows =
-        answers.iter().map(|(endpoint, answer)| format!("{endpoint:width$}  {}", row(answer)));
-    args.format.print(json, std::iter::once(heading).chain(rows))?;
+    let heading = "ENDPOINT\tNODE\tROLE\tTERM\tAPPLIED\tSESSIONS\tENTRIES\tWAITERS".into();
+    // A short row would split the table, so those come last.
+    let (up, down): (Vec<_>, Vec<_>) = answers.iter().partition(|(_, answer)| answer.is_ok());
+    args.format
+        .print(json, table(std::iter::once(heading).chain(up.into_iter().chain(down).map(row)))?)?;
 
     let clusters: BTreeSet<_> = reached.iter().flat_map(|node| &node.cluster).collect();
     anyhow::ensure!(
@@ -74,16 +71,16 @@ fn cause(error: &Error) -> String {
     if let Error::Unavailable(cause) = error { cause.clone() } else { error.to_string() }
 }
 
-fn row(answer: &Result<NodeStatus, Error>) -> String {
+fn row((endpoint, answer): &Answer) -> String {
     match answer {
-        Ok(node @ NodeStatus { id, term, applied_index, counters, .. }) => format!(
-            "{id:>4}  {:9} {term:>5} {applied_index:>10} {:>9} {:>9} {:>9}",
-            role(node),
-            counters.sessions,
-            counters.entries,
-            counters.waiters
-        ),
-        Err(error) => format!("   -  unreachable: {}", cause(error)),
+        Ok(node @ NodeStatus { id, term, applied_index, counters, .. }) => {
+            let Counters { sessions, entries, waiters, .. } = counters;
+            format!(
+                "{endpoint}\t{id}\t{}\t{term}\t{applied_index}\t{sessions}\t{entries}\t{waiters}",
+                role(node)
+            )
+        }
+        Err(error) => format!("{endpoint}\t-\tunreachable: {}", cause(error)),
     }
 }
 

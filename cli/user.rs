@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use quorlock_client::{Access, NewSecret, User};
 use serde_json::{Map, json};
 
-use crate::connection::Endpoints;
+use crate::connection::Administrator;
 use crate::output::{Format, unix_ms};
 
 /// List and change who may connect to a cluster with TLS, and what each may do
@@ -17,7 +17,7 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    nodes: Endpoints,
+    nodes: Administrator,
 }
 
 #[derive(clap::Subcommand)]

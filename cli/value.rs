@@ -29,13 +29,3 @@ pub fn add_to_json(mut object: Value, bytes: &[u8]) -> Value {
     }
     object
 }
-
-/// For a terminal: control characters other than line breaks and tabs cannot act on it.
-pub fn printable(bytes: &[u8]) -> String {
-    let shown = |c: char| match c {
-        '\n' | '\t' => c.to_string(),
-        _ if c.is_control() => c.escape_debug().to_string(),
-        _ => c.to_string(),
-    };
-    String::from_utf8_lossy(bytes).chars().map(shown).collect()
-}

@@ -11,3 +11,8 @@ pub(crate) type Moment = Duration;
 pub(crate) fn whole_ms(length: Duration) -> u64 {
     length.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
+
+/// A time that the cluster has told.
+pub(crate) fn from_unix_ms(ms: u64) -> std::time::SystemTime {
+    std::time::UNIX_EPOCH + std::time::Duration::from_millis(ms)
+}

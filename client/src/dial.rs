@@ -59,6 +59,9 @@ pub(crate) struct Dialer {
     given: Vec<Address>,
     /// None without discovery.
     learnt: Option<Mutex<Vec<Address>>>,
+    /// The cluster that has served this client. A given address may pass to another, whose locks do
+    /// not exclude its own.
+    home: Mutex<Option<String>>,
     tls: Option<ClientTlsConfig>,
     authorization: Option<AsciiMetadataValue>,
 }
@@ -82,7 +85,7 @@ impl Dialer {
             value
         });
         let learnt = options.discovery.then(Mutex::default);
-        let dialer = Self { given: Vec::new(), learnt, tls, authorization };
+        let dialer = Self { given: Vec::new(), learnt, home: None.into(), tls, authorization };
         let names = address::parse_list(endpoints, DEFAULT_PORT)?.into_iter();
         let given = names.map(|name| dialer.address(name, None)).collect::<Result<_, _>>()?;
         Ok(Self { given, ..dialer })
@@ -94,6 +97,7 @@ impl Dialer {
 
     /// Takes these as the members' addresses, which a node of `cluster` has told.
     pub fn learn(&self, cluster: &str, names: impl IntoIterator<Item = String>) {
+        *self.home.lock() = Some(cluster.into());
         let Some(learnt) = &self.learnt else { return };
         let new = names.into_iter().filter(|name| self.given.iter().all(|it| it.name != *name));
         *learnt.lock() = new.flat_map(|name| self.address(name, Some(cluster.into()))).collect();
@@ -128,6 +132,8 @@ impl Dialer {
 
     /// Asks all nodes at once, and takes the leader or else a follower. Fails with a refusal of the
     /// credential, or with what each one said.
+    ///
+    /// It takes a node of another cluster only if none of its own answers, as after a restore.
     pub async fn choose(&self, patience: Duration) -> Result<Node, Error> {
         let addresses = self.addresses();
         let mut probes: FuturesUnordered<_> = (addresses.iter().enumerate())
@@ -135,9 +141,14 @@ impl Dialer {
             .collect();
         let mut problems = vec![String::from("no answer"); addresses.len()];
         let (mut follower, mut refusal, mut any_answered) = (None, None, false);
+        let (home, mut stranger) = (self.home.lock().clone(), None);
         let mut give_up = Instant::now() + patience;
         while let Ok(Some((index, answer))) = timeout_at(give_up, probes.next()).await {
             match answer {
+                Ok(node) if home.as_ref().is_some_and(|home| *home != node.status.cluster) => {
+                    problems[index] = "it is of another cluster".into();
+                    stranger = stranger.or(node.status.leader.map(|_| node));
+                }
                 Ok(node) if node.leads() => return Ok(node),
                 Ok(node) if node.status.leader.is_some() => {
                     follower.get_or_insert(node);
@@ -151,7 +162,8 @@ impl Dialer {
                 Err(refused) => refusal = Some(refused),
             }
         }
-        follower.ok_or_else(|| refusal.unwrap_or_else(|| {
+        let chosen = follower.or(stranger.filter(|_| !any_answered && refusal.is_none()));
+        chosen.ok_or_else(|| refusal.unwrap_or_else(|| {
             let each = addresses.iter().zip(problems).map(|(at, why)| format!("{}: {why}", at.name));
             let each = each.collect::<Vec<_>>().join("\n  ");
             Error::Unavailable(match any_answered {

@@ -20,6 +20,7 @@
 //! - [`Lock`] describes every kind of acquisition: exclusive, shared, permits, or several names.
 //! - [`Owner`] re-enters locks, and [`Election`] chooses a leader.
 //! - [`Client::get`], [`Transaction`] and [`Watch`] work on the tree of znodes.
+//! - [`Client::who`] and [`Client::evict`] show and free a stuck lock.
 //! - [`Options`] has TLS and credentials, and [`Admin`] runs the cluster.
 //! - [`blocking`] is for programs without async.
 
@@ -34,6 +35,7 @@ mod locks;
 mod options;
 mod session;
 mod status;
+mod survey;
 mod znodes;
 
 pub use admin::{Access, Admin, NewSecret, User};
@@ -44,6 +46,9 @@ pub use locks::{Election, Guard, Holder, Leadership, Lock, Observer, Owner, Reen
 pub use options::{Options, Tls};
 pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, limits};
 pub use status::{Counters, Member, NodeStatus, status, status_with};
+pub use survey::{
+    Contender, Incident, IncidentKind, Mode, Party, Phase, Queue, SessionSummary, Survey,
+};
 pub use znodes::{
     Applied, Change, ChangeKind, Create, Event, Page, Scope, Stat, Transaction, Watch, Znode,
 };

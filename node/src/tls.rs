@@ -10,7 +10,7 @@ use std::sync::Arc;
 use quorlock_core::MEMBER_NAME;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
@@ -84,10 +84,13 @@ impl Tls {
             let problem = format!("its common name is not {MEMBER_NAME:?}");
             return Err(unusable(&self.certificate, OURS)(problem));
         }
-        let plain = ServerConfig::builder_with_provider(provider)
+        let mut plain = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|it| it.with_client_cert_verifier(verifier).with_single_cert(chain, key))
             .map_err(unusable(&self.key, "the key of this node's certificate"))?;
+        // A resumed connection shows no certificate, so an expired one would go on working.
+        plain.session_storage = Arc::new(NoServerSessionStorage {});
+        plain.send_tls13_tickets = 0;
         let mut http = plain.clone();
         http.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         let clients = Door { config: http.into(), is_for_members: false };

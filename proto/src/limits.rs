@@ -13,8 +13,8 @@ pub const MAX_PATH_DEPTH: usize = 64;
 /// A node's value. Every member holds all values in memory.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 
-/// A label, a host name or a candidate's value, which go to everyone who finds the lock busy; and
-/// an id in an access list.
+/// A label, a host name or a candidate's value, which go to everyone who finds the lock busy; an id
+/// in an access list; and the reason for an eviction or an administrative call.
 pub const MAX_LABEL_BYTES: usize = 1024;
 
 /// One encoded request, such as a whole transaction. It must fit in one log entry.
@@ -38,11 +38,18 @@ pub const MAX_CLAIMS: usize = 256;
 /// The size of a semaphore. A grant lists each slot that it takes.
 pub const MAX_PERMITS: u32 = 65_536;
 
-/// Children or holders in one reply.
+/// Children, holders, contenders or sessions in one reply.
 pub const MAX_PAGE: usize = 1000;
 
 /// A page of children ends early once its paths are this long together.
 pub const PAGE_FILL_BYTES: usize = 1 << 20;
+
+/// The history keeps this many evictions and administrative calls, and as many expiries and ends of
+/// maximum holds. It is in every snapshot.
+pub const MAX_HISTORY: usize = 256;
+
+/// The locks that one expiry names in the history, so that it does not push all else out.
+pub const MAX_LOCKS_PER_EXPIRY: usize = 16;
 
 /// Rules in a node's access list. Each step of a transaction may have to try them all.
 pub const MAX_ACL_RULES: usize = 256;
@@ -67,6 +74,9 @@ pub const MIN_SECRET_BYTES: usize = 22;
 
 /// Sessions of ZooKeeper clients that have shown no credential yet. Strangers can open them.
 pub const MAX_ANONYMOUS_SESSIONS: u64 = 1000;
+
+/// Such a session ends after this long, whatever its timeout and however it is renewed.
+pub const LOGIN_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Requests of a session whose replies the client has not acknowledged. The cluster keeps those
 /// replies, so that it can repeat them. The client crate holds further requests back.

@@ -81,6 +81,12 @@ impl Path {
         below_root.rmatch_indices('/').map(|(at, _)| &self.0[..at.max(1)])
     }
 
+    /// Whether this is `top`, or lies below it.
+    pub fn is_within(&self, top: &Self) -> bool {
+        let rest = self.0.strip_prefix(top.as_str());
+        top.is_root() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     /// The path above this one. The root has none.
     pub fn parent(&self) -> Option<Self> {
         self.ancestors().next().map(|text| Self(text.into()))

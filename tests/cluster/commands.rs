@@ -45,10 +45,8 @@ async fn dev_serves_until_it_is_stopped_and_can_keep_its_data() {
     let folder = tempfile::tempdir().unwrap();
     let ports = std::iter::repeat_with(|| {
         let first = Port::free().unwrap().address.port();
-        [0, 1, 2, 100, 101, 102]
-            .map(|step| Port::claim(first + step))
-            .into_iter()
-            .collect::<Option<Vec<_>>>()
+        let steps = [0, 100, 200, 300].into_iter().flat_map(|base| base..base + 3);
+        steps.map(|step| Port::claim(first + step)).collect::<Option<Vec<_>>>()
     });
     // `dev` claims them for itself.
     let port = ports.flatten().next().unwrap()[0].address.port().to_string();

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use quorlock_client::{Code, Create, Error, Loss, Transaction};
+use quorlock_client::{Create, Transaction};
 use quorlock_proto::wire::Release;
 use quorlock_proto::wire::request::Operation;
 
@@ -56,20 +56,4 @@ async fn a_lock_does_not_pass_its_holders_unanswered_write() {
     let _guard = soon(turn).await.unwrap();
     assert_eq!(cluster.status(leader).await.counters.early_grants_sent, 0);
     write.await.unwrap();
-}
-
-#[tokio::test]
-async fn an_evicted_holder_is_told_and_keeps_others_out_until_it_lets_go() {
-    let cluster = Cluster::start().await;
-    let (holder, operator) = (cluster.client(LONG).await, cluster.client(LONG).await);
-    let guard = holder.lock("x").await.unwrap();
-    let token = guard.token();
-    operator.evict("x", token).await.unwrap();
-    assert_eq!(soon(guard.lost()).await, Loss::Revoked);
-    assert!(matches!(operator.try_lock("x").await, Err(Error::Busy(_))));
-
-    drop(guard);
-    let next = soon(operator.lock("x")).await.unwrap();
-    refused(operator.evict("x", token).await, Code::NotHeld, "no native holder");
-    assert!(next.is_held());
 }

@@ -155,3 +155,22 @@ async fn one_node_grows_over_ipv6_and_host_names_and_a_member_moves() {
         node.shutdown().await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_client_stays_with_its_cluster_when_another_takes_over_an_address() {
+    let mut cluster = Cluster::start().await;
+    let client = cluster.client(T).await;
+    client.create(quorlock_client::Create::new("home")).await.unwrap();
+    cluster.kill(1);
+    let mut serve = cluster.command(&["serve", "--listen", &cluster.address(1)]);
+    let _rival = Running::start(serve.args(["--peer-listen", "127.0.0.1:0"]));
+    let rival = connect(cluster.address(1), LONG).await;
+
+    // Its own cluster has no quorum, and the rival leads.
+    cluster.kill(2);
+    let outcome = soon(client.lock("x")).await;
+    assert!(matches!(outcome, Err(quorlock_client::Error::Unavailable(_))), "{outcome:?}");
+    assert_eq!(cluster.status(1).await.counters.sessions, 1, "only {rival:?}");
+    cluster.start(2).unwrap();
+    until("it is back", async || client.get("home").await.is_ok()).await;
+}

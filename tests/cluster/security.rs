@@ -21,15 +21,14 @@ const SECRET: &str = "0123456789abcdefghijklmn";
 const BAD_CERTIFICATES: [&str; 3] = ["foreign/admin.pem", "expired/admin.pem", "stranger.pem"];
 
 /// A cluster with the users `shop` and `mail`, who may write under their names, and `lapsed`, whose
-/// secret has expired. Node 1 also serves HTTP.
+/// secret has expired.
 struct Secured {
     cluster: Cluster,
-    http: Port,
 }
 
 impl Secured {
     async fn start() -> Self {
-        let (mut cluster, http) = (Cluster::new(&[]), Port::free().unwrap());
+        let mut cluster = Cluster::new(&[]);
         let folder = cluster.folder.path().to_owned();
         let certs = async |words: &str| {
             run(program(&["certs"]).args(words.split(' ')).current_dir(&folder)).await.succeeded()
@@ -50,11 +49,7 @@ impl Secured {
             "--log=debug,openraft=info,sled=off,h2=off,rustls=off".into(),
         ];
         cluster.options = options(&folder, Some("admin.pem"));
-        (2..=3).for_each(|id| cluster.start(id).unwrap());
-        cluster.flags.push(format!("--http-listen={}", http.address));
-        cluster.start(1).unwrap();
-        cluster.flags.pop();
-        cluster.leader().await.unwrap();
+        cluster.start_all().await.unwrap();
 
         let admin = cluster.admin();
         for (name, life) in [("shop", LONG * 60), ("mail", LONG * 60), ("lapsed", Duration::ZERO)] {
@@ -63,7 +58,7 @@ impl Secured {
             admin.set_secret(name, NewSecret::new(SECRET).valid_for(life)).await.unwrap();
         }
         expired.await;
-        let secured = Self { cluster, http };
+        let secured = Self { cluster };
         for id in 1..=3 {
             // A session's first step is through the log, so that node has the users too.
             let options = secured.options(Some("admin.pem")).discovery(false);
@@ -178,12 +173,14 @@ async fn a_missing_wrong_or_expired_credential_is_refused_on_every_port() {
     native(&[], Some(&good)).await.failed(1, "need TLS");
     cluster.run(&["status", "--ca", "ca.pem"]).await.failed(1, "needs a client certificate");
 
-    let http = &secured.http.address.to_string();
+    let http = &cluster.http_address(1);
     assert!(secured.get(http, "/readyz", None, None).await.ends_with("ready\n"));
     assert!(secured.get(http, "/status", Some("shop.pem"), None).await.contains(r#"{"id":1,"#));
     assert!(secured.get(http, "/status", None, Some(&good)).await.contains(" 200 OK"));
     for secret in bad_secrets().iter().map(|it| Some(it.as_str())).chain([None]) {
-        assert!(secured.get(http, "/status", None, secret).await.contains(" 401 "), "{secret:?}");
+        for path in ["/status", "/metrics", "/", "/page/overview"] {
+            assert!(secured.get(http, path, None, secret).await.contains(" 401 "), "{secret:?}");
+        }
     }
     for (certificate, answer) in
         BAD_CERTIFICATES.into_iter().zip(["", "", "HTTP/1.0 401 Unauthorized"])
@@ -207,6 +204,14 @@ async fn a_missing_wrong_or_expired_credential_is_refused_on_every_port() {
         assert_eq!(zk.list_children("/").await, Err(ZkError::NoAuth));
         assert_eq!(zk.auth("digest", secret.as_bytes()).await, Err(ZkError::AuthFailed));
     }
+    // A stranger's write stays out of the log, and so does a secret that lacks its user's name.
+    let zk = secured.zookeeper(None).await.unwrap();
+    assert_eq!(zk.set_data("/shop", SECRET.as_bytes(), None).await, Err(ZkError::NoAuth));
+    assert_eq!(zk.auth("digest", SECRET.as_bytes()).await, Err(ZkError::AuthFailed));
+    let mut stream = secured.dial(http, Some("shop.pem")).await;
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await.unwrap();
+    _ = soon(stream.read_to_end(&mut Vec::new())).await;
+    assert_eq!(stream.get_ref().1.tls13_tickets_received(), 0, "it could resume past its expiry");
     let words = &cluster.zookeeper_address(1);
     assert!(secured.ask(words, None, "mntr").await.contains("needs a user's client certificate"));
     assert!(secured.ask(words, Some("shop.pem"), "mntr").await.contains("zk_version"));
@@ -239,7 +244,12 @@ async fn grants_bind_both_protocols_and_every_administrative_call() {
     denied(mail.lock("shop/x").await.map(drop));
     denied(mail.holders("shop/x").await.map(drop));
     denied(mail.watch("/", Scope::Subtree).await.map(drop));
-    denied(shop.evict("shop/x", guard.token()).await);
+    denied(shop.evict("shop/x", guard.token(), "").await);
+    denied(mail.who("shop").await.map(drop));
+    assert!(mail.who("/").await.unwrap().locks.is_empty());
+    let seen = shop.who("/").await.unwrap();
+    assert!(seen.locks[0].holders[0].user.as_deref() == Some("shop") && seen.history.is_empty());
+    assert!(mail.sessions().await.unwrap().iter().map(|it| Some(it.id)).eq([mail.session_id()]));
 
     let impostor =
         Admin::new(secured.cluster.endpoints(), secured.options(Some("shop.pem"))).unwrap();
@@ -250,6 +260,10 @@ async fn grants_bind_both_protocols_and_every_administrative_call() {
     denied(impostor.users().await.map(drop));
     denied(impostor.add_user("friend").await);
     denied(impostor.grant("shop", "mail", Some(Access::Read)).await);
+
+    let history =
+        secured.client(secured.options(Some("admin.pem"))).await.who("/").await.unwrap().history;
+    assert!(history.len() == 9 && history.iter().all(|it| it.who.user.as_deref() == Some("admin")));
 
     let user = async |words: &str| {
         let mut command =

@@ -2,7 +2,6 @@
 
 use quorlock_client::Client;
 use rustix::process::Signal;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::transport::Endpoint;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -70,19 +69,12 @@ async fn a_mistake_in_the_file_is_named_with_its_line() {
 
 #[tokio::test]
 async fn health_follows_the_quorum_and_reflection_lists_the_services() {
-    let (mut cluster, http) = (Cluster::new(&[]), Port::free().unwrap());
-    (2..=3).for_each(|id| cluster.start(id).unwrap());
-    cluster.flags = vec![format!("--http-listen={}", http.address)];
-    cluster.start(1).unwrap();
-    cluster.leader().await.unwrap();
+    let mut cluster = Cluster::start().await;
+    let http = &cluster.http_address(1);
     let channel =
         Endpoint::from_shared(format!("http://{}", cluster.address(1))).unwrap().connect_lazy();
     let get = async |path: &str| {
-        let (mut socket, mut answer) =
-            (tokio::net::TcpStream::connect(http.address).await.unwrap(), String::new());
-        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
-        soon(socket.read_to_string(&mut answer)).await.unwrap();
-        answer[9..12].to_owned()
+        ask(http, &format!("GET {path} HTTP/1.0\r\n\r\n")).await[9..12].to_owned()
     };
     let health = async || {
         let answer = HealthClient::new(channel.clone())

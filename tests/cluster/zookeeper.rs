@@ -180,7 +180,7 @@ async fn a_bad_frame_closes_its_own_connection_only() {
         raw.0.write_all(&bytes(sent)).await.unwrap();
         assert_eq!((raw.next().await, raw.next().await), (reply, None), "{sent:?}");
     }
-    assert_eq!(RawZooKeeper::word(&address, "GET / HTTP/1.1\r\n").await, "");
+    assert_eq!(ask(&address, "GET / HTTP/1.1\r\n").await, "");
     bystander.read(GET_DATA, "/", false).await.unwrap();
     assert_eq!(bystander.next().await, Some((GET_DATA, 0)));
 }
@@ -202,16 +202,16 @@ async fn the_four_letter_words_tell_how_a_node_is() {
         ("conf", &format!("maxSessionTimeout=600000\nserverId={leader}\n")),
         ("dump", "dump is not executed"),
     ] {
-        let answer = RawZooKeeper::word(&address, word).await;
+        let answer = ask(&address, word).await;
         assert!(answer.contains(expected), "{word}: {answer}");
     }
-    assert_eq!(RawZooKeeper::word(&address, "isro").await, "rw");
+    assert_eq!(ask(&address, "isro").await, "rw");
 
     (1..=3).filter(|id| *id != leader).for_each(|id| cluster.kill(id));
     assert_eq!(client.next().await, None);
-    until("it stops serving", async || RawZooKeeper::word(&address, "isro").await == "null").await;
-    assert!(RawZooKeeper::word(&address, "srvr").await.contains("not currently serving"));
-    assert_eq!(RawZooKeeper::word(&address, "ruok").await, "imok");
+    until("it stops serving", async || ask(&address, "isro").await == "null").await;
+    assert!(ask(&address, "srvr").await.contains("not currently serving"));
+    assert_eq!(ask(&address, "ruok").await, "imok");
 }
 
 #[tokio::test]
@@ -235,7 +235,7 @@ async fn an_access_list_binds_native_clients_too() {
     assert!(matches!(soon(watch.next()).await, Some(Event::Change(it)) if it.path == "/open"));
 
     let options = Options::new().digest("ann:secret").connect_timeout(LONG);
-    assert!(!format!("{options:?}").contains("secret"));
+    assert_eq!(format!("{options:?}"), format!("{:?}", Options::new().connect_timeout(LONG)));
     let insider = Client::connect_with(cluster.endpoints(), options).await.unwrap();
     insider.lock("vault/door").await.unwrap().release().await.unwrap();
     let get = run(cluster.command(&["get", "vault"]).env("QUORLOCK_DIGEST", "ann:secret")).await;

@@ -40,6 +40,7 @@ class Node:
     peer_address: str = field(default_factory=_free_address)
     # quorlock's native protocol, or ZooKeeper's elections.
     other_address: str = field(default_factory=_free_address)
+    http_address: str = field(default_factory=_free_address)
     process: Process | None = None
 
     def connect(self, timeout: float = PATIENCE) -> socket.socket:
@@ -93,9 +94,12 @@ class Cluster(ABC):
     def start(self, *nodes: Node) -> None:
         """Starts or restarts nodes, and waits until all live nodes serve."""
         for node in nodes:
-            node.folder.mkdir(parents=True, exist_ok=True)
-            node.process = Process(self._command(node), node.folder.with_suffix(".log"))
+            self._launch(node)
         self.leader()
+
+    def _launch(self, node: Node) -> None:
+        node.folder.mkdir(parents=True, exist_ok=True)
+        node.process = Process(self._command(node), node.folder.with_suffix(".log"))
 
     def kill(self, node: Node) -> None:
         assert node.process
@@ -117,6 +121,7 @@ class Quorlock(Cluster):
     def __init__(self, folder: Path, program: Path) -> None:
         super().__init__(folder)
         self._program = program
+        self._flags: Sequence[str | Path] = []
 
     def _command(self, node: Node) -> Sequence[str | Path]:
         members = ",".join(f"{peer.id}={peer.peer_address}" for peer in self.nodes)
@@ -124,12 +129,22 @@ class Quorlock(Cluster):
             *(self._program, "serve", "--id", str(node.id), "--data-dir", node.folder),
             *("--listen", node.other_address, "--peer-listen", node.peer_address),
             *("--initial-cluster", members, "--zookeeper-listen", node.address),
-            "--until-stdin-closes",
+            *("--http-listen", node.http_address, "--until-stdin-closes", *self._flags),
         ]
 
+    def restart_with(self, *flags: str | Path) -> None:
+        """It does not wait, since with TLS the nodes answer no plain word."""
+        self.__exit__()
+        self._flags = flags
+        for node in self.nodes:
+            self._launch(node)
+
+    @property
+    def endpoints(self) -> str:
+        return ",".join(node.other_address for node in self.nodes)
+
     def lock_command(self, *arguments: str | Path) -> list[str | Path]:
-        endpoints = ",".join(node.other_address for node in self.nodes)
-        return [self._program, "lock", "--endpoints", endpoints, *arguments]
+        return [self._program, "lock", "--endpoints", self.endpoints, *arguments]
 
 
 class ZooKeeper(Cluster):

@@ -41,19 +41,26 @@ pub struct Admin {
     dialer: Arc<Dialer>,
     options: Options,
     timeout: Duration,
+    reason: String,
 }
 
 impl Admin {
     /// Checks the settings. Each call connects by itself.
     pub fn new(endpoints: impl AsRef<str>, options: Options) -> Result<Self, Error> {
         let dialer = Dialer::new(endpoints.as_ref(), &options)?.into();
-        Ok(Self { dialer, options, timeout: Duration::from_secs(60) })
+        Ok(Self { dialer, options, timeout: Duration::from_secs(60), reason: String::new() })
     }
 
     /// How long a change of the members, or a backup, may take: 60 s by default.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Says why, in the history and the log of each call.
+    #[must_use]
+    pub fn reason(self, reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), ..self }
     }
 
     /// The leader's view of the cluster, or a follower's if the leader is out of reach.
@@ -70,7 +77,11 @@ impl Admin {
     /// Adds the node that runs with `--join` at `peer_address`, and returns once it has caught up
     /// and votes. For a member, it changes the address.
     pub async fn add_member(&self, id: u64, peer_address: impl Into<String>) -> Result<(), Error> {
-        let request = wire::AddMemberRequest { id, peer_address: peer_address.into() };
+        let request = wire::AddMemberRequest {
+            id,
+            peer_address: peer_address.into(),
+            reason: self.reason.clone(),
+        };
         let add = |mut leader: Leader| {
             let request = self.dialer.request(request.clone());
             async move { leader.add_member(request).await.map(drop) }
@@ -81,10 +92,8 @@ impl Admin {
     /// Removes a member, unless those that remain would have no quorum. Its id is never used again.
     pub async fn remove_member(&self, id: u64) -> Result<(), Error> {
         let remove = |mut leader: Leader| async move {
-            leader
-                .remove_member(self.dialer.request(wire::RemoveMemberRequest { id }))
-                .await
-                .map(drop)
+            let request = wire::RemoveMemberRequest { id, reason: self.reason.clone() };
+            leader.remove_member(self.dialer.request(request)).await.map(drop)
         };
         self.on_leader(STEP_PATIENCE, remove).await
     }
@@ -92,8 +101,8 @@ impl Admin {
     /// Makes `to` the leader, or else the follower that has most of the log. Returns which it was.
     pub async fn transfer_leader(&self, to: Option<u64>) -> Result<u64, Error> {
         let transfer = |mut leader: Leader| async move {
-            let reply =
-                leader.transfer_leader(self.dialer.request(wire::TransferLeaderRequest { to }));
+            let request = wire::TransferLeaderRequest { to, reason: self.reason.clone() };
+            let reply = leader.transfer_leader(self.dialer.request(request));
             Ok(reply.await?.into_inner().leader)
         };
         self.on_leader(STEP_PATIENCE, transfer).await
@@ -103,7 +112,7 @@ impl Admin {
     /// It has sessions' secrets too.
     pub async fn backup(&self) -> Result<Vec<u8>, Error> {
         let save = |mut leader: Leader| async move {
-            let request = self.dialer.request(SaveSnapshotRequest {});
+            let request = self.dialer.request(SaveSnapshotRequest { reason: self.reason.clone() });
             let (mut chunks, mut bytes) =
                 (leader.save_snapshot(request).await?.into_inner(), vec![]);
             while let Some(chunk) = chunks.message().await? {

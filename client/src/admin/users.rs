@@ -88,9 +88,7 @@ impl Admin {
             name: user.name,
             grants: user.grants.into_iter().filter_map(grant).collect(),
             has_secret: user.has_secret,
-            secret_expires: user
-                .secret_expires_ms
-                .map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms)),
+            secret_expires: user.secret_expires_ms.map(crate::clock::from_unix_ms),
         };
         Ok(all.users.into_iter().map(user).collect())
     }
@@ -124,7 +122,11 @@ impl Admin {
     }
 
     async fn change_user(&self, name: &str, change: Change) -> Result<(), Error> {
-        let request = wire::ChangeUser { name: name.into(), change: Some(change) };
+        let request = wire::ChangeUser {
+            name: name.into(),
+            change: Some(change),
+            reason: self.reason.clone(),
+        };
         self.in_session(Operation::ChangeUser(request)).await.map(drop)
     }
 

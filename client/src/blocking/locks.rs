@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Client, Runtime};
-use crate::{Applied, Error, Holder, Lock, Loss, Token, Transaction};
+use crate::{Applied, Error, Holder, Lock, Loss, SessionSummary, Survey, Token, Transaction};
 
 impl Client {
     /// See [`crate::Client::lock`].
@@ -34,6 +34,36 @@ impl Client {
     /// See [`crate::Client::holders`].
     pub fn holders(&self, name: impl AsRef<str>) -> Result<Vec<Holder>, Error> {
         self.runtime.wait(self.inner.holders(name))
+    }
+
+    /// See [`crate::Client::who`].
+    pub fn who(&self, path: impl AsRef<str>) -> Result<Survey, Error> {
+        self.runtime.wait(self.inner.who(path))
+    }
+
+    /// See [`crate::Client::who_page`].
+    pub fn who_page(
+        &self,
+        path: impl AsRef<str>,
+        from: Option<&str>,
+        limit: usize,
+    ) -> Result<Survey, Error> {
+        self.runtime.wait(self.inner.who_page(path, from, limit))
+    }
+
+    /// See [`crate::Client::sessions`].
+    pub fn sessions(&self) -> Result<Vec<SessionSummary>, Error> {
+        self.runtime.wait(self.inner.sessions())
+    }
+
+    /// See [`crate::Client::evict`].
+    pub fn evict(
+        &self,
+        name: impl AsRef<str>,
+        token: Token,
+        reason: impl Into<String>,
+    ) -> Result<(), Error> {
+        self.runtime.wait(self.inner.evict(name, token, reason))
     }
 
     /// See [`crate::Client::owner`].

@@ -30,7 +30,7 @@ pub struct Holder {
 
 impl From<wire::Holder> for Holder {
     fn from(wire::Holder { path, host, pid, label, token, since_ms, value }: wire::Holder) -> Self {
-        let since = SystemTime::UNIX_EPOCH + Duration::from_millis(since_ms);
+        let since = crate::clock::from_unix_ms(since_ms);
         Self { path, host, pid, label, token: Token::new(token), since, value }
     }
 }

@@ -10,9 +10,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use prost::Message;
+use quorlock_proto::wire;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
-use quorlock_proto::{Token, wire};
 
 pub use self::election::{Election, Leadership, Observer};
 pub use self::guard::Guard;
@@ -69,16 +69,6 @@ impl Client {
             }
         }
         answer.await.map(|grant| Guard::new(ticket, grant))
-    }
-
-    /// Revokes the grant of the lock `name` that has `token`, as [`Client::holders`] gives it.
-    ///
-    /// The holder's guard turns invalid. The lock moves on when that guard is dropped, or else one
-    /// session timeout later. It fails with the code [`NotHeld`](crate::Code::NotHeld) if that grant
-    /// has ended, so it cannot hit a later holder.
-    pub async fn evict(&self, name: impl AsRef<str>, token: Token) -> Result<(), Error> {
-        let request = wire::Evict { path: name.as_ref().into(), token: token.get() };
-        self.call(Operation::Evict(request), None).await.map(drop)
     }
 
     /// Who holds the lock `name` now: nobody, one writer, or up to 1,000 readers or permit holders.

@@ -47,8 +47,11 @@ impl Call {
     }
 
     fn is_read(&self) -> bool {
-        use Operation::{Get, ListChildren, ListHolders};
-        matches!(self.operation, Get(_) | ListChildren(_) | ListHolders(_))
+        use Operation::{Get, ListChildren, ListHolders, ListSessions, Who};
+        matches!(
+            self.operation,
+            Get(_) | ListChildren(_) | ListHolders(_) | Who(_) | ListSessions(_)
+        )
     }
 
     /// Whether nobody would miss it if it were never sent.

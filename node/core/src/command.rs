@@ -49,6 +49,8 @@ pub enum Command {
     Members(BTreeSet<u64>),
     /// A member's address for clients.
     Advertise(u64, String),
+    /// Records an administrative call from `host` that needs no session.
+    Administer { login: Login, host: String, what: String, why: String },
 }
 
 /// What a request asks for.
@@ -71,9 +73,9 @@ pub enum Operation {
     /// Adds to the principals of the session's present connection, and completes a deferred login.
     Authenticate(Principal, Login),
     /// Revokes the grant of `lock` that has this token.
-    Evict { lock: Path, token: Token },
+    Evict { lock: Path, token: Token, reason: String },
     /// Changes the user of this name.
-    ChangeUser(String, UserChange),
+    ChangeUser { name: String, change: UserChange, reason: String },
 }
 
 /// A request for one lock, or for several at once.
@@ -241,6 +243,7 @@ pub struct ConnectionId(pub u64);
 pub struct Identity {
     pub host: String,
     pub pid: u32,
+    pub is_zookeeper: bool,
 }
 
 /// Random bytes that a client must show to resume its session.

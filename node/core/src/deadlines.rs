@@ -75,7 +75,8 @@ impl Deadlines {
             };
             if let Some(session) = state.sessions.get(id)
                 && shown.is_none_or(|secret| *secret == session.secret)
-                && !session.ownership.is_barred
+                && session.ownership.bar.is_none()
+                && !session.ownership.is_anonymous()
             {
                 self.start(Timer::Session(*id), now + Duration::from_millis(session.timeout_ms));
             }

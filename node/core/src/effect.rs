@@ -8,7 +8,7 @@ use bytes::Bytes;
 use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Acl, ConnectionId, Identity, Secret, Timer};
+use crate::{Acl, ConnectionId, Identity, Incident, Secret, Timer};
 
 /// One consequence of a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Effect {
     Update { session: SessionId, standing: Standing },
     /// The client numbered its requests wrongly, so its connection is of no more use.
     Misnumbered { session: SessionId, problem: String },
-    /// The session's credential was revoked, so it gets no further answer.
+    /// The session is left to expire, and gets no further answer.
     Barred(SessionId),
     /// The members, or their addresses, have changed.
     Directory,
@@ -34,6 +34,12 @@ pub enum Effect {
     Ended { session: SessionId, refusal: Refusal },
     /// A znode changed.
     Change(Change),
+    /// A lock was granted, after a wait of this long.
+    Waited(Duration),
+    /// A lock was freed, after a hold of this long.
+    Held(Duration),
+    /// Something happened that belongs in the operator's log.
+    Incident(Arc<Incident>),
     /// The leader should log [`Command::Fire`](crate::Command::Fire) after this long.
     StartTimer(Timer, Duration),
     /// The timer no longer matters.

@@ -14,6 +14,7 @@ mod command;
 mod deadlines;
 mod directory;
 mod effect;
+mod history;
 mod ownership;
 mod queues;
 mod quotas;
@@ -22,6 +23,7 @@ mod recipes;
 mod restore;
 mod sessions;
 mod state;
+mod survey;
 mod transactions;
 mod tree;
 mod users;
@@ -41,9 +43,11 @@ pub use directory::Directory;
 pub use effect::{
     Applied, Attachment, Change, ChangeKind, Effect, Holder, Outcome, Phase, Standing, Stat,
 };
+pub use history::{Incident, IncidentKind, Party};
 pub use quotas::Quotas;
 pub use read::{Counters, Page, Reader};
 pub use state::State;
+pub use survey::{Bookmark, Contender, Crowd, SessionSummary, Survey, Viewer};
 pub use users::{
     Access, FIRST_ADMIN, Login, MEMBER_NAME, Rights, SecretHash, User, UserChange, Users,
     check_user_name,

@@ -4,9 +4,12 @@ use quorlock_proto::limits::MAX_ANONYMOUS_SESSIONS;
 use quorlock_proto::{Code, Path, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
+use crate::sessions::Session;
 use crate::state::Context;
 use crate::users::Actor;
-use crate::{Access, Effect, Login, Outcome, Rights, State, UserChange};
+use crate::{
+    Access, Effect, Incident, IncidentKind, Login, Outcome, Rights, State, Timer, UserChange,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ownership {
@@ -16,9 +19,24 @@ pub(crate) struct Ownership {
     proof: Proof,
     /// Whether that connection has logged in.
     is_proven: bool,
-    /// Its credential was revoked, which is final. It is left to expire, since its guards may
-    /// still be valid.
-    pub is_barred: bool,
+    /// This is final. The session is left to expire, since its guards may still be valid.
+    pub bar: Option<Bar>,
+}
+
+/// Why a session is no longer renewed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Bar {
+    Credential,
+    Eviction,
+}
+
+impl Bar {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Credential => "its credential was revoked",
+            Self::Eviction => "it was evicted from a lock",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +53,11 @@ impl Ownership {
             Login::Deferred => Proof::DeferredSecret,
             Login::Unchecked | Login::Certificate(_) => Proof::Other,
         };
-        Self { owner, proof, is_proven: *login != Login::Deferred, is_barred: false }
+        Self { owner, proof, is_proven: *login != Login::Deferred, bar: None }
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        if let Actor::User(name) = &self.owner { Some(name) } else { None }
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -77,8 +99,9 @@ impl State {
         now_ms: u64,
     ) -> Result<Ownership, Refusal> {
         let actor = self.users.identify(login, now_ms)?;
-        if known.is_barred {
-            let message = "the session's credential was revoked, and it is left to expire";
+        // Not `SessionEnded`: a recipe that heard so would find its old node, and take it for new.
+        if let Some(bar) = known.bar {
+            let message = format!("the session is left to expire, because {}", bar.cause());
             return Err(Refusal::new(Code::Unauthenticated, message));
         }
         let will_log_in = actor == Actor::Nobody && known.proof == Proof::DeferredSecret;
@@ -93,16 +116,18 @@ impl State {
         &mut self,
         id: SessionId,
         login: &Login,
-        now_ms: u64,
+        cx: &mut Context,
     ) -> Result<(), Refusal> {
-        let ownership = &mut self.sessions[&id].ownership;
+        let Session { ownership, timeout_ms, .. } = &mut self.sessions[&id];
         if ownership.is_proven || !matches!(login, Login::Secret(name, _) if self.users.knows(name))
         {
             return Ok(());
         }
-        let actor = self.users.identify(login, now_ms)?;
+        let actor = self.users.identify(login, cx.time_ms)?;
         if ownership.is_anonymous() {
             self.anonymous_sessions -= 1;
+            // This makes good the renewals that were confirmed while they moved no deadline.
+            cx.start_timer(Timer::Session(id), *timeout_ms);
         } else if actor != ownership.owner {
             return Err(Refusal::new(Code::Unauthenticated, anothers("the session").message()));
         }
@@ -138,9 +163,12 @@ impl State {
         by: SessionId,
         name: String,
         change: &UserChange,
+        reason: String,
         cx: &mut Context,
     ) -> Result<Outcome, Refusal> {
         self.users = self.users.changed(self.rights(by), &name, change, cx.time_ms)?;
+        let what = change.describe(&name);
+        self.record(Incident::new(IncidentKind::Administration, self.party(by), what, reason), cx);
         let is_revoked: fn(Proof) -> bool = match change {
             UserChange::Remove => |_| true,
             UserChange::SetSecret { keep_old_ms: 0, .. } => |proof| proof != Proof::Other,
@@ -151,12 +179,16 @@ impl State {
             session.ownership.owner == user && is_revoked(session.ownership.proof)
         });
         for id in theirs.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.sessions[&id].ownership.is_barred = true;
-            // The one that asked is answered first.
-            if id != by {
-                cx.emit(Effect::Barred(id));
-            }
+            self.bar(id, Bar::Credential, by, cx);
         }
         Ok(Outcome::Done)
+    }
+
+    pub(crate) fn bar(&mut self, id: SessionId, bar: Bar, by: SessionId, cx: &mut Context) {
+        self.sessions[&id].ownership.bar.get_or_insert(bar);
+        // The one that asked is answered first.
+        if id != by {
+            cx.emit(Effect::Barred(id));
+        }
     }
 }

@@ -31,6 +31,19 @@ pub(crate) struct Entry {
     /// None once it is admitted.
     pub watch: Option<Watch>,
     pub slots: Vec<u32>,
+    /// When a plain entry was admitted or, until then, made. An acquisition keeps its own time.
+    pub plain_since_ms: u64,
+}
+
+/// An entry that no longer waits, and its owner.
+pub(crate) type Admitted = (Place, Option<AcquisitionId>);
+
+/// One whole queue, in short.
+pub(crate) struct Line<'a> {
+    pub place: Place,
+    pub head: &'a Entry,
+    pub first_waiter: Option<&'a Entry>,
+    pub waiters: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +122,38 @@ impl Queues {
         self.entries.range(whole_queue(lock)).map(|(_, entry)| entry)
     }
 
+    /// The entries of a queue, from this place on.
+    pub fn starting_at(&self, first: Place) -> impl Iterator<Item = (&Place, &Entry)> {
+        self.entries.range(first..=Place { number: u64::MAX, ..first })
+    }
+
+    /// Every queue, the oldest lock first.
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        let mut entries = self.entries.iter().peekable();
+        std::iter::from_fn(move || {
+            let (&place, head) = entries.next()?;
+            let mut line = Line { place, head, first_waiter: None, waiters: 0 };
+            while let Some((_, entry)) = entries.next_if(|(next, _)| next.lock == place.lock) {
+                if entry.watch.is_some() {
+                    line.first_waiter.get_or_insert(entry);
+                    line.waiters += 1;
+                }
+            }
+            Some(line)
+        })
+    }
+
+    /// Sets the time of a plain entry, and returns what it was.
+    pub fn stamp(&mut self, place: Place, now_ms: u64) -> u64 {
+        std::mem::replace(&mut self.entries[&place].plain_since_ms, now_ms)
+    }
+
+    /// The nodes of those that wait, and that a plain create made.
+    pub fn plain_waiters(&self) -> impl Iterator<Item = &Path> {
+        let waiting = self.entries.values().filter(|it| it.owner.is_none() && it.watch.is_some());
+        waiting.map(|entry| &entry.path)
+    }
+
     pub fn head(&self, lock: NodeId) -> Option<&Entry> {
         let (first, entry) = self.entries.get_next(&Place { lock, number: 0 })?;
         (first.lock == lock).then_some(entry)
@@ -144,13 +189,13 @@ impl Queues {
         }
         let (watch, slots) = self.settle(at, mode);
         self.waiters += u64::from(watch.is_some());
-        let entry = Entry { path, mode, owner, watch, slots };
+        let entry = Entry { path, mode, owner, watch, slots, plain_since_ms: 0 };
         self.recipes.join(at.lock, &entry, || self.entries.range(whole_queue(at.lock)).count());
         self.entries.insert(at, entry);
     }
 
-    /// Removes an entry, and appends the owners of those that this admits.
-    pub fn leave(&mut self, place: Place, admitted: &mut Vec<AcquisitionId>) -> Entry {
+    /// Removes an entry, and appends those that this admits.
+    pub fn leave(&mut self, place: Place, admitted: &mut Vec<Admitted>) -> Entry {
         let entry = self.entries.remove(&place).expect("a place in use has an entry");
         self.waiters -= u64::from(entry.watch.is_some());
         self.recipes.leave(place.lock, &entry);
@@ -173,8 +218,8 @@ impl Queues {
         entry
     }
 
-    /// Makes an admitted entry shared, and appends the owners of those that this admits.
-    pub fn share(&mut self, place: Place, admitted: &mut Vec<AcquisitionId>) {
+    /// Makes an admitted entry shared, and appends those that this admits.
+    pub fn share(&mut self, place: Place, admitted: &mut Vec<Admitted>) {
         self.entries[&place].mode = Mode::Shared;
         self.wake_watchers(place, admitted);
     }
@@ -209,18 +254,18 @@ impl Queues {
     }
 
     /// Admits a waiter, or moves its watch to the next blocker.
-    fn look_again(&mut self, place: Place, admitted: &mut Vec<AcquisitionId>) -> bool {
+    fn look_again(&mut self, place: Place, admitted: &mut Vec<Admitted>) -> bool {
         let (watch, slots) = self.settle(place, self.get(place).mode);
         let entry = &mut self.entries[&place];
         (entry.watch, entry.slots) = (watch, slots);
         if watch.is_none() {
             self.waiters -= 1;
-            admitted.extend(entry.owner);
+            admitted.push((place, entry.owner));
         }
         watch.is_none()
     }
 
-    fn wake_watchers(&mut self, mut watched: Place, admitted: &mut Vec<AcquisitionId>) {
+    fn wake_watchers(&mut self, mut watched: Place, admitted: &mut Vec<Admitted>) {
         let mut at = watched;
         while let Some((&next, entry)) = self.successor(at)
             && entry.watch == Some(Watch::Entry(watched.number))

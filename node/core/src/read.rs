@@ -4,10 +4,11 @@ use bytes::Bytes;
 use quorlock_proto::limits::{MAX_PAGE, PAGE_FILL_BYTES};
 use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 
-use crate::queues::Entry;
+use crate::queues::{Entry, Place};
 use crate::znode::Znode;
 use crate::{
     Access, Acl, Holder, Permission, Phase, Principal, Rights, Rule, Standing, Stat, State, Users,
+    Viewer,
 };
 
 /// Some of a node's children, in order of their names.
@@ -58,8 +59,12 @@ impl<'a> Reader<'a> {
 
     /// Whether it may hear of a change at `path`, which this list guards.
     pub fn may_see(self, path: &str, acl: &Acl) -> bool {
-        self.rights().allow(path, Access::Read)
-            && (*acl == Acl::default() || acl.allows(self.principals(), Permission::Read))
+        self.viewer().may_see(path, acl)
+    }
+
+    /// Its view of the locks and the sessions.
+    pub fn viewer(self) -> Viewer<'a> {
+        Viewer { state: self.state, rights: self.rights(), principals: self.principals() }
     }
 
     /// All users, for an administrator of the cluster.
@@ -70,7 +75,7 @@ impl<'a> Reader<'a> {
     /// A node's metadata, which may also be seen on the way to a granted prefix.
     pub fn stat(self, path: &Path) -> Result<Stat, Refusal> {
         let denied = self.check_granted(path.as_str()).err();
-        denied.filter(|_| !self.rights().lead_through(path.as_str())).map_or(Ok(()), Err)?;
+        denied.filter(|_| !self.rights().lead_through(path)).map_or(Ok(()), Err)?;
         self.state.tree.access(path, self.principals(), Permission::Read).map(Znode::stat)
     }
 
@@ -133,9 +138,7 @@ impl<'a> Reader<'a> {
         }
         let admitted =
             state.queues.of(self.node(lock)?.id).take_while(|entry| entry.watch.is_none());
-        let granted = admitted.filter(|entry| {
-            entry.owner.is_none_or(|id| state.acquisitions[&id].phase != Phase::Waiting)
-        });
+        let granted = admitted.filter(|entry| state.is_granted(entry));
         Ok(granted.take(MAX_PAGE).map(|entry| state.holder(entry)).collect())
     }
 }
@@ -188,6 +191,24 @@ impl State {
         }
     }
 
+    pub(crate) fn is_granted(&self, entry: &Entry) -> bool {
+        entry.watch.is_none()
+            && entry.owner.is_none_or(|id| self.acquisitions[&id].phase != Phase::Waiting)
+    }
+
+    pub(crate) fn session_of(&self, entry: &Entry) -> Option<SessionId> {
+        entry.owner.map(|id| id.session).or_else(|| self.tree.get(&entry.path)?.stat().owner)
+    }
+
+    /// Where a session stands in queues, by acquires and then by plain creates.
+    pub(crate) fn places_of(&self, session: SessionId) -> impl Iterator<Item = Place> {
+        let native =
+            self.acquisitions_of(session).flat_map(|(_, each)| each.places.iter().copied());
+        let plain =
+            self.reader(session).ephemerals().filter_map(|path| self.tree.get(path)?.kind.place());
+        native.chain(plain)
+    }
+
     pub(crate) fn holder(&self, entry: &Entry) -> Holder {
         let node = self.tree.get(&entry.path).expect("every entry has a znode");
         let stat = node.stat();
@@ -196,7 +217,7 @@ impl State {
             None => {
                 let session = stat.owner.and_then(|owner| self.sessions.get(&owner));
                 let identity = session.map(|session| session.identity.clone());
-                (identity.unwrap_or_default(), String::new(), stat.created_ms)
+                (identity.unwrap_or_default(), String::new(), entry.plain_since_ms)
             }
         };
         Holder {

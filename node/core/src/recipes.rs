@@ -27,6 +27,12 @@ fn is_named(path: &Path, prefix: &str, id_length: usize, suffix: &str) -> bool {
     path.name().len() - name.len() == 10 && id.is_some_and(is_uuid)
 }
 
+/// Whether a plain entry is a reader of kazoo's or Curator's read/write lock.
+pub(crate) fn is_reader(entry: &Entry) -> bool {
+    entry.owner.is_none()
+        && ["__rlock__", "__READ__"].iter().any(|mark| entry.path.name().contains(mark))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Recipe {
     Native,

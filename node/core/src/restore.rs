@@ -28,6 +28,13 @@ impl State {
             return Err(Refusal::new(Code::InvalidArgument, message));
         }
         let cx = &mut Context { zxid: floor, time_ms: now_ms, effects: &mut vec![], changed: true };
+        // A waiter that outlived its session would come to the head, and take that for a grant.
+        for path in self.queues.plain_waiters().cloned().collect::<Vec<_>>().into_iter().rev() {
+            if self.tree.get(&path).is_some_and(|node| node.children == 0) {
+                self.delete_node(&path, cx);
+                self.tree.sweep_above(&path, cx);
+            }
+        }
         for session in self.sessions.keys().copied().collect::<Vec<_>>() {
             self.end_session(session, "ended with its cluster", cx);
             cx.effects.clear();

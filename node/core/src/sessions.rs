@@ -6,7 +6,9 @@ use std::time::Duration;
 use imbl::OrdMap;
 #[cfg(simulation)]
 use quorlock_proto::host::{Bug, planted};
-use quorlock_proto::limits::{self, MAX_DIGESTS, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES};
+use quorlock_proto::limits::{
+    self, LOGIN_PATIENCE, MAX_DIGESTS, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES,
+};
 use quorlock_proto::{Code, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +23,7 @@ use crate::{
 pub(crate) struct Session {
     pub secret: Secret,
     pub timeout_ms: u64,
+    pub opened_ms: u64,
     pub identity: Arc<Identity>,
     pub ownership: Ownership,
     /// Those of its present connection.
@@ -47,6 +50,7 @@ impl Session {
         Self {
             secret,
             timeout_ms: timeout_ms.into(),
+            opened_ms: 0,
             identity,
             ownership,
             principals,
@@ -59,13 +63,22 @@ impl Session {
         }
     }
 
+    /// How long a leader that starts to time it gives it.
+    pub fn life_ms(&self) -> u64 {
+        if self.ownership.is_anonymous() {
+            LOGIN_PATIENCE.as_millis() as u64
+        } else {
+            self.timeout_ms
+        }
+    }
+
     /// Whether a request comes from its present connection, and has not taken effect yet.
     pub fn awaits(&self, epoch: u64, number: u64) -> bool {
         self.listens_to(epoch) && number > self.applied
     }
 
     fn listens_to(&self, epoch: u64) -> bool {
-        epoch == self.epoch && !self.ownership.is_barred
+        epoch == self.epoch && self.ownership.bar.is_none()
     }
 
     fn attachment(&self, session: SessionId) -> Attachment {
@@ -99,10 +112,10 @@ impl State {
 
     pub(crate) fn open(&mut self, connection: ConnectionId, new: Session, cx: &mut Context) {
         let session = SessionId::new(cx.zxid.get());
-        cx.start_timer(Timer::Session(session), new.timeout_ms);
+        cx.start_timer(Timer::Session(session), new.life_ms());
         cx.emit(Effect::Attached(connection, new.attachment(session)));
         cx.changed = true;
-        self.sessions.insert(session, new);
+        self.sessions.insert(session, Session { opened_ms: cx.time_ms, ..new });
     }
 
     pub(crate) fn resume(
@@ -179,7 +192,7 @@ impl State {
         }
         known.applied = known.applied.max(number);
         let named = |number| AcquisitionId { session, number };
-        let may_bar = matches!(operation, Operation::ChangeUser(..));
+        let may_bar = matches!(operation, Operation::ChangeUser { .. } | Operation::Evict { .. });
         let outcome = match operation {
             Operation::Barrier => Ok(Outcome::Done),
             Operation::Close => match known.ownership.check_may_close() {
@@ -196,10 +209,14 @@ impl State {
                 self.transact(session, guard.map(named), steps, cx)
             }
             Operation::Authenticate(principal, login) => self
-                .log_in(session, &login, cx.time_ms)
+                .log_in(session, &login, cx)
                 .and_then(|()| self.sessions[&session].authenticate(principal)),
-            Operation::Evict { lock, token } => self.evict(session, &lock, token, cx),
-            Operation::ChangeUser(name, change) => self.change_user(session, name, &change, cx),
+            Operation::Evict { lock, token, reason } => {
+                self.evict(session, &lock, token, reason, cx)
+            }
+            Operation::ChangeUser { name, change, reason } => {
+                self.change_user(session, name, &change, reason, cx)
+            }
         }
         .unwrap_or_else(Outcome::Refused);
 
@@ -210,7 +227,7 @@ impl State {
             known.answers.insert(number, outcome.clone());
         }
         cx.emit(Effect::Reply { session, number, outcome });
-        if may_bar && self.sessions[&session].ownership.is_barred {
+        if may_bar && self.sessions[&session].ownership.bar.is_some() {
             cx.emit(Effect::Barred(session));
         }
     }
@@ -224,7 +241,9 @@ impl State {
             // Never the first answer: a grant may have ended since.
             (Operation::Acquire(_), None) => self.present_state(id),
             (
-                Operation::Downgrade { .. } | Operation::Evict { .. } | Operation::ChangeUser(..),
+                Operation::Downgrade { .. }
+                | Operation::Evict { .. }
+                | Operation::ChangeUser { .. },
                 None,
             ) if id.number > session.acknowledged => Outcome::Done,
             _ => Outcome::Refused(Refusal::new(

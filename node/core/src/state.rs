@@ -8,6 +8,7 @@ use quorlock_proto::{Path, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 
 use crate::acquisitions::Acquisition;
+use crate::history::History;
 use crate::queues::Queues;
 use crate::sessions::Session;
 use crate::tree::Tree;
@@ -34,6 +35,7 @@ pub struct State {
     pub(crate) directory: Arc<Directory>,
     /// For how long a restored cluster still admits no lock.
     pub(crate) quarantine_ms: u64,
+    pub(crate) history: Arc<History>,
 }
 
 /// What all the changes of one command share.
@@ -48,6 +50,10 @@ pub(crate) struct Context<'a> {
 impl Context<'_> {
     pub fn emit(&mut self, effect: Effect) {
         self.effects.push(effect);
+    }
+
+    pub fn time_since(&self, start_ms: u64) -> Duration {
+        Duration::from_millis(self.time_ms.saturating_sub(start_ms))
     }
 
     pub fn start_timer(&mut self, timer: Timer, after_ms: u64) {
@@ -99,9 +105,12 @@ impl State {
                     self.request(session, number, operation, cx);
                 }
             }
-            Command::Fire(Timer::Session(session)) => self.end_session(session, "expired", cx),
+            Command::Fire(Timer::Session(session)) => {
+                self.record_expiry(session, cx);
+                self.end_session(session, "expired", cx);
+            }
             Command::Fire(Timer::MinimumHold(id)) => self.end_minimum_hold(id, cx),
-            Command::Fire(Timer::MaximumHold(id)) => self.revoke(id, cx),
+            Command::Fire(Timer::MaximumHold(id)) => self.end_maximum_hold(id, cx),
             Command::Fire(Timer::Revocation(id)) => self.release(id, false, cx),
             Command::Fire(Timer::Ttl(path, modified)) => self.tree.lapse(&path, modified, cx),
             Command::Fire(Timer::Sweep(path, emptied)) => self.tree.sweep(&path, emptied, cx),
@@ -110,6 +119,9 @@ impl State {
             Command::HandOff(heir, pass) => self.take_over(heir, pass, cx),
             Command::Members(ids) => self.set_members(&ids, cx),
             Command::Advertise(member, address) => self.advertise(member, address, cx),
+            Command::Administer { login, host, what, why } => {
+                self.record_call(&login, host, what, why, cx)
+            }
         }
         if cx.changed {
             self.zxid = cx.zxid;
@@ -122,7 +134,7 @@ impl State {
     /// and times to live get what the wall clock says is left.
     pub(crate) fn timers(&self, now_ms: u64) -> impl Iterator<Item = (Timer, Duration)> {
         let sessions =
-            self.sessions.iter().map(|(id, session)| (Timer::Session(*id), session.timeout_ms));
+            self.sessions.iter().map(|(id, session)| (Timer::Session(*id), session.life_ms()));
         let holds = self.acquisitions.iter().flat_map(move |(id, each)| each.timers(*id, now_ms));
         sessions
             .chain(holds)

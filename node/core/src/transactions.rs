@@ -1,5 +1,7 @@
 //! Creating, setting and deleting znodes, one or several at a time.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use quorlock_proto::limits::MAX_STEPS;
 use quorlock_proto::{Code, Path, Refusal, SessionId};
@@ -11,8 +13,8 @@ use crate::state::Context;
 use crate::tree::is_built_in;
 use crate::znode::{Kind, Znode};
 use crate::{
-    Access, Acl, AcquisitionId, Applied, Create, Lifetime, Mode, Name, Outcome, Permission, State,
-    Step, Version,
+    Access, Acl, AcquisitionId, Applied, Create, Effect, Lifetime, Mode, Name, Outcome, Permission,
+    State, Step, Version,
 };
 
 impl Lifetime {
@@ -204,6 +206,10 @@ impl State {
         if contends {
             let at = Place { lock: self.tree.require(&parent_path)?.id, number };
             self.queues.join(at, path.clone(), Mode::Exclusive, None);
+            self.queues.stamp(at, cx.time_ms);
+            if self.queues.get(at).watch.is_none() {
+                cx.emit(Effect::Waited(Duration::ZERO));
+            }
             place = Some(at);
         }
         node.kind = match lifetime {
@@ -229,7 +235,10 @@ impl State {
         }
         if let Some(place) = kind.place() {
             let mut admitted = Vec::new();
-            self.queues.leave(place, &mut admitted);
+            let entry = self.queues.leave(place, &mut admitted);
+            if entry.watch.is_none() {
+                cx.emit(Effect::Held(cx.time_since(entry.plain_since_ms)));
+            }
             self.grant_admitted(admitted, cx);
         }
     }

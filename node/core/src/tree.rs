@@ -3,10 +3,12 @@
 
 use std::cmp::Ordering;
 use std::ops::Bound;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use equivalent::{Comparable, Equivalent};
 use imbl::OrdMap;
+use quorlock_proto::limits::MAX_PATH_DEPTH;
 use quorlock_proto::{Code, Path, Refusal, Zxid};
 use serde::{Deserialize, Serialize};
 
@@ -131,6 +133,24 @@ impl Tree {
         }
         let levels = (top.depth() + 1..).map(|depth| self.level(top, depth, "").count());
         levels.take_while(|count| *count > 0).sum()
+    }
+
+    /// The nodes at and below `top` that can be locks, by depth and then by path, starting at `from`.
+    pub fn walk<'a>(
+        &'a self,
+        top: &Path,
+        from: &'a Path,
+    ) -> impl Iterator<Item = (&'a Path, &'a Znode)> + use<'a> {
+        let itself = self.nodes.get_key_value(&Probe::of(top)).filter(|_| from == top);
+        let prefix: Arc<str> = if top.is_root() { "/".into() } else { format!("{top}/").into() };
+        let below = (from.depth().max(top.depth() + 1)..=MAX_PATH_DEPTH).flat_map(move |depth| {
+            let start = if depth == from.depth() { from.as_str() } else { &prefix };
+            let (range, prefix) = (self.nodes.range(Probe(depth, start)..), prefix.clone());
+            range.take_while(move |(Key(at, path), _)| {
+                *at == depth && path.as_str().starts_with(&*prefix)
+            })
+        });
+        itself.into_iter().chain(below).map(|(Key(_, path), node)| (path, node.as_ref()))
     }
 
     fn level(

@@ -25,6 +25,12 @@ pub enum Access {
     Admin,
 }
 
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["read", "write", "admin"][*self as usize])
+    }
+}
+
 /// The SHA-256 of `user:secret`.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SecretHash(pub [u8; 32]);
@@ -66,6 +72,22 @@ pub enum UserChange {
     Remove,
     SetSecret { hash: Option<SecretHash>, valid_ms: Option<u64>, keep_old_ms: u64 },
     Grant { prefix: Path, access: Option<Access> },
+}
+
+impl UserChange {
+    pub(crate) fn describe(&self, name: &str) -> String {
+        match self {
+            Self::Add => format!("add user {name}"),
+            Self::Remove => format!("remove user {name}"),
+            Self::SetSecret { .. } => format!("replace the secret of {name}"),
+            Self::Grant { prefix, access: Some(access) } => {
+                format!("grant {name} {access} access to {prefix}")
+            }
+            Self::Grant { prefix, access: None } => {
+                format!("revoke the grant of {name} on {prefix}")
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -234,12 +256,30 @@ pub enum Rights<'a> {
     Of(&'a str, &'a User),
 }
 
-fn is_within(path: &str, prefix: &str) -> bool {
-    prefix == "/"
-        || path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
+impl<'a> Rights<'a> {
+    pub(crate) fn user(self) -> Option<&'a str> {
+        if let Self::Of(name, _) = self { Some(name) } else { None }
+    }
 
-impl Rights<'_> {
+    /// The tops of the subtrees that may be read, at or below `path`.
+    pub(crate) fn readable_under(self, path: &'a Path) -> Result<Vec<&'a Path>, Refusal> {
+        match self {
+            Self::Of(_, user)
+                if !self.allow(path.as_str(), Access::Read) && self.lead_through(path) =>
+            {
+                let is_top =
+                    |prefix: &&Path| prefix.ancestors().all(|it| !user.grants.contains_key(it));
+                Ok(user
+                    .grants
+                    .keys()
+                    .filter(|prefix| prefix.is_within(path))
+                    .filter(is_top)
+                    .collect())
+            }
+            _ => self.require(path.as_str(), Access::Read).map(|()| vec![path]),
+        }
+    }
+
     /// Whether a grant on `path` or above it gives `access`.
     pub fn allow(self, path: &str, access: Access) -> bool {
         let Self::Of(_, user) = self else { return matches!(self, Self::All) };
@@ -252,9 +292,8 @@ impl Rights<'_> {
         let message = match self {
             _ if self.allow(path, access) => return Ok(()),
             Self::Of(name, _) => {
-                let level = format!("{access:?}").to_lowercase();
                 format!(
-                    "user {name} has no {level} access to {path}; an administrator can grant it"
+                    "user {name} has no {access} access to {path}; an administrator can grant it"
                 )
             }
             _ => "this connection has not logged in".into(),
@@ -263,8 +302,8 @@ impl Rights<'_> {
     }
 
     /// Whether something below `path` is granted. Recipes look for each parent of their lock.
-    pub(crate) fn lead_through(self, path: &str) -> bool {
+    pub(crate) fn lead_through(self, path: &Path) -> bool {
         let Self::Of(_, user) = self else { return false };
-        user.grants.keys().any(|prefix| is_within(prefix.as_str(), path))
+        user.grants.keys().any(|prefix| prefix.is_within(path))
     }
 }

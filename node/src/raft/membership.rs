@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,12 +32,18 @@ pub(crate) enum Declined {
 use Declined::{NotYet, Refused};
 
 /// A member as this node sees it. Only a leader knows its lag and silence.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Member {
     pub peer_address: String,
     pub is_learner: bool,
     pub lag: Option<u64>,
     pub silence: Option<Duration>,
+}
+
+impl Member {
+    pub fn is_answering(&self) -> bool {
+        self.silence.is_some_and(|silence| silence < 2 * SILENCE_LIMIT)
+    }
 }
 
 impl Consensus {
@@ -64,6 +71,10 @@ impl Consensus {
             (*id, member)
         };
         metrics.membership_config.nodes().map(member).collect()
+    }
+
+    pub async fn members_as_seen_by(&self, id: u64) -> Option<BTreeMap<u64, Member>> {
+        if id == self.id() { Some(self.members()) } else { self.dialer.members(id).await }
     }
 
     /// The membership, once it is applied. The directory's retired ids are then complete.
@@ -146,6 +157,15 @@ impl Consensus {
                 self.id()
             )));
         }
+        if let Some(mine) = now.get_node(&self.id()).filter(|_| id != self.id())
+            && !is_reachable(&mine.address, &address)
+        {
+            return Err(Refused(format!(
+                "node {id} could not reach node {0} at {1}; first run `quorlock member add {0} ADDRESS`",
+                self.id(),
+                mine.address
+            )));
+        }
         let advice = |cause| NotYet(format!("start node {id} with `serve --join`: {cause}"));
         let newcomer = self.dialer.introduce(&address).await.map_err(advice)?.identity;
         let problem = match newcomer.cluster() {
@@ -218,6 +238,28 @@ impl Consensus {
     }
 }
 
+/// A cluster that began as one node has that node under the address on which it listened.
+fn is_reachable(address: &str, from: &str) -> bool {
+    let is = |text: &str, test: fn(&IpAddr) -> bool| {
+        text.parse::<SocketAddr>().is_ok_and(|parsed| test(&parsed.ip()))
+    };
+    let is_local = |text| is(text, IpAddr::is_loopback) || text.starts_with("localhost:");
+    !is(address, IpAddr::is_unspecified) && (is_local(from) || !is_local(address))
+}
+
 fn is_joint(stored: &Stored) -> bool {
     stored.membership().get_joint_config().len() > 1
+}
+
+#[test]
+fn a_member_under_a_listening_address_is_out_of_a_newcomers_reach() {
+    for (address, from, reachable) in [
+        ("0.0.0.0:1", "127.0.0.1:2", false),
+        ("[::1]:1", "b.example:2", false),
+        ("localhost:1", "10.0.0.2:2", false),
+        ("127.0.0.1:1", "localhost:2", true),
+        ("a.example:1", "10.0.0.2:2", true),
+    ] {
+        assert_eq!(is_reachable(address, from), reachable, "{address} {from}");
+    }
 }

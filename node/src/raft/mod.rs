@@ -38,6 +38,7 @@ use openraft::impls::ProgressResponder;
 use openraft::impls::TokioRuntime as Runtime;
 use openraft::{Instant, ServerState};
 use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::Histogram;
 use quorlock_core::Command;
 use tokio::sync::mpsc;
 use tonic::service::Routes;
@@ -101,6 +102,7 @@ pub(crate) struct Progress {
     pub snapshot_index: u64,
     pub purged_index: u64,
     pub snapshots_received: u64,
+    pub sync_times: Histogram,
 }
 
 /// This member's part in the cluster.
@@ -113,6 +115,7 @@ pub(crate) struct Consensus {
     dialer: Arc<Dialer>,
     contact: Arc<Mutex<Contact>>,
     would_found_alone: bool,
+    sync_times: Histogram,
     lifecycle: Lifecycle,
 }
 
@@ -184,6 +187,7 @@ impl Consensus {
             dialer,
             contact,
             would_found_alone: config.would_found_alone(),
+            sync_times: storage.log.sync_times.clone(),
             lifecycle: lifecycle.clone(),
         };
         if let Err(fault) = consensus.check_not_alone().await {
@@ -333,6 +337,7 @@ impl Consensus {
             snapshot_index: index(metrics.snapshot),
             purged_index: index(metrics.purged),
             snapshots_received: self.snapshots.received.load(Ordering::Relaxed),
+            sync_times: self.sync_times.clone(),
         }
     }
 

@@ -59,9 +59,7 @@ impl Consensus {
     /// unless a majority has given it up, so one mistaken follower unseats nobody.
     pub async fn replace(&self, dead: Leadership) {
         let found = tokio::time::Instant::now();
-        if self.contact.lock().closed_port.replace(found).is_none_or(|last| last + LEASE < found) {
-            tracing::info!("node {} has closed its port, so it is replaced at once", dead.leader);
-        }
+        self.contact.lock().closed_port = Some(found);
         // A transfer to another node is the one call that ends the lease here, and does no more.
         let vote = RaftVote::new_committed(dead.term, dead.leader);
         _ = self

@@ -1,6 +1,6 @@
 //! Who a caller is, and the calls that run the cluster. Those need no session.
 
-use quorlock_core::{Access, Login};
+use quorlock_core::{Access, Command, Login};
 use quorlock_proto::Refusal;
 
 use super::Service;
@@ -32,13 +32,25 @@ impl Service {
     }
 
     /// The way to run the cluster, if this node leads, has applied all that was acknowledged before
-    /// the call, and finds `login` to be an administrator.
-    pub async fn administer(&self, login: &Login) -> Result<&Consensus, Denied> {
+    /// the call, and finds `login` to be an administrator. The history then has the call.
+    pub async fn administer(
+        &self,
+        login: Login,
+        host: String,
+        what: String,
+        why: String,
+    ) -> Result<&Consensus, Denied> {
         let (leader, _) = self.route().map_err(Denied::Unavailable)?;
         let mine = self.consensus.leadership().filter(|now| now.leader == self.consensus.id());
         let elsewhere =
             || Denied::Unavailable(format!("only the leader, node {leader}, serves this call"));
-        let barrier = Batch { time_ms: unix_ms(), commands: Vec::new() };
+        let call = Command::Administer {
+            login: login.clone(),
+            host: host.clone(),
+            what: what.clone(),
+            why,
+        };
+        let barrier = Batch { time_ms: unix_ms(), commands: vec![call] };
         let commit = self.consensus.commit(mine.ok_or_else(elsewhere)?, &barrier);
         let is_current = tokio::select! {
             biased;
@@ -50,7 +62,10 @@ impl Service {
         }
         let state = self.replica.state();
         let allowed =
-            state.users().admit(login, unix_ms()).and_then(|it| it.require("/", Access::Admin));
+            state.users().admit(&login, unix_ms()).and_then(|it| it.require("/", Access::Admin));
+        if let Err(refusal) = &allowed {
+            tracing::warn!(host, what, why = refusal.message(), "refused an administrative call");
+        }
         allowed.map(|()| &self.consensus).map_err(Denied::Refused)
     }
 }

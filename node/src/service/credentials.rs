@@ -18,6 +18,10 @@ pub(crate) fn address(peer: SocketAddr) -> Principal {
 
 /// ZooKeeper's digest of `user:password`.
 pub(crate) fn digest(credentials: &[u8]) -> Result<Principal, Refusal> {
+    // All of it would be taken for the name, which is stored as it is. It may well be a secret.
+    if credentials.len() >= MIN_SECRET_BYTES && !credentials.contains(&b':') {
+        return Err(Refusal::new(Code::InvalidArgument, "write a digest as user:password"));
+    }
     let hash = BASE64_STANDARD.encode(Sha1::digest(credentials));
     let id = format!("{}:{hash}", user_of(credentials));
     check_size("the user's name with its hash", id.len(), MAX_LABEL_BYTES)?;

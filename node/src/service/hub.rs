@@ -176,7 +176,7 @@ impl Hub {
                 self.end(session, || Closed::Ended(refusal, Some(state.zxid())))
             }
             Effect::Barred(session) => {
-                self.end(session, || Closed::Unavailable("its credential was revoked".into()))
+                self.end(session, || Closed::Unavailable("the session is left to expire".into()))
             }
             Effect::Directory => {
                 let welcomed = self.connections.iter().filter(|(_, it)| it.session.is_some());
@@ -185,7 +185,11 @@ impl Hub {
                 }
             }
             Effect::Change(change) => self.announce(&change, state),
-            Effect::StartTimer(..) | Effect::StopTimer(_) => {}
+            Effect::StartTimer(..)
+            | Effect::StopTimer(_)
+            | Effect::Waited(_)
+            | Effect::Held(_)
+            | Effect::Incident(_) => {}
         }
     }
 

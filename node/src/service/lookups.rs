@@ -106,7 +106,8 @@ impl Looker<'_> {
             Lookup::Nothing => Found::Nothing,
             Lookup::Stat { path, arm } => {
                 let node = locate(&path).and_then(|path| reader.stat(&path));
-                let is_denied = node.as_ref().is_err_and(|why| why.code() != Code::NoNode);
+                let is_denied = node.as_ref().is_err_and(|why| why.code() != Code::NoNode)
+                    || reader.check_granted(&path).is_err();
                 self.arm_if(arm && !is_denied, &path, Trigger::Data)?;
                 Found::Stat(node?.into())
             }

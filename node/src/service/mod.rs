@@ -16,6 +16,7 @@ mod history;
 mod hub;
 mod leader;
 mod lookups;
+mod meter;
 mod outbox;
 #[cfg(simulation)]
 #[path = "../simulated/planted.rs"]
@@ -26,6 +27,7 @@ mod routing;
 mod triggers;
 mod watches;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,24 +35,26 @@ use std::time::Duration;
 use futures_util::{Stream, StreamExt};
 use quorlock_core::{
     Command, ConnectionId, Counters, Directory, Identity, Login, Pass, Principal, Quotas, Secret,
+    State,
 };
 use quorlock_proto::{SessionId, Zxid};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_stream::wrappers::WatchStream;
 
 pub(crate) use self::admin::Denied;
 pub(crate) use self::connection::{Closed, Connection, Notices, Request, Submitter, Welcome};
 pub(crate) use self::hub::WakeupsSent;
 pub(crate) use self::lookups::{Awaited, Found, Lookup};
+pub(crate) use self::meter::Meter;
 pub(crate) use self::outbox::Notice;
 pub(crate) use self::queries::{Answer, Query};
 pub(crate) use self::replica::Replica;
 use self::routing::Routing;
 pub(crate) use self::triggers::{Event, EventKind, Trigger};
 pub(crate) use self::watches::Scope;
-use crate::host::random;
+use crate::host::{blocking, random};
 use crate::lifecycle::Lifecycle;
-use crate::raft::{Consensus, Intake, Machine, Progress, Route};
+use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route};
 
 /// How long a new connection waits for an election to end before it is sent away.
 const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
@@ -95,6 +99,8 @@ pub(crate) struct Service {
     consensus: Consensus,
     replica: Arc<Replica>,
     routing: watch::Receiver<Routing>,
+    /// However many watch the page, they take one core at most.
+    inspection: Arc<Semaphore>,
 }
 
 impl Service {
@@ -111,7 +117,13 @@ impl Service {
             settings.quotas,
             publish,
         ));
-        let service = Arc::new(Self { has_tls: settings.has_tls, consensus, replica, routing });
+        let service = Arc::new(Self {
+            has_tls: settings.has_tls,
+            consensus,
+            replica,
+            routing,
+            inspection: Semaphore::new(1).into(),
+        });
         lifecycle.spawn(service.clone().advertise(settings));
         service
     }
@@ -189,6 +201,25 @@ impl Service {
             wakeups_sent,
             watches,
         }
+    }
+
+    pub fn meter(&self) -> Meter {
+        self.replica.meter()
+    }
+
+    /// The members with their lag, which only the leader knows. None if it does not tell.
+    pub async fn members_as_led(&self) -> Option<BTreeMap<u64, Member>> {
+        self.consensus.members_as_seen_by(self.route().ok()?.0).await
+    }
+
+    /// Runs `work` on a copy of this node's state, which may be stale, while the node goes on.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&State) -> T + Send + 'static,
+    ) -> T {
+        let turn = self.inspection.clone().acquire_owned().await;
+        let state = self.replica.state();
+        blocking(move || (work(&state), drop(turn)).0).await
     }
 
     fn route(&self) -> Result<(u64, Route), String> {

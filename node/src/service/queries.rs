@@ -1,8 +1,11 @@
 //! The native protocol's reads and watches. Each runs when its barrier is applied.
 
 use bytes::Bytes;
-use quorlock_core::{Change, ConnectionId, Holder, Outcome, Page, Reader, Stat, Users};
-use quorlock_proto::{Path, Refusal};
+use quorlock_core::{
+    Bookmark, Change, ConnectionId, Contender, Holder, Outcome, Page, Reader, SessionSummary, Stat,
+    Survey, Users,
+};
+use quorlock_proto::{Path, Refusal, SessionId};
 
 use super::watches::{Scope, Watches};
 
@@ -18,6 +21,12 @@ pub(crate) enum Query {
         limit: usize,
     },
     Holders(Path),
+    Who {
+        path: Path,
+        from: Option<Bookmark>,
+        limit: usize,
+    },
+    Sessions(SessionId),
     Watch {
         id: u64,
         path: Path,
@@ -35,7 +44,13 @@ pub(crate) enum Answer {
     Node(Bytes, Box<Stat>),
     Children(Page),
     Holders(Vec<Holder>),
-    Watching { cursor: u64, gap: bool },
+    Survey(Survey),
+    /// With where the next page starts.
+    Sessions(Vec<SessionSummary>, Option<SessionId>),
+    Watching {
+        cursor: u64,
+        gap: bool,
+    },
     Users(Users),
 }
 
@@ -48,6 +63,11 @@ impl Answer {
             // They share one path.
             Self::Holders(holders) => {
                 holders.iter().map(|it| size_of::<Holder>() + it.label.len() + it.value.len()).sum()
+            }
+            Self::Survey(page) => page.contenders.iter().map(Contender::weight).sum(),
+            Self::Sessions(page, _) => {
+                let contenders = page.iter().flat_map(|session| &session.contenders);
+                size_of_val(&page[..]) + contenders.map(Contender::weight).sum::<usize>()
             }
             // The users are shared with the state.
             Self::Watching { .. } | Self::Users(_) => 0,
@@ -81,6 +101,13 @@ impl Query {
                 reader.page(&path, &after, limit).map(Answer::Children)
             }
             Self::Holders(path) => reader.holders(&path).map(Answer::Holders),
+            Self::Who { path, from, limit } => {
+                reader.viewer().survey(&path, from.as_ref(), limit).map(Answer::Survey)
+            }
+            Self::Sessions(after) => {
+                let (page, next) = reader.viewer().sessions(after);
+                Ok(Answer::Sessions(page, next))
+            }
             Self::Watch { id, path, scope, after } => {
                 reader.check_granted(path.as_str())?;
                 let replay =

@@ -8,6 +8,8 @@ use quorlock_proto::Zxid;
 use tokio::time::Instant;
 
 use super::hub::{Hub, Pending, WakeupsSent};
+use super::meter::Meter;
+use crate::host::unix_ms;
 use crate::raft::{Batch, Machine};
 
 pub(crate) struct Replica {
@@ -15,19 +17,21 @@ pub(crate) struct Replica {
     inner: Mutex<Inner>,
     /// Its clock may stand still while the host is suspended, which only makes an expiry late.
     started: Instant,
+    started_ms: u64,
 }
 
 #[derive(Default)]
 struct Inner {
     state: State,
     hub: Hub,
+    meter: Meter,
     /// Only while this node leads.
     deadlines: Option<Deadlines>,
 }
 
 impl Default for Replica {
     fn default() -> Self {
-        Self { inner: Mutex::default(), started: Instant::now() }
+        Self { inner: Mutex::default(), started: Instant::now(), started_ms: unix_ms() }
     }
 }
 
@@ -47,6 +51,10 @@ impl Replica {
         (state.counters(), state.zxid(), hub.wakeups_sent(), hub.watches())
     }
 
+    pub(super) fn meter(&self) -> Meter {
+        self.inner.lock().meter.clone()
+    }
+
     pub(super) fn start_timing(&self) -> Timing<'_> {
         self.inner.lock().deadlines = Some(Deadlines::default());
         Timing(self)
@@ -55,8 +63,10 @@ impl Replica {
 
 impl Machine for Replica {
     fn apply(&self, batch: Batch) {
-        let Inner { state, hub, deadlines } = &mut *self.inner.lock();
-        let now = self.started.elapsed();
+        let Inner { state, hub, meter, deadlines } = &mut *self.inner.lock();
+        let (now, now_ms) = (self.started.elapsed(), unix_ms());
+        // What a restarted node replays has been counted and logged before.
+        let is_news = batch.time_ms >= self.started_ms || !hub.is_empty();
         let mut effects = Vec::new();
         for command in batch.commands {
             if let Command::HandOff(heir, _) = command {
@@ -66,6 +76,9 @@ impl Machine for Replica {
             for effect in effects.drain(..) {
                 if let Some(deadlines) = deadlines {
                     deadlines.observe(&effect, now);
+                }
+                if is_news {
+                    meter.observe(&effect, now_ms);
                 }
                 hub.deliver(effect, state);
             }

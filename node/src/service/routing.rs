@@ -67,7 +67,7 @@ async fn follow(
     leadership: Leadership,
     routing: &watch::Sender<Routing>,
 ) -> Infallible {
-    let leader = leadership.leader;
+    let (leader, mut has_told) = (leadership.leader, false);
     let close = |cause: &dyn Display| {
         routing
             .send_replace(Routing::Closed(format!("the last leader was node {leader} ({cause})")));
@@ -91,6 +91,9 @@ async fn follow(
             }
             Err(cause @ NoRelay::PortClosed) => {
                 close(&cause);
+                if !std::mem::replace(&mut has_told, true) {
+                    tracing::info!("node {leader} has closed its port, so it is replaced at once");
+                }
                 consensus.replace(leadership).await;
             }
             Err(cause) => {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use prometheus_client::metrics::histogram::Histogram;
 use quorlock_proto::host::{self, process};
 use tokio::sync::mpsc;
 
@@ -27,7 +28,7 @@ impl Journal {
     }
 }
 
-pub(super) fn start(_: Journal, _: Lifecycle) -> std::io::Result<Jobs> {
+pub(super) fn start(_: Journal, _: Histogram, _: Lifecycle) -> std::io::Result<Jobs> {
     let (jobs, mut queue) = mpsc::unbounded_channel();
     host::spawn(async move {
         let mut taken = Vec::new();

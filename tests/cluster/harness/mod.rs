@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use quorlock_client::{Admin, Client, Code, Counters, Error, NodeStatus, Options};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
 pub use self::kinds::Kind;
@@ -60,6 +62,14 @@ pub fn refused<T: std::fmt::Debug>(outcome: Result<T, Error>, code: Code, words:
     assert!(error.code() == Some(code) && error.to_string().contains(words), "{error:?}");
 }
 
+/// Sends `request` over plain TCP, and returns all that comes until the node closes.
+pub async fn ask(address: &str, request: &str) -> String {
+    let (mut socket, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
+    socket.write_all(request.as_bytes()).await.unwrap();
+    soon(socket.read_to_string(&mut answer)).await.unwrap();
+    answer
+}
+
 pub fn patient(timeout: Duration) -> Options {
     Options::new().session_timeout(timeout).connect_timeout(PATIENCE)
 }
@@ -90,15 +100,16 @@ impl Cluster {
         let folder = tempfile::tempdir().unwrap();
         let mut nodes = LocalCluster::on_free_ports(PROGRAM.into(), folder.path()).unwrap();
         nodes.flags = flags.iter().map(ToString::to_string).collect();
-        nodes.members.iter_mut().for_each(|member| member.zookeeper = Some(Port::free().unwrap()));
+        for member in &mut nodes.members {
+            [member.zookeeper, member.http] = [(); 2].map(|()| Some(Port::free().unwrap()));
+        }
         Self { nodes, folder }
     }
 
     /// Starts a node with `--join`, and returns its id.
     pub fn start_newcomer(&mut self) -> u64 {
-        let (id, [client, peer]) =
-            (self.members.len() as u64 + 1, [(); 2].map(|()| Port::free().unwrap()));
-        self.members.push(Member { id, client, peer, zookeeper: None, process: None });
+        let id = self.members.len() as u64 + 1;
+        self.members.push(Member::new(id, [(); 2].map(|()| Port::free().unwrap())));
         self.nodes.start(id).unwrap();
         id
     }
@@ -128,6 +139,15 @@ impl Cluster {
 
     pub fn zookeeper_address(&self, id: u64) -> String {
         self.members[id as usize - 1].zookeeper.as_ref().unwrap().address.to_string()
+    }
+
+    pub fn http_address(&self, id: u64) -> String {
+        self.members[id as usize - 1].http.as_ref().unwrap().address.to_string()
+    }
+
+    /// The whole response, with its head.
+    pub async fn get(&self, id: u64, path: &str) -> String {
+        ask(&self.http_address(id), &format!("GET {path} HTTP/1.0\r\n\r\n")).await
     }
 
     pub fn pid(&self, id: u64) -> u32 {

@@ -47,11 +47,4 @@ impl RawZooKeeper {
         let (xid, _zxid) = (frame.get_i32(), frame.get_i64());
         Some((xid, frame.get_i32()))
     }
-
-    pub async fn word(address: &str, word: &str) -> String {
-        let (mut socket, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
-        socket.write_all(word.as_bytes()).await.unwrap();
-        soon(socket.read_to_string(&mut answer)).await.unwrap();
-        answer
-    }
 }

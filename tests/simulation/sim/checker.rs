@@ -66,9 +66,10 @@ pub struct Checker {
     applied: BTreeMap<usize, u64>,
     holdings: Vec<Holding>,
     granted: BTreeMap<&'static str, Vec<(u32, Token)>>,
-    taken_until: BTreeMap<&'static str, Duration>,
+    taken_until: BTreeMap<&'static str, (Token, Duration)>,
     woken: BTreeSet<u64>,
     revocable: BTreeSet<Token>,
+    evicted: BTreeSet<Token>,
     registers: BTreeMap<String, Register>,
     fences: BTreeMap<Path, u64>,
 }
@@ -169,12 +170,13 @@ impl Checker {
             );
             earlier.push((used, token));
 
-            let taken_until = self.taken_until.entry(lock).or_default();
+            let (last, taken_until) = self.taken_until.entry(lock).or_default();
             require!(
-                process.world.now() + Duration::from_millis(WALL_SKEW_MS) >= *taken_until,
+                process.world.now() + Duration::from_millis(WALL_SKEW_MS) >= *taken_until
+                    || self.evicted.contains(last),
                 "{lock} went to {token} during a minimum hold"
             );
-            *taken_until = attempt.started + attempt.at_least;
+            (*last, *taken_until) = (token, attempt.started + attempt.at_least);
             require!(
                 lock != "locks/semaphore"
                     || slots.len() == used as usize && slots.iter().all(|slot| *slot < PERMITS),
@@ -224,7 +226,13 @@ impl Checker {
         MUTEXES.iter().find_map(place).unwrap_or(0)
     }
 
-    /// The grant has a maximum hold, or someone is about to evict it.
+    /// Someone is about to evict the grant, which waives its minimum hold.
+    pub fn may_be_evicted(&mut self, token: Token) {
+        self.evicted.insert(token);
+        self.may_be_revoked(token);
+    }
+
+    /// The grant has a maximum hold.
     pub fn may_be_revoked(&mut self, token: Token) {
         self.revocable.insert(token);
     }

@@ -105,14 +105,14 @@ impl Worker {
         let Some(guard) = self.obtain(self.client.lock(name)).await else { return };
         let held = Arc::new(Box::new(guard));
         self.granted(&attempt, &(held.clone() as _));
-        let write = self.write(Some((&held, name)));
+        let write = || self.write(Some((&held, name)));
         match world.roll(0..10) {
-            0 => drop(write.await),
+            0 => drop(write().await),
             1 => {
                 sleep(world.millis(0..400)).await;
-                write.await;
+                write().await;
             }
-            2 if timeout(world.millis(0..6), write).await.is_err() => {
+            2 if timeout(world.millis(0..6), write()).await.is_err() => {
                 world.note("writes abandoned", &self.register);
             }
             _ => sleep(world.millis(0..4)).await,
@@ -129,8 +129,8 @@ impl Worker {
         else {
             return;
         };
-        world.checker.lock().may_be_revoked(holder.token);
-        if self.client.evict(name, holder.token).await.is_ok() {
+        world.checker.lock().may_be_evicted(holder.token);
+        if self.client.evict(name, holder.token, "").await.is_ok() {
             world.note("evictions", holder.token);
         }
     }

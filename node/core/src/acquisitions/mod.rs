@@ -6,6 +6,7 @@
 
 mod checks;
 mod hand_off;
+mod revocation;
 
 pub(crate) use checks::{check_same_kind, check_timer};
 pub use hand_off::{Heir, Pass};
@@ -14,16 +15,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use quorlock_proto::limits::PERMIT_BYTES;
-use quorlock_proto::{Code, Path, Refusal, SessionId, Token};
+use quorlock_proto::{Code, Refusal, SessionId, Token};
 use serde::{Deserialize, Serialize};
 
-use crate::queues::Place;
+use crate::queues::{Admitted, Place};
 use crate::recipes::{Recipe, entry_path};
 use crate::state::{Context, time_left};
 use crate::znode::{Kind, Znode};
 use crate::{
-    Access, Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Permission, Phase,
-    Standing, State, Timer,
+    Access, Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Phase, Standing, State,
+    Timer,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,7 @@ pub(crate) struct Acquisition {
     /// When it was granted or, until then, requested.
     pub since_ms: u64,
     token: Token,
-    places: Vec<Place>,
+    pub places: Vec<Place>,
     /// How many of its entries are not admitted yet.
     blocked: usize,
     /// Zero once the minimum hold is over.
@@ -65,6 +66,7 @@ impl Acquisition {
 
     fn grant(&mut self, id: AcquisitionId, cx: &mut Context) {
         self.phase = Phase::Granted;
+        cx.emit(Effect::Waited(cx.time_since(self.since_ms)));
         self.since_ms = cx.time_ms;
         for (timer, after_ms) in self.timers(id, cx.time_ms) {
             cx.start_timer(timer, after_ms);
@@ -181,38 +183,6 @@ impl State {
         }
     }
 
-    /// Tells the holder to stop. The lock moves when it lets go, or when its guard must have
-    /// lapsed: every renewal from here on reaches it after this news.
-    pub(crate) fn revoke(&mut self, id: AcquisitionId, cx: &mut Context) {
-        let granted = self.acquisitions.get_mut(&id).filter(|each| each.phase == Phase::Granted);
-        let Some(acquisition) = granted else { return };
-        acquisition.phase = Phase::Revoked;
-        cx.start_timer(Timer::Revocation(id), acquisition.session_timeout_ms);
-        self.tell_owner(id, cx);
-    }
-
-    /// The token makes sure that it cannot hit a later holder.
-    pub(crate) fn evict(
-        &mut self,
-        by: SessionId,
-        lock: &Path,
-        token: Token,
-        cx: &mut Context,
-    ) -> Result<Outcome, Refusal> {
-        self.rights(by).require(lock.as_str(), Access::Admin)?;
-        let not_held =
-            || Refusal::new(Code::NotHeld, format!("no native holder of {lock} has token {token}"));
-        self.tree.get(lock).ok_or_else(not_held)?;
-        let node = self.tree.access(lock, self.principals(by), Permission::Delete)?;
-        let admitted = self.queues.of(node.id).take_while(|entry| entry.watch.is_none());
-        let holder = admitted.filter_map(|entry| entry.owner).find(|id| {
-            let each = &self.acquisitions[id];
-            each.token == token && matches!(each.phase, Phase::Granted | Phase::Revoked)
-        });
-        self.revoke(holder.ok_or_else(not_held)?, cx);
-        Ok(Outcome::Done)
-    }
-
     pub(crate) fn downgrade(
         &mut self,
         id: AcquisitionId,
@@ -240,7 +210,10 @@ impl State {
         let Some(acquisition) = self.acquisitions.remove(&id) else { return };
         let timers = acquisition.timers(id, cx.time_ms);
         cx.effects.extend(timers.map(|(timer, _)| Effect::StopTimer(timer)));
-        self.releases += u64::from(acquisition.phase != Phase::Waiting);
+        if acquisition.phase != Phase::Waiting {
+            self.releases += 1;
+            cx.emit(Effect::Held(cx.time_since(acquisition.since_ms)));
+        }
         let mut admitted = Vec::new();
         for place in acquisition.places {
             let entry = self.queues.leave(place, &mut admitted);
@@ -251,9 +224,14 @@ impl State {
         self.grant_admitted(admitted, cx);
     }
 
-    /// Counts one admitted entry for each id, and grants those that have no blocked entry left.
-    pub(crate) fn grant_admitted(&mut self, admitted: Vec<AcquisitionId>, cx: &mut Context) {
-        for id in admitted {
+    /// Grants the owners of these entries, once they have no blocked entry left.
+    pub(crate) fn grant_admitted(&mut self, admitted: Vec<Admitted>, cx: &mut Context) {
+        for (place, owner) in admitted {
+            let Some(id) = owner else {
+                let joined_ms = self.queues.stamp(place, cx.time_ms);
+                cx.emit(Effect::Waited(cx.time_since(joined_ms)));
+                continue;
+            };
             let acquisition = &mut self.acquisitions[&id];
             acquisition.blocked -= 1;
             if acquisition.blocked == 0 {

@@ -104,3 +104,30 @@ fn a_mass_expiry_is_spread_over_entries_by_what_it_deletes() {
         leader.committed();
     }
 }
+
+#[test]
+fn a_session_that_never_logs_in_ends_however_it_is_renewed_and_a_login_starts_its_timeout() {
+    let (mut bench, mut leader) = (Bench::default(), Deadlines::default());
+    let (admin, hash) = (bench.open("admin"), SecretHash([1; 32]));
+    let secret = UserChange::SetSecret { hash: Some(hash), valid_ms: None, keep_old_ms: 0 };
+    bench.request(
+        admin,
+        Operation::ChangeUser { name: FIRST_ADMIN.into(), change: secret, reason: String::new() },
+    );
+    bench.request(admin, Operation::Close);
+    let session = bench.log_in("stranger", Login::Deferred).unwrap();
+    leader.restart(&bench.state, Duration::ZERO, 0);
+
+    let (now, renewal) = (
+        Duration::from_secs(29),
+        Command::KeepAlive { session, epoch: 0, ticket: 1, acknowledged: 0 },
+    );
+    leader.next_entry(&bench.state, vec![renewal], now);
+    assert_eq!(leader.next_due(), Some(Duration::from_secs(30)));
+
+    let login = Login::Secret(FIRST_ADMIN.into(), hash);
+    let (_, effects) =
+        bench.request(session, Operation::Authenticate(Principal::Digest("a:b".into()), login));
+    effects.iter().for_each(|effect| leader.observe(effect, now));
+    assert_eq!(leader.next_due(), Some(Duration::from_secs(39)));
+}

@@ -6,6 +6,7 @@ mod model;
 mod quotas;
 mod restore;
 mod scripts;
+mod survey;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,7 +38,7 @@ impl Bench {
     }
 
     fn log_in(&mut self, host: &str, login: Login) -> Result<SessionId, quorlock_proto::Refusal> {
-        let identity = Arc::new(Identity { host: host.into(), pid: 1 });
+        let identity = Arc::new(Identity { host: host.into(), pid: 1, is_zookeeper: false });
         let connection = ConnectionId(0);
         let open = Command::Open {
             connection,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorlock_proto::Code;
+use quorlock_proto::{Code, SequencePrefix};
 
 use super::*;
 
@@ -12,6 +12,10 @@ fn backup() -> Bench {
     let mut bench = Bench::default();
     let session = bench.open("a");
     bench.request(session, Operation::Acquire(exclusive("x")));
+    let waiter = SequencePrefix::parse(&format!("x/{:032}__lock__", 0)).unwrap();
+    let waiter = create(Name::Sequential(waiter), Lifetime::Persistent);
+    bench.request(session, alone(Step::Create(waiter)));
+    assert_eq!(bench.state.counters().waiters, 1);
     for (name, lifetime) in [("kept", Lifetime::Persistent), ("gone", Lifetime::Ephemeral)] {
         bench.request(session, alone(Step::Create(create(Name::Exact(path(name)), lifetime))));
     }

@@ -155,9 +155,11 @@ impl Script {
                 cancel: verb == "cancel",
                 hands_off: flag(args, "hands_off")?,
             },
-            "evict" => {
-                Operation::Evict { lock: positional(args)?, token: Token::new(positional(args)?) }
-            }
+            "evict" => Operation::Evict {
+                lock: positional(args)?,
+                token: Token::new(positional(args)?),
+                reason: args.lookup_parse("why")?.unwrap_or_default(),
+            },
             "downgrade" => Operation::Downgrade { acquisition: positional(args)? },
             "close" => Operation::Close,
             "authenticate" => {
@@ -166,9 +168,11 @@ impl Script {
                 let login = Login::Secret(name.into(), hash(secret));
                 Operation::Authenticate(Principal::Digest(digest), login)
             }
-            "add_user" | "remove_user" | "secret" | "grant" => {
-                Operation::ChangeUser(positional(args)?, user_change(verb, args)?)
-            }
+            "add_user" | "remove_user" | "secret" | "grant" => Operation::ChangeUser {
+                name: positional(args)?,
+                change: user_change(verb, args)?,
+                reason: args.lookup_parse("why")?.unwrap_or_default(),
+            },
             "begin" => {
                 self.steps = Some(Vec::new());
                 return Ok(None);
@@ -358,6 +362,10 @@ impl Runner for Script {
                     ];
                     let seen = answers.iter().filter(|(_, is_seen)| *is_seen).map(|(what, _)| what);
                     write!(out, "sees {:?}", seen.collect::<Vec<_>>())?;
+                } else if verb == "who" {
+                    out = super::survey::show(reader.viewer(), &positional(&mut args)?);
+                } else if verb == "sessions" {
+                    out = super::survey::show_sessions(reader.viewer());
                 } else if verb == "acl" {
                     match self.bench.state.reader(session).acl(&positional(&mut args)?) {
                         Ok((rules, _)) => {
@@ -404,5 +412,6 @@ scripts!(
     transactions,
     access,
     users,
+    who,
     recipes
 );

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use quorlock_proto::limits::FRAME_FILL_BYTES;
+use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_LABEL_BYTES, check_size};
 use quorlock_proto::wire::admin_server::Admin;
 use quorlock_proto::wire::{
     AddMemberRequest, Chunk, Empty, RemoveMemberRequest, SaveSnapshotRequest, TransferLeaderReply,
@@ -13,6 +13,7 @@ use quorlock_proto::{DEFAULT_PEER_PORT, address};
 use tonic::{Request, Response, Status};
 
 use super::Front;
+use super::inbound::checked_reason;
 use crate::raft::{Consensus, Declined};
 use crate::service::Denied;
 
@@ -28,9 +29,19 @@ impl From<Declined> for Status {
 }
 
 impl Front {
-    async fn authorize<T>(&self, request: Request<T>) -> Result<(&Consensus, T), Denied> {
-        let login = self.admit(&request)?;
-        Ok((self.service.administer(&login).await?, request.into_inner()))
+    async fn authorize<T>(
+        &self,
+        request: &Request<T>,
+        what: String,
+        reason: &str,
+    ) -> Result<&Consensus, Denied>
+    where
+        T: Sync,
+    {
+        let (login, why) =
+            (self.admit(request)?, checked_reason(reason.into()).map_err(Denied::Refused)?);
+        let host = request.remote_addr().map(|from| from.ip().to_canonical().to_string());
+        self.service.administer(login, host.unwrap_or_default(), what, why).await
     }
 }
 
@@ -39,15 +50,21 @@ impl Admin for Front {
     type SaveSnapshotStream = BoxStream<'static, Result<Chunk, Status>>;
 
     async fn add_member(&self, request: Request<AddMemberRequest>) -> Answer<Empty> {
-        let (consensus, AddMemberRequest { id, peer_address }) = self.authorize(request).await?;
-        let address = address::parse(&peer_address, DEFAULT_PEER_PORT).map_err(Denied::Refused)?;
-        consensus.add_member(id, address).await?;
+        let AddMemberRequest { id, peer_address, reason } = request.get_ref();
+        let address = check_size("the address", peer_address.len(), MAX_LABEL_BYTES)
+            .and_then(|()| address::parse(peer_address, DEFAULT_PEER_PORT))
+            .map_err(Denied::Refused)?;
+        let what = format!("add node {id} at {address}");
+        self.authorize(&request, what, reason).await?.add_member(*id, address).await?;
         Ok(Response::new(Empty {}))
     }
 
     async fn remove_member(&self, request: Request<RemoveMemberRequest>) -> Answer<Empty> {
-        let (consensus, RemoveMemberRequest { id }) = self.authorize(request).await?;
-        consensus.remove_member(id).await?;
+        let RemoveMemberRequest { id, reason } = request.get_ref();
+        self.authorize(&request, format!("remove node {id}"), reason)
+            .await?
+            .remove_member(*id)
+            .await?;
         Ok(Response::new(Empty {}))
     }
 
@@ -55,15 +72,20 @@ impl Admin for Front {
         &self,
         request: Request<TransferLeaderRequest>,
     ) -> Answer<TransferLeaderReply> {
-        let (consensus, TransferLeaderRequest { to }) = self.authorize(request).await?;
-        Ok(Response::new(TransferLeaderReply { leader: consensus.transfer_leader(to).await? }))
+        let TransferLeaderRequest { to, reason } = request.get_ref();
+        let what =
+            to.map_or("transfer the leadership".into(), |to| format!("make node {to} the leader"));
+        let consensus = self.authorize(&request, what, reason).await?;
+        Ok(Response::new(TransferLeaderReply { leader: consensus.transfer_leader(*to).await? }))
     }
 
     async fn save_snapshot(
         &self,
         request: Request<SaveSnapshotRequest>,
     ) -> Answer<Self::SaveSnapshotStream> {
-        let bytes = Bytes::from(self.authorize(request).await?.0.backup().await);
+        let consensus =
+            self.authorize(&request, "save a backup".into(), &request.get_ref().reason).await?;
+        let bytes = Bytes::from(consensus.backup().await);
         let chunks =
             bytes.chunks(FRAME_FILL_BYTES).map(|it| Ok(Chunk { data: bytes.slice_ref(it) }));
         Ok(Response::new(stream::iter(chunks.collect::<Vec<_>>()).boxed()))

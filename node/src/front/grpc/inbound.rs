@@ -21,7 +21,7 @@ pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>),
         Some(Wire::Open(wire::Open { timeout_ms, host, pid, digests })) => {
             check_size("the host name", host.len(), MAX_LABEL_BYTES).map_err(rejected)?;
             Ok((
-                Hello::Open { timeout_ms, identity: Identity { host, pid } },
+                Hello::Open { timeout_ms, identity: Identity { host, pid, is_zookeeper: false } },
                 principals(&digests)?,
             ))
         }
@@ -72,8 +72,16 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
         Wire::Release(wire::Release { acquisition, cancel, hands_off }) => {
             write(Operation::Release { acquisition, cancel, hands_off })
         }
-        Wire::Evict(wire::Evict { path, token }) => {
-            write(Operation::Evict { lock: path.parse()?, token: Token::new(token) })
+        Wire::Evict(wire::Evict { path, token, reason }) => {
+            let (lock, reason) = (path.parse()?, checked_reason(reason)?);
+            write(Operation::Evict { lock, token: Token::new(token), reason })
+        }
+        Wire::Who(wire::Who { path, from, limit }) => {
+            let from = (!from.is_empty()).then(|| from.parse()).transpose()?;
+            query(Query::Who { path: path.parse()?, from, limit: limit as usize })
+        }
+        Wire::ListSessions(wire::ListSessions { after }) => {
+            query(Query::Sessions(SessionId::new(after)))
         }
         Wire::ChangeUser(request) => write(change_user(request)?),
         Wire::ListUsers(_) => query(Query::Users),
@@ -140,7 +148,13 @@ fn acquire(request: wire::Acquire) -> Result<Acquire, Refusal> {
     })
 }
 
-fn change_user(wire::ChangeUser { name, change }: wire::ChangeUser) -> Result<Operation, Refusal> {
+pub(super) fn checked_reason(reason: String) -> Result<String, Refusal> {
+    check_size("the reason", reason.len(), MAX_LABEL_BYTES).map(|()| reason)
+}
+
+fn change_user(
+    wire::ChangeUser { name, change, reason }: wire::ChangeUser,
+) -> Result<Operation, Refusal> {
     use wire::change_user::Change as Wire;
     let change = match change.ok_or_else(|| unknown("change"))? {
         Wire::Add(_) => UserChange::Add,
@@ -159,7 +173,7 @@ fn change_user(wire::ChangeUser { name, change }: wire::ChangeUser) -> Result<Op
             UserChange::Grant { prefix: prefix.parse()?, access }
         }
     };
-    Ok(Operation::ChangeUser(name, change))
+    Ok(Operation::ChangeUser { name, change, reason: checked_reason(reason)? })
 }
 
 fn step(wire::Step { path, action }: wire::Step) -> Result<Step, Refusal> {

@@ -5,6 +5,7 @@ mod inbound;
 mod outbound;
 #[cfg(not(simulation))]
 mod standard;
+mod survey;
 
 #[cfg(test)]
 mod tests;

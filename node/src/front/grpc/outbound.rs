@@ -5,6 +5,7 @@ use quorlock_proto::Code;
 use quorlock_proto::wire::server_message::Kind;
 use quorlock_proto::wire::{self, reply};
 
+use super::survey;
 use crate::service::{Answer, Closed, Denied, Notice, Status};
 
 pub(super) fn message(notice: Notice) -> wire::ServerMessage {
@@ -122,21 +123,26 @@ fn outcome(answer: Answer) -> reply::Outcome {
         Answer::Users(users) => {
             Wire::Users(wire::Users { users: users.iter().map(user).collect() })
         }
+        Answer::Survey(page) => Wire::Survey(survey::page(page)),
+        Answer::Sessions(page, next) => Wire::Sessions(survey::sessions(page, next)),
         Answer::Watching { cursor, gap } => Wire::Watching(wire::Watching { cursor, gap }),
     }
 }
 
-fn acquisition(standing: Standing, behind: Option<wire::Holder>) -> wire::Acquisition {
-    let phase = match standing.phase {
+pub(super) fn phase(phase: Phase) -> wire::Phase {
+    match phase {
         Phase::Waiting => wire::Phase::Waiting,
         Phase::Granted => wire::Phase::Granted,
         Phase::Revoked => wire::Phase::Revoked,
         Phase::Gone => wire::Phase::Gone,
-    };
+    }
+}
+
+fn acquisition(standing: Standing, behind: Option<wire::Holder>) -> wire::Acquisition {
     let Standing { number, token, slots, .. } = standing;
     wire::Acquisition {
         id: number,
-        phase: phase.into(),
+        phase: phase(standing.phase).into(),
         token: token.get(),
         slots,
         behind,
@@ -144,7 +150,9 @@ fn acquisition(standing: Standing, behind: Option<wire::Holder>) -> wire::Acquis
     }
 }
 
-fn holder(Holder { lock, identity, label, token, since_ms, value }: Holder) -> wire::Holder {
+pub(super) fn holder(
+    Holder { lock, identity, label, token, since_ms, value }: Holder,
+) -> wire::Holder {
     let (host, pid) = (identity.host.clone(), identity.pid);
     wire::Holder { path: lock.to_string(), host, pid, label, token: token.get(), since_ms, value }
 }

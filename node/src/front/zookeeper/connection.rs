@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use quorlock_core::Outcome;
+use quorlock_core::{Operation, Outcome};
 use quorlock_proto::host::now;
 use quorlock_proto::limits::MAX_UNREAD_BYTES;
 use quorlock_proto::{Code, Zxid};
@@ -19,7 +19,7 @@ use super::request::{Request, opcode};
 use super::socket::Socket;
 use super::traffic::Meter;
 use super::voice::Voice;
-use crate::service::{self, Answer, Closed, Notice, Notices, Submitter};
+use crate::service::{self, Answer, Closed, Notice, Notices, Service, Submitter};
 
 /// Unanswered requests. Further ones wait in the input.
 const MAX_ASKED: usize = 1024;
@@ -71,6 +71,8 @@ enum Stage {
 pub(super) struct Connection<'a> {
     socket: &'a mut Socket,
     meter: &'a Meter,
+    /// Until it has shown a credential that this service knows.
+    stranger_to: Option<&'a Service>,
     submitter: Submitter,
     notices: Notices,
     voice: Voice,
@@ -95,6 +97,7 @@ impl<'a> Connection<'a> {
         socket: &'a mut Socket,
         meter: &'a Meter,
         session: service::Connection,
+        stranger_to: Option<&'a Service>,
         [input, output]: [BytesMut; 2],
         arrived: Duration,
     ) -> Self {
@@ -102,6 +105,7 @@ impl<'a> Connection<'a> {
         Self {
             socket,
             meter,
+            stranger_to,
             submitter,
             notices,
             voice: Voice::new(welcome.attachment.timeout, arrived),
@@ -244,7 +248,7 @@ impl<'a> Connection<'a> {
 
     fn enqueue(&mut self, request: Request, taken_at: Duration) {
         let Request { xid, opcode, .. } = request;
-        let (ask, form) = inbound::request(request);
+        let (ask, form) = self.screen(inbound::request(request));
         if opcode == opcode::CLOSE_SESSION || matches!(form, Form::Fatal(_)) {
             self.stage = Stage::Closing;
         }
@@ -259,6 +263,20 @@ impl<'a> Connection<'a> {
                 service::Request::Lookup(lookup)
             }
         });
+    }
+
+    /// The core would refuse a stranger's writes too, but only once they were in the log.
+    fn screen(&mut self, request: (Ask, Form)) -> (Ask, Form) {
+        match (self.stranger_to, &request.0) {
+            (Some(service), Ask::Write(Operation::Authenticate(_, login))) => {
+                self.stranger_to.take_if(|_| service.admit(|| Ok(login.clone())).is_ok());
+            }
+            (Some(_), Ask::Write(Operation::Transact { .. })) => {
+                return inbound::answer(Form::Failed(outbound::error::NOT_PERMITTED));
+            }
+            _ => {}
+        }
+        request
     }
 
     fn take(&mut self, notice: Result<Notice, Closed>) -> Option<()> {

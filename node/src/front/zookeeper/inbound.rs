@@ -21,7 +21,10 @@ pub(super) fn hello(handshake: &Handshake, host: String) -> Option<Hello> {
     if handshake.session == 0 {
         let [least, most] = [MIN_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis() as i32);
         let timeout_ms = handshake.timeout_ms.clamp(least, most).cast_unsigned();
-        return Some(Hello::Open { timeout_ms, identity: Identity { host, pid: 0 } });
+        return Some(Hello::Open {
+            timeout_ms,
+            identity: Identity { host, pid: 0, is_zookeeper: true },
+        });
     }
     let secret = Secret(handshake.password.as_ref().try_into().ok()?);
     let session = SessionId::new(handshake.session.cast_unsigned());
@@ -32,7 +35,7 @@ fn look(lookup: Lookup) -> (Ask, Form) {
     (Ask::Lookup(lookup), Form::Plain)
 }
 
-fn answer(form: Form) -> (Ask, Form) {
+pub(super) fn answer(form: Form) -> (Ask, Form) {
     (Ask::Lookup(Lookup::Nothing), form)
 }
 

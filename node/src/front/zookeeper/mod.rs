@@ -102,6 +102,7 @@ impl Front {
             }
         });
         let login = login.ok()?;
+        let stranger_to = (login == Login::Deferred).then_some(&*self.service);
         let connected = match inbound::hello(&handshake, host) {
             Some(hello) => self
                 .service
@@ -130,7 +131,7 @@ impl Front {
             let unused = (handshake.session == 0).then_some(Request::Write(1, Operation::Close));
             return session.submitter.submit(None, 0, unused.into_iter().collect()).await;
         }
-        Connection::new(socket, &meter, session, [input, output], arrived).run().await
+        Connection::new(socket, &meter, session, stranger_to, [input, output], arrived).run().await
     }
 
     /// Reads the handshake, or answers a four-letter word.

@@ -21,6 +21,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -118,6 +119,8 @@ pub(super) struct LogStore {
     /// Unbounded, because openraft awaits an append inline. The leader has one entry in flight, and
     /// sends a follower no more than its pipeline holds.
     jobs: Jobs,
+    /// How long each round of writes took to become durable, in seconds.
+    pub sync_times: Histogram,
 }
 
 impl LogStore {
@@ -137,9 +140,10 @@ impl LogStore {
             let problem = format!("it is missing or old, and the log starts after entry {purged}");
             return Err(Error::damaged(&folder.join(snapshot::FILE), problem));
         }
-        let jobs = writer::start(journal, lifecycle).at(folder)?;
+        let sync_times = Histogram::new(exponential_buckets(0.000_125, 2.0, 15));
+        let jobs = writer::start(journal, sync_times.clone(), lifecycle).at(folder)?;
         let last_index = contents.last().index();
-        let store = Self { contents: Arc::new(Mutex::new(contents)), jobs };
+        let store = Self { contents: Arc::new(Mutex::new(contents)), jobs, sync_times };
         // A crash can come between installing a snapshot and its purge. openraft closes that gap
         // only if the log ends in no higher term than the snapshot, which a stale entry can.
         if let Some(covered) = covered.filter(|id| Some(id.index) > last_index) {

@@ -2,6 +2,9 @@
 
 use std::io;
 use std::sync::mpsc;
+use std::time::Instant;
+
+use prometheus_client::metrics::histogram::Histogram;
 
 pub(super) use super::journal::Journal;
 use super::{Job, Round, panics};
@@ -10,24 +13,35 @@ use crate::lifecycle::Lifecycle;
 
 pub(super) type Jobs = mpsc::Sender<Job>;
 
-pub(super) fn start(journal: Journal, lifecycle: Lifecycle) -> io::Result<Jobs> {
+pub(super) fn start(
+    journal: Journal,
+    sync_times: Histogram,
+    lifecycle: Lifecycle,
+) -> io::Result<Jobs> {
     let (jobs, queue) = mpsc::channel();
     let writer = std::thread::Builder::new().name("quorlock-log".into());
     writer.spawn(move || {
         let file = journal.path().to_owned();
         // A node that has lost its writer must not stay up.
-        if let Err(cause) = panics::catch(|| write_all(journal, &queue, &lifecycle)) {
+        if let Err(cause) = panics::catch(|| write_all(journal, &queue, &sync_times, &lifecycle)) {
             lifecycle.fail(Error::Storage { file, cause });
         }
     })?;
     Ok(jobs)
 }
 
-fn write_all(mut journal: Journal, queue: &mpsc::Receiver<Job>, lifecycle: &Lifecycle) {
+fn write_all(
+    mut journal: Journal,
+    queue: &mpsc::Receiver<Job>,
+    sync_times: &Histogram,
+    lifecycle: &Lifecycle,
+) {
     while let Ok(first) = queue.recv() {
         let Round { records, waiting, closer } =
             std::iter::once(first).chain(queue.try_iter()).collect();
+        let started = Instant::now();
         let written = journal.append(&records);
+        sync_times.observe(started.elapsed().as_secs_f64());
         for durable in waiting {
             durable.io_completed(written.clone().map_err(Into::into));
         }

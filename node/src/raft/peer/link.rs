@@ -1,5 +1,6 @@
 //! One connection to another member.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -17,11 +18,11 @@ use tonic::{Request, Status};
 use super::messages::{self, Addressee};
 use super::wire::Frame;
 use super::wire::peer_client::PeerClient;
-use crate::raft::Types;
 use crate::raft::folder::Folder;
 use crate::raft::formation::Introduction;
 use crate::raft::records::Seat;
 use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT};
+use crate::raft::{Member, Types};
 
 /// This node's way to the others.
 pub(in crate::raft) struct Dialer {
@@ -51,6 +52,13 @@ impl Dialer {
         within(SILENCE_LIMIT, call)
             .await
             .map_err(|status| format!("{address}: {}", explain(&status)))
+    }
+
+    /// Asks member `id` how it sees the members.
+    pub async fn members(self: &Arc<Self>, id: u64) -> Option<BTreeMap<u64, Member>> {
+        let (mut client, request) =
+            Link::new(self.clone(), id, self.seat(id)?).prepare(Frame::default()).ok()?;
+        within(SILENCE_LIMIT, client.members(request)).await.ok()?.into_inner().read().ok()
     }
 }
 

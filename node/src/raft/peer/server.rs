@@ -88,6 +88,10 @@ impl Peer for Server {
         Ok(Response::new(Frame::of(&self.consensus.introduction())))
     }
 
+    async fn members(&self, request: Request<Frame>) -> Answer<Frame> {
+        self.admit(request).map(|_| Response::new(Frame::of(&self.consensus.members())))
+    }
+
     async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {
         let Consensus { raft, contact, .. } = &self.consensus;
         let response = match self.admit(request)?.read()? {

@@ -54,7 +54,8 @@ pub(super) fn commands() -> Vec<Command> {
     };
     let hash = SecretHash([3; 32]);
     let set_secret = UserChange::SetSecret { hash: Some(hash), valid_ms: Some(7), keep_old_ms: 8 };
-    let change_user = |change| Operation::ChangeUser("user".into(), change);
+    let change_user =
+        |change| Operation::ChangeUser { name: "user".into(), change, reason: "why".into() };
     let operations = [
         acquire("x", Mode::Exclusive),
         acquire("x", Mode::Shared),
@@ -69,15 +70,20 @@ pub(super) fn commands() -> Vec<Command> {
         Operation::Barrier,
         Operation::Authenticate(Principal::Digest("other:hash".into()), Login::Deferred),
         Operation::Transact { guard: None, steps: vec![refuse] },
-        Operation::Evict { lock: path("s"), token: Token::new(4) },
+        Operation::Evict { lock: path("s"), token: Token::new(4), reason: "why".into() },
         change_user(UserChange::Add),
         change_user(set_secret.clone()),
         change_user(set_secret),
         change_user(UserChange::Grant { prefix: path("p"), access: Some(Access::Write) }),
-        Operation::ChangeUser("nobody".into(), UserChange::Remove),
+        Operation::ChangeUser {
+            name: "nobody".into(),
+            change: UserChange::Remove,
+            reason: "".into(),
+        },
     ];
     let (session, connection, secret) = (SessionId::new(1), ConnectionId(77), Secret([9; 16]));
-    let identity: std::sync::Arc<Identity> = Identity { host: "host".into(), pid: 300 }.into();
+    let identity: std::sync::Arc<Identity> =
+        Identity { host: "host".into(), pid: 300, is_zookeeper: true }.into();
     let id = AcquisitionId { session, number: 5 };
     let principals =
         vec![Principal::Address([10, 0, 0, 1].into()), Principal::Digest("user:hash".into())];
@@ -139,6 +145,8 @@ pub(super) fn commands() -> Vec<Command> {
         .extend([Login::Unchecked, Login::Deferred, Login::Secret("user".into(), hash)].map(open));
     commands.extend([[1, 2], [2, 3]].map(|ids| Command::Members(ids.into())));
     commands.push(Command::Advertise(2, "a:1".into()));
+    let [host, what, why] = ["host", "what", "why"].map(String::from);
+    commands.push(Command::Administer { login: Login::Unchecked, host, what, why });
     commands
 }
 

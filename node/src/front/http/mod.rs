@@ -1,24 +1,42 @@
-//! Plain HTTP, for supervisors and load balancers. The health checks need no credential.
+//! Plain HTTP, for supervisors, Prometheus and browsers. It changes nothing, and only the health
+//! checks need no credential.
+
+mod metrics;
+mod page;
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
 use serde::Serialize;
 use tonic::service::Routes;
 
 use crate::service::{Denied, Service};
 
 pub(crate) fn routes(service: Arc<Service>) -> Routes {
-    let router = Router::new()
+    let router = page::routes()
+        .route("/status", get(status))
+        .route("/metrics", get(metrics::scrape))
+        .route_layer(from_fn_with_state(service.clone(), admit))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/status", get(status));
+        .route("/readyz", get(readiness));
     router.with_state(service).into()
+}
+
+/// Passes the caller's login on to the handler.
+async fn admit(
+    State(service): State<Arc<Service>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Denied> {
+    let login = super::admit(&service, request.headers(), request.extensions())?;
+    request.extensions_mut().insert(login);
+    Ok(next.run(request).await)
 }
 
 async fn readiness(State(service): State<Arc<Service>>) -> impl IntoResponse {
@@ -37,19 +55,15 @@ struct Summary {
     version: &'static str,
 }
 
-async fn status(
-    State(service): State<Arc<Service>>,
-    request: Request,
-) -> Result<Json<Summary>, Denied> {
-    super::admit(&service, request.headers(), request.extensions())?;
+async fn status(State(service): State<Arc<Service>>) -> Json<Summary> {
     let status = service.status();
-    Ok(Json(Summary {
+    Json(Summary {
         id: status.id,
         cluster: status.progress.cluster,
         leader: status.leader.as_ref().ok().copied(),
         problem: status.leader.err(),
         version: env!("CARGO_PKG_VERSION"),
-    }))
+    })
 }
 
 impl IntoResponse for Denied {

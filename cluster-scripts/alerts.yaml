@@ -1,0 +1,42 @@
+# Prometheus alert rules. They expect one job, named quorlock, that scrapes every node of one cluster.
+groups:
+  - name: quorlock
+    rules:
+      - alert: QuorlockHasNoQuorum
+        expr: absent(quorlock_has_quorum{job="quorlock"} == 1)
+        for: 30s
+        labels: { severity: page }
+        annotations:
+          summary: No node has a quorum, so no lock is granted and held ones lapse.
+
+      - alert: QuorlockMemberIsDown
+        expr: quorlock_raft_member_up == 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: Node {{ $labels.member }} does not answer the leader. Start or replace it.
+
+      - alert: QuorlockLeaderKeepsChanging
+        expr: max(delta(quorlock_raft_term[15m])) > 4
+        labels: { severity: warning }
+        annotations:
+          summary: There are repeated elections. Look at the members' network, disks and CPU.
+
+      - alert: QuorlockDiskIsSlow
+        expr: histogram_quantile(0.99, rate(quorlock_fsync_seconds_bucket[5m])) > 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Syncs on {{ $labels.instance }} take over 100 ms, and changes wait for them.
+
+      - alert: QuorlockLockIsStuck
+        expr: max(quorlock_longest_wait_seconds) > 900
+        labels: { severity: warning }
+        annotations:
+          summary: A waiter has waited for 15 minutes. `quorlock who` shows for whom.
+
+      - alert: QuorlockSessionsAreExpiring
+        expr: max(increase(quorlock_incidents_total{kind="expiry"}[10m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: Clients are dying, stalling or cut off. The nodes' logs name them.

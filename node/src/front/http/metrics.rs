@@ -1,0 +1,156 @@
+//! `/metrics`. No label has a user's text: the only values are members' ids and fixed words.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use quorlock_core::IncidentKind;
+
+use crate::host::unix_ms;
+use crate::service::{Meter, Service, Status};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+const QUEUE_LENGTHS: [usize; 5] = [1, 10, 100, 1000, 10_000];
+
+type Labelled<M> = Family<[(&'static str, String); 1], M>;
+
+pub(super) async fn scrape(State(service): State<Arc<Service>>) -> impl IntoResponse {
+    let (mut registry, status) = (Registry::with_prefix("quorlock"), service.status());
+    raft(&mut registry, &status);
+    contents(&mut registry, &status);
+    traffic(&mut registry, &status, service.meter());
+    service.inspect(|state| Queues::of(state.waits())).await.register(&mut registry);
+    let mut text = String::new();
+    encode(&mut text, &registry).expect("writing to a string cannot fail");
+    ([(CONTENT_TYPE, OPEN_METRICS)], text)
+}
+
+fn gauges<const N: usize>(registry: &mut Registry, gauges: [(&str, &str, u64); N]) {
+    for (name, help, value) in gauges {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+}
+
+fn raft(registry: &mut Registry, Status { id, leader, progress, .. }: &Status) {
+    gauges(
+        registry,
+        [
+            (
+                "has_quorum",
+                "Whether this node is in touch with a leader that has a quorum",
+                leader.is_ok().into(),
+            ),
+            ("is_leader", "Whether it is that leader", (*leader == Ok(*id)).into()),
+            ("raft_members", "Members, with learners", progress.members.len() as u64),
+            ("raft_term", "The term, which rises with each election", progress.term),
+            ("raft_applied_index", "The last entry applied here", progress.applied_index),
+            (
+                "raft_snapshot_index",
+                "The last entry in this node's snapshot",
+                progress.snapshot_index,
+            ),
+        ],
+    );
+    let (lags, answering) = (Labelled::<Gauge>::default(), Labelled::<Gauge>::default());
+    for (id, member) in &progress.members {
+        let (label, Some(lag)) = ([("member", id.to_string())], member.lag) else { continue };
+        lags.get_or_create(&label).set(lag as i64);
+        answering.get_or_create(&label).set(member.is_answering().into());
+    }
+    registry.register("raft_lag_entries", "On the leader: the entries that a member lacks", lags);
+    registry.register("raft_member_up", "On the leader: whether a member answers it", answering);
+    let help = "The time to write and sync one round of log records";
+    registry.register("fsync_seconds", help, progress.sync_times.clone());
+}
+
+fn contents(registry: &mut Registry, Status { counters, watches, .. }: &Status) {
+    gauges(
+        registry,
+        [
+            ("sessions", "Open sessions", counters.sessions),
+            ("znodes", "Znodes, with the entries of locks", counters.znodes),
+            ("data_bytes", "What counts towards the data quota", counters.data_bytes),
+            ("entries", "Entries in all queues, granted or waiting", counters.entries),
+            ("waiters", "Entries that wait", counters.waiters),
+            ("watches", "Watches on this node's connections", *watches),
+        ],
+    );
+}
+
+fn traffic(registry: &mut Registry, status: &Status, meter: Meter) {
+    for (name, help, value) in [
+        ("grants", "The cluster's grants since this node started", meter.grants),
+        (
+            "wakeups",
+            "Grants that this node has sent to its native clients after a wait",
+            status.wakeups_sent.all,
+        ),
+        (
+            "early_grants",
+            "Those that came before the release had committed",
+            status.wakeups_sent.early,
+        ),
+    ] {
+        registry.register(name, help, ConstCounter::new(value));
+    }
+    registry.register("wait_seconds", "The time from a request to its grant", meter.waits);
+    registry.register("hold_seconds", "The time from a grant until the lock was free", meter.holds);
+    let incidents = Labelled::<Counter>::default();
+    for (kind, count) in IncidentKind::ALL.into_iter().zip(meter.incidents) {
+        incidents.get_or_create(&[("kind", kind.name().into())]).inc_by(count);
+    }
+    registry.register(
+        "incidents",
+        "Evictions, expiries and the like since this node started",
+        incidents,
+    );
+}
+
+#[derive(Default)]
+struct Queues {
+    count: u64,
+    longest: usize,
+    longest_wait_ms: u64,
+    /// For each of [`QUEUE_LENGTHS`].
+    at_least: [i64; QUEUE_LENGTHS.len()],
+}
+
+impl Queues {
+    fn of(waits: impl Iterator<Item = (usize, Option<u64>)>) -> Self {
+        let (mut all, now_ms) = (Self::default(), unix_ms());
+        for (waiters, since_ms) in waits {
+            all.count += 1;
+            all.longest = all.longest.max(waiters);
+            all.longest_wait_ms =
+                all.longest_wait_ms.max(now_ms.saturating_sub(since_ms.unwrap_or(now_ms)));
+            for (count, length) in all.at_least.iter_mut().zip(QUEUE_LENGTHS) {
+                *count += i64::from(waiters >= length);
+            }
+        }
+        all
+    }
+
+    fn register(self, registry: &mut Registry) {
+        gauges(
+            registry,
+            [
+                ("locks", "Locks that are held", self.count),
+                ("longest_queue", "The most waiters that one lock has", self.longest as u64),
+            ],
+        );
+        let seconds = ConstGauge::new(self.longest_wait_ms as f64 / 1000.0);
+        registry.register("longest_wait_seconds", "How long the oldest waiter has waited", seconds);
+        let queues = Labelled::<Gauge>::default();
+        for (count, length) in self.at_least.into_iter().zip(QUEUE_LENGTHS) {
+            queues.get_or_create(&[("waiters_at_least", length.to_string())]).set(count);
+        }
+        registry.register("queues", "Locks that have at least so many waiters", queues);
+    }
+}
