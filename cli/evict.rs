@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use quorlock_client::{Client, Contender, Error, Path, Token};
+use quorlock_client::{Client, Contender, Error, Path, Phase, Token};
 use serde_json::json;
 
 use crate::connection::Connection;
@@ -41,16 +41,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let evict = async |client: &Client| {
         let token = match args.token {
             Some(token) => Token::new(token),
-            None => match &holders(client, path).await?[..] {
+            None => match &front(client, path, |entry| entry.phase != Phase::Waiting).await?[..] {
                 [only] => only.holder.token,
                 [] => bail!("nobody holds {path:?}"),
                 all => bail!("{path:?} has {} holders; choose one with --token", all.len()),
             },
         };
         client.evict(path, token, args.reason.clone().unwrap_or_default()).await?;
+        // Waiters count too: a ZooKeeper recipe may hold with an entry that is not the first.
         let remaining = async || {
-            let all = holders(client, path).await?;
-            Ok::<_, Error>(all.into_iter().find(|entry| entry.holder.token == token))
+            let mut entries = front(client, path, |entry| entry.holder.token <= token).await?;
+            Ok::<_, Error>(entries.pop_if(|last| last.holder.token == token))
         };
         if !args.no_wait
             && let Some(Contender { holder, .. }) = remaining().await?
@@ -70,17 +71,28 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .print(json, [format!("{}: token {token} {state}", path.as_str().escape_debug())])?)
 }
 
-/// They lead the survey, so it is read only as far as they go.
-async fn holders(client: &Client, lock: &Path) -> Result<Vec<Contender>, Error> {
-    let (mut holders, mut from) = (Vec::new(), None);
+/// The entries of the lock's queue, for as long as they are `wanted`.
+async fn front(
+    client: &Client,
+    lock: &Path,
+    wanted: impl Fn(&Contender) -> bool,
+) -> Result<Vec<Contender>, Error> {
+    let (mut entries, mut from) = (Vec::new(), None);
     loop {
         let page = client.who_page(lock, from.as_deref(), PAGE).await?;
-        let queue = page.locks.into_iter().find(|queue| queue.path == lock.as_str());
-        let found = queue.map(|queue| queue.holders).unwrap_or_default();
-        from = page.next.filter(|_| !found.is_empty());
-        holders.extend(found);
+        for queue in page.locks {
+            let mut found = [queue.holders, queue.waiters].concat();
+            found.sort_by_key(|entry| entry.number);
+            let is_last = queue.path != lock.as_str() || !found.iter().all(&wanted);
+            entries
+                .extend(found.into_iter().filter(|it| queue.path == lock.as_str() && wanted(it)));
+            if is_last {
+                return Ok(entries);
+            }
+        }
+        from = page.next;
         if from.is_none() {
-            return Ok(holders);
+            return Ok(entries);
         }
     }
 }

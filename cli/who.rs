@@ -99,7 +99,7 @@ impl Args {
         }
         lines.into_iter().try_for_each(say)?;
         if let Some(next) = next {
-            note(format_args!("there may be more; pass --all, or --from {next:?}"));
+            note(format_args!("there may be more; pass --all, or --from {next}"));
         }
         Ok(())
     }

@@ -28,6 +28,9 @@ const PATIENCE_WITH_STRAGGLERS: Duration = Duration::from_millis(100);
 /// How long a node that is known not to serve may hold up the next round.
 const PATIENCE_WITHOUT_A_CHOICE: Duration = Duration::from_millis(400);
 
+/// How much of a cluster's identity a restore keeps.
+const LINEAGE_DIGITS: usize = 16;
+
 #[derive(Clone)]
 pub(crate) struct Address {
     /// `host:port`.
@@ -133,7 +136,7 @@ impl Dialer {
     /// Asks all nodes at once, and takes the leader or else a follower. Fails with a refusal of the
     /// credential, or with what each one said.
     ///
-    /// It takes a node of another cluster only if none of its own answers, as after a restore.
+    /// It takes a node of another cluster only if that was restored from its own, of which none answers.
     pub async fn choose(&self, patience: Duration) -> Result<Node, Error> {
         let addresses = self.addresses();
         let mut probes: FuturesUnordered<_> = (addresses.iter().enumerate())
@@ -141,13 +144,18 @@ impl Dialer {
             .collect();
         let mut problems = vec![String::from("no answer"); addresses.len()];
         let (mut follower, mut refusal, mut any_answered) = (None, None, false);
-        let (home, mut stranger) = (self.home.lock().clone(), None);
+        let (home, mut successor) = (self.home.lock().clone(), None);
         let mut give_up = Instant::now() + patience;
         while let Ok(Some((index, answer))) = timeout_at(give_up, probes.next()).await {
             match answer {
                 Ok(node) if home.as_ref().is_some_and(|home| *home != node.status.cluster) => {
-                    problems[index] = "it is of another cluster".into();
-                    stranger = stranger.or(node.status.leader.map(|_| node));
+                    problems[index] =
+                        "it is of another cluster, which only a new client uses".into();
+                    let lineage = |cluster: &str| cluster.get(..LINEAGE_DIGITS).map(String::from);
+                    let is_restored =
+                        home.as_deref().and_then(lineage) == lineage(&node.status.cluster);
+                    successor =
+                        successor.or(node.status.leader.filter(|_| is_restored).map(|_| node));
                 }
                 Ok(node) if node.leads() => return Ok(node),
                 Ok(node) if node.status.leader.is_some() => {
@@ -162,7 +170,7 @@ impl Dialer {
                 Err(refused) => refusal = Some(refused),
             }
         }
-        let chosen = follower.or(stranger.filter(|_| !any_answered && refusal.is_none()));
+        let chosen = follower.or(successor.filter(|_| !any_answered && refusal.is_none()));
         chosen.ok_or_else(|| refusal.unwrap_or_else(|| {
             let each = addresses.iter().zip(problems).map(|(at, why)| format!("{}: {why}", at.name));
             let each = each.collect::<Vec<_>>().join("\n  ");

@@ -64,7 +64,7 @@ impl Driver {
             let cause = match chosen {
                 Ok(node) => {
                     let (name, started) = (node.name.clone(), Instant::now());
-                    let better = find_leader(dialer, patience, node.leads());
+                    let better = find_leader(dialer, patience, node.clone());
                     let ending = self.converse(dialer, node, better).await?;
                     if started.elapsed() > 10 * LONGEST_PAUSE {
                         pause = FIRST_PAUSE;
@@ -197,8 +197,8 @@ fn learn_members(dialer: &Dialer, cluster: &str, frame: &ServerFrame) {
 }
 
 /// A follower serves too, at the cost of two more hops.
-async fn find_leader(dialer: &Dialer, patience: Duration, found: bool) -> Node {
-    if found {
+async fn find_leader(dialer: &Dialer, patience: Duration, present: Node) -> Node {
+    if present.leads() {
         return std::future::pending().await;
     }
     let [mut pause, longest] = LEADER_SEARCH;
@@ -206,7 +206,9 @@ async fn find_leader(dialer: &Dialer, patience: Duration, found: bool) -> Node {
         sleep(pause).await;
         let has_choice = dialer.addresses().len() > 1;
         match OptionFuture::from(has_choice.then(|| dialer.choose(patience))).await {
-            Some(Ok(node)) if node.leads() => return node,
+            Some(Ok(node)) if node.leads() && node.status.cluster == present.status.cluster => {
+                return node;
+            }
             _ => pause = longest.min(2 * pause),
         }
     }

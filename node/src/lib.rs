@@ -21,7 +21,7 @@
 
 #![cfg_attr(
     simulation,
-    allow(dead_code, unused_imports, reason = "it has no journal and no ZooKeeper front end")
+    allow(unused, reason = "it has no journal, no HTTP and no ZooKeeper front end")
 )]
 
 #[cfg(test)]

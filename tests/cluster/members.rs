@@ -166,11 +166,11 @@ async fn a_client_stays_with_its_cluster_when_another_takes_over_an_address() {
     let _rival = Running::start(serve.args(["--peer-listen", "127.0.0.1:0"]));
     let rival = connect(cluster.address(1), LONG).await;
 
-    // Its own cluster has no quorum, and the rival leads.
-    cluster.kill(2);
+    // Nothing answers but the rival, which leads.
+    (2..=3).for_each(|id| cluster.kill(id));
     let outcome = soon(client.lock("x")).await;
     assert!(matches!(outcome, Err(quorlock_client::Error::Unavailable(_))), "{outcome:?}");
     assert_eq!(cluster.status(1).await.counters.sessions, 1, "only {rival:?}");
-    cluster.start(2).unwrap();
+    (2..=3).for_each(|id| cluster.start(id).unwrap());
     until("it is back", async || client.get("home").await.is_ok()).await;
 }

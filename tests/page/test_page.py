@@ -55,7 +55,7 @@ class Site:
         self.cluster, self.folder, self.stack, self.flags = cluster, folder, stack, []
 
     def command(self, verb, *arguments):
-        return [PROGRAM, verb, "--endpoints", self.cluster.endpoints, *self.flags, *arguments]
+        return self.cluster.command(verb, *self.flags, *arguments)
 
     def run(self, *arguments):
         return subprocess.check_output(self.command(*arguments), text=True, timeout=PATIENCE)

@@ -120,13 +120,13 @@ class Cluster(ABC):
 class Quorlock(Cluster):
     def __init__(self, folder: Path, program: Path) -> None:
         super().__init__(folder)
-        self._program = program
+        self.program = program
         self._flags: Sequence[str | Path] = []
 
     def _command(self, node: Node) -> Sequence[str | Path]:
         members = ",".join(f"{peer.id}={peer.peer_address}" for peer in self.nodes)
         return [
-            *(self._program, "serve", "--id", str(node.id), "--data-dir", node.folder),
+            *(self.program, "serve", "--id", str(node.id), "--data-dir", node.folder),
             *("--listen", node.other_address, "--peer-listen", node.peer_address),
             *("--initial-cluster", members, "--zookeeper-listen", node.address),
             *("--http-listen", node.http_address, "--until-stdin-closes", *self._flags),
@@ -143,8 +143,8 @@ class Quorlock(Cluster):
     def endpoints(self) -> str:
         return ",".join(node.other_address for node in self.nodes)
 
-    def lock_command(self, *arguments: str | Path) -> list[str | Path]:
-        return [self._program, "lock", "--endpoints", self.endpoints, *arguments]
+    def command(self, verb: str, *arguments: str | Path) -> list[str | Path]:
+        return [self.program, verb, "--endpoints", self.endpoints, *arguments]
 
 
 class ZooKeeper(Cluster):

@@ -49,7 +49,13 @@ class Contenders:
         job = ["sh", "-c", script, *arguments]
         if kind == "native":
             repeat = 'for _ in $(seq "$0"); do "$@" || exit; done'
-            command = ["sh", "-c", repeat, str(times), *self.cluster.lock_command(LOCK, "--", *job)]
+            command = [
+                "sh",
+                "-c",
+                repeat,
+                str(times),
+                *self.cluster.command("lock", LOCK, "--", *job),
+            ]
         else:
             command = [*self.programs[kind], self.cluster.hosts, LOCK, str(times), *job]
         ahead = len(self.entries())
@@ -67,7 +73,7 @@ class Contenders:
         (self.folder / name).touch()
 
     def try_native(self):
-        return self.spawn(self.cluster.lock_command("--no-wait", LOCK, "--", "true")).wait()
+        return self.spawn(self.cluster.command("lock", "--no-wait", LOCK, "--", "true")).wait()
 
 
 @pytest.fixture

@@ -223,6 +223,8 @@ pub enum Timer {
     Sweep(Path, Zxid),
     /// One step has passed of the wait after a restore, of which this many milliseconds were left.
     Quarantine(u64),
+    /// The barred session's client must have stopped, and may soon open another.
+    Dismissal(SessionId),
 }
 
 /// Names an acquisition by the request that made it.

@@ -75,14 +75,16 @@ impl Deadlines {
             };
             if let Some(session) = state.sessions.get(id)
                 && shown.is_none_or(|secret| *secret == session.secret)
-                && session.ownership.bar.is_none()
+                && session.bar.is_none()
                 && !session.ownership.is_anonymous()
             {
                 self.start(Timer::Session(*id), now + Duration::from_millis(session.timeout_ms));
             }
         }
         let cost = |timer: &Timer| match timer {
-            Timer::Session(id) => 1 + state.sessions.get(id).map_or(0, |session| session.owned),
+            Timer::Session(id) | Timer::Dismissal(id) => {
+                1 + state.sessions.get(id).map_or(0, |session| session.owned)
+            }
             _ => 1,
         };
         let mut work: usize = self.decided.iter().map(cost).sum();

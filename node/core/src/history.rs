@@ -113,7 +113,7 @@ impl State {
 
     pub(crate) fn record_expiry(&mut self, id: SessionId, cx: &mut Context) {
         let Some(session) = self.sessions.get(&id) else { return };
-        let why = match session.ownership.bar {
+        let why = match &session.bar {
             Some(bar) => bar.cause().into(),
             None if session.ownership.is_anonymous() => "it never logged in".into(),
             None => format!("it was not renewed for {} ms", session.timeout_ms),

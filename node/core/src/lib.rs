@@ -10,6 +10,7 @@
 
 mod acl;
 mod acquisitions;
+mod bars;
 mod command;
 mod deadlines;
 mod directory;

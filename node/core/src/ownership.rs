@@ -4,12 +4,11 @@ use quorlock_proto::limits::MAX_ANONYMOUS_SESSIONS;
 use quorlock_proto::{Code, Path, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
+use crate::bars::Cause;
 use crate::sessions::Session;
 use crate::state::Context;
 use crate::users::Actor;
-use crate::{
-    Access, Effect, Incident, IncidentKind, Login, Outcome, Rights, State, Timer, UserChange,
-};
+use crate::{Access, Incident, IncidentKind, Login, Outcome, Rights, State, Timer, UserChange};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ownership {
@@ -19,24 +18,6 @@ pub(crate) struct Ownership {
     proof: Proof,
     /// Whether that connection has logged in.
     is_proven: bool,
-    /// This is final. The session is left to expire, since its guards may still be valid.
-    pub bar: Option<Bar>,
-}
-
-/// Why a session is no longer renewed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Bar {
-    Credential,
-    Eviction,
-}
-
-impl Bar {
-    pub fn cause(self) -> &'static str {
-        match self {
-            Self::Credential => "its credential was revoked",
-            Self::Eviction => "it was evicted from a lock",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +34,7 @@ impl Ownership {
             Login::Deferred => Proof::DeferredSecret,
             Login::Unchecked | Login::Certificate(_) => Proof::Other,
         };
-        Self { owner, proof, is_proven: *login != Login::Deferred, bar: None }
+        Self { owner, proof, is_proven: *login != Login::Deferred }
     }
 
     pub fn user(&self) -> Option<&str> {
@@ -99,11 +80,6 @@ impl State {
         now_ms: u64,
     ) -> Result<Ownership, Refusal> {
         let actor = self.users.identify(login, now_ms)?;
-        // Not `SessionEnded`: a recipe that heard so would find its old node, and take it for new.
-        if let Some(bar) = known.bar {
-            let message = format!("the session is left to expire, because {}", bar.cause());
-            return Err(Refusal::new(Code::Unauthenticated, message));
-        }
         let will_log_in = actor == Actor::Nobody && known.proof == Proof::DeferredSecret;
         if actor != known.owner && !will_log_in {
             return Err(anothers("the session"));
@@ -179,16 +155,8 @@ impl State {
             session.ownership.owner == user && is_revoked(session.ownership.proof)
         });
         for id in theirs.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.bar(id, Bar::Credential, by, cx);
+            self.bar(id, Cause::Credential, by, cx);
         }
         Ok(Outcome::Done)
-    }
-
-    pub(crate) fn bar(&mut self, id: SessionId, bar: Bar, by: SessionId, cx: &mut Context) {
-        self.sessions[&id].ownership.bar.get_or_insert(bar);
-        // The one that asked is answered first.
-        if id != by {
-            cx.emit(Effect::Barred(id));
-        }
     }
 }

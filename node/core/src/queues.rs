@@ -10,7 +10,7 @@ use imbl::{OrdMap, OrdSet};
 use quorlock_proto::Path;
 use serde::{Deserialize, Serialize};
 
-use crate::recipes::Recipes;
+use crate::recipes::{Recipes, is_reader};
 use crate::tree::NodeId;
 use crate::{AcquisitionId, Mode};
 
@@ -148,10 +148,17 @@ impl Queues {
         std::mem::replace(&mut self.entries[&place].plain_since_ms, now_ms)
     }
 
+    /// Plain readers with only readers ahead. They all hold, though all but the first watch another.
+    pub fn leading_readers(&self, lock: NodeId) -> impl Iterator<Item = (&Place, &Entry)> {
+        self.entries.range(whole_queue(lock)).take_while(|(_, entry)| is_reader(entry))
+    }
+
     /// The nodes of those that wait, and that a plain create made.
     pub fn plain_waiters(&self) -> impl Iterator<Item = &Path> {
-        let waiting = self.entries.values().filter(|it| it.owner.is_none() && it.watch.is_some());
-        waiting.map(|entry| &entry.path)
+        self.lines().flat_map(|Line { place, .. }| {
+            let holders = self.leading_readers(place.lock).count().max(1);
+            self.of(place.lock).skip(holders).filter(|it| it.owner.is_none()).map(|it| &it.path)
+        })
     }
 
     pub fn head(&self, lock: NodeId) -> Option<&Entry> {

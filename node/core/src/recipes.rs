@@ -53,7 +53,7 @@ impl Recipe {
         Self::of_plain(path) == Self::Friendly || is_named(path, "", 32, "__rlock__")
     }
 
-    fn of(entry: &Entry) -> Self {
+    pub fn of(entry: &Entry) -> Self {
         if entry.owner.is_some() { Self::Native } else { Self::of_plain(&entry.path) }
     }
 }

@@ -12,6 +12,7 @@ use quorlock_proto::limits::{
 use quorlock_proto::{Code, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
+use crate::bars::Bar;
 use crate::ownership::Ownership;
 use crate::state::Context;
 use crate::{
@@ -26,6 +27,7 @@ pub(crate) struct Session {
     pub opened_ms: u64,
     pub identity: Arc<Identity>,
     pub ownership: Ownership,
+    pub bar: Option<Box<Bar>>,
     /// Those of its present connection.
     pub principals: Vec<Principal>,
     epoch: u64,
@@ -53,6 +55,7 @@ impl Session {
             opened_ms: 0,
             identity,
             ownership,
+            bar: None,
             principals,
             epoch: 0,
             applied: 0,
@@ -78,7 +81,7 @@ impl Session {
     }
 
     fn listens_to(&self, epoch: u64) -> bool {
-        epoch == self.epoch && self.ownership.bar.is_none()
+        epoch == self.epoch && self.bar.is_none()
     }
 
     fn attachment(&self, session: SessionId) -> Attachment {
@@ -130,6 +133,7 @@ impl State {
         let known = self.sessions.get(&session).filter(|known| known.secret == secret);
         let known = known.ok_or_else(|| ended(session, "is unknown or has expired"))?;
         let ownership = self.own_again(&known.ownership, login, now_ms)?;
+        known.check_not_barred()?;
         let known = &mut self.sessions[&session];
         let epoch = epoch.unwrap_or(known.epoch.saturating_add(1));
         if epoch <= known.epoch {
@@ -227,7 +231,7 @@ impl State {
             known.answers.insert(number, outcome.clone());
         }
         cx.emit(Effect::Reply { session, number, outcome });
-        if may_bar && self.sessions[&session].ownership.bar.is_some() {
+        if may_bar && self.sessions[&session].bar.is_some() {
             cx.emit(Effect::Barred(session));
         }
     }
@@ -254,8 +258,10 @@ impl State {
     }
 
     pub(crate) fn end_session(&mut self, session: SessionId, how: &str, cx: &mut Context) {
-        let Some(Session { ownership, .. }) = self.sessions.remove(&session) else { return };
-        self.anonymous_sessions -= u64::from(ownership.is_anonymous());
+        let Some(known) = self.sessions.remove(&session) else { return };
+        self.anonymous_sessions -= u64::from(known.ownership.is_anonymous());
+        cx.effects
+            .extend(known.dismissal_timer(session, 0).map(|(timer, _)| Effect::StopTimer(timer)));
         cx.emit(Effect::StopTimer(Timer::Session(session)));
         cx.changed = true;
 

@@ -115,6 +115,7 @@ impl State {
             Command::Fire(Timer::Ttl(path, modified)) => self.tree.lapse(&path, modified, cx),
             Command::Fire(Timer::Sweep(path, emptied)) => self.tree.sweep(&path, emptied, cx),
             Command::Fire(Timer::Quarantine(left_ms)) => self.end_quarantine_step(left_ms, cx),
+            Command::Fire(Timer::Dismissal(session)) => self.dismiss(session, cx),
             Command::Configure(quotas) => self.quotas = quotas,
             Command::HandOff(heir, pass) => self.take_over(heir, pass, cx),
             Command::Members(ids) => self.set_members(&ids, cx),
@@ -137,6 +138,7 @@ impl State {
             self.sessions.iter().map(|(id, session)| (Timer::Session(*id), session.life_ms()));
         let holds = self.acquisitions.iter().flat_map(move |(id, each)| each.timers(*id, now_ms));
         sessions
+            .chain(self.sessions.iter().filter_map(move |(id, it)| it.dismissal_timer(*id, now_ms)))
             .chain(holds)
             .chain(self.tree.timers(now_ms))
             .chain(self.quarantine_timer())

@@ -59,7 +59,7 @@ impl FromStr for Bookmark {
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let (number, lock) = text.split_at(text.find('/').unwrap_or(0));
-        let parts = number.parse().ok().zip(Path::parse(lock).ok());
+        let parts = number.parse().ok().zip(Path::well_formed(lock).ok());
         let invalid =
             || Refusal::new(Code::InvalidArgument, "start from the `next` of an earlier page");
         parts.map(|(number, lock)| Self { lock, number }).ok_or_else(invalid)
@@ -203,7 +203,7 @@ impl<'a> Viewer<'a> {
                 party: self.state.party(id),
                 timeout_ms: session.timeout_ms,
                 opened_ms: session.opened_ms,
-                is_barred: session.ownership.bar.is_some(),
+                is_barred: session.bar.is_some(),
                 contenders,
                 has_more: places.next().is_some(),
             });
@@ -214,6 +214,14 @@ impl<'a> Viewer<'a> {
     /// The `limit` longest queues at and below `path`, and how many locks are there. It visits every
     /// entry, so it is for a copy of the state.
     pub fn crowds(self, path: &Path, limit: usize) -> (Vec<Crowd>, usize) {
+        if self
+            .state
+            .tree
+            .get(path)
+            .is_some_and(|top| !top.acl.allows(self.principals, Permission::Read))
+        {
+            return (Vec::new(), 0);
+        }
         let is_wanted = |head: &Path| {
             let lock = head.ancestors().next().unwrap_or("/");
             head != path && head.is_within(path) && self.rights.allow(lock, Access::Read)
@@ -232,7 +240,7 @@ impl<'a> Viewer<'a> {
 
     fn contender(self, place: Place, entry: &Entry, readers: &mut Readers) -> Contender {
         let (state, session) = (self.state, self.state.session_of(entry));
-        let ownership = session.and_then(|id| state.sessions.get(&id)).map(|it| &it.ownership);
+        let owner = session.and_then(|id| state.sessions.get(&id));
         let mut shown = Contender {
             holder: state.holder(entry),
             number: place.number,
@@ -240,23 +248,21 @@ impl<'a> Viewer<'a> {
             phase: entry.owner.map_or(Phase::Waiting, |id| state.acquisitions[&id].phase),
             watches: if let Some(Watch::Entry(number)) = entry.watch { Some(number) } else { None },
             session,
-            user: ownership.and_then(|it| it.user()).map(Into::into),
+            user: owner.and_then(|it| it.ownership.user()).map(Into::into),
         };
         if entry.owner.is_some() {
             return shown;
         }
         // To the queue every plain entry is exclusive, but these recipes let their readers share.
         if is_reader(entry) {
-            let leading = || {
-                let queue = state.queues.starting_at(Place { number: 0, ..place });
-                queue.take_while(|(_, it)| is_reader(it)).last().map(|(at, _)| at.number)
-            };
+            let leading =
+                || state.queues.leading_readers(place.lock).last().map(|(at, _)| at.number);
             let last = *readers.entry(place.lock).or_insert_with(leading);
             shown.mode = Mode::Shared;
             shown.watches.take_if(|_| last >= Some(place.number));
         }
         if shown.watches.is_none() {
-            let is_barred = ownership.is_some_and(|it| it.bar.is_some());
+            let is_barred = owner.is_some_and(|it| it.bar.is_some());
             shown.phase = if is_barred { Phase::Revoked } else { Phase::Granted };
         }
         // Recipes put their holder's name there.

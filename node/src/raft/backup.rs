@@ -213,7 +213,7 @@ impl Backup {
     /// cluster can have issued, provided that this host's clock is right. The old cluster must have
     /// stopped for good.
     pub fn restore(self, restore: Restore) -> Result<String, Error> {
-        let Content { mut state, peer_addresses, taken_ms, .. } = self.0;
+        let Content { mut state, peer_addresses, taken_ms, cluster: old_cluster, .. } = self.0;
         let Restore { id, data_dir, .. } = &restore;
         let seat = Seat {
             address: address::parse(&restore.peer_address, DEFAULT_PEER_PORT)?,
@@ -245,7 +245,9 @@ impl Backup {
         state.apply(Command::Members([*id].into()), now_ms, &mut Vec::new());
 
         // The snapshot stands for the log's first entry, so whoever joins is sent it.
-        let (first, cluster) = (Some(LogId { term: 0, index: 0 }.into()), random());
+        let first = Some(LogId { term: 0, index: 0 }.into());
+        // Clients know it for their cluster's successor by the half that it keeps.
+        let cluster = old_cluster >> 64 << 64 | u128::from(random::<u64>());
         let roster = Some(Roster { cluster, folders: [].into() });
         let identity = Identity { node: *id, folder: seat.folder, founders: None, roster };
         let alone = RaftMembership::new(

@@ -69,9 +69,7 @@ impl Machine for Replica {
         let is_news = batch.time_ms >= self.started_ms || !hub.is_empty();
         let mut effects = Vec::new();
         for command in batch.commands {
-            if let Command::HandOff(heir, _) = command {
-                hub.settle_hand_off(heir);
-            }
+            let heir = if let Command::HandOff(heir, _) = command { Some(heir) } else { None };
             state.apply(command, batch.time_ms, &mut effects);
             for effect in effects.drain(..) {
                 if let Some(deadlines) = deadlines {
@@ -82,6 +80,8 @@ impl Machine for Replica {
                 }
                 hub.deliver(effect, state);
             }
+            // Only now: if a resume has voided the release, it is this command that grants.
+            heir.into_iter().for_each(|heir| hub.settle_hand_off(heir));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use quorlock_proto::{Code, Path, Refusal, SessionId, Token};
 
-use crate::ownership::Bar;
+use crate::bars::Cause;
 use crate::queues::Entry;
 use crate::state::Context;
 use crate::{
@@ -49,6 +49,9 @@ impl State {
             );
             return Err(Refusal::new(Code::InvalidArgument, message));
         };
+        if owner.is_none() {
+            self.check_may_end(by, session)?;
+        }
         let incident =
             Incident::new(IncidentKind::Eviction, self.party(by), "evicted".into(), reason);
         self.record(self.concerning(entry, incident), cx);
@@ -59,9 +62,20 @@ impl State {
                 self.end_minimum_hold(id, cx);
             }
             // Its recipe has no notice for this, and heeds only the loss of its connection.
-            None => self.bar(session, Bar::Eviction, by, cx),
+            None => self.bar(session, Cause::Eviction, by, cx),
         }
         Ok(Outcome::Done)
+    }
+
+    /// The end of a session frees all that it has, under any path.
+    fn check_may_end(&self, by: SessionId, session: SessionId) -> Result<(), Refusal> {
+        let entries = self.places_of(session).map(|place| &self.queues.get(place).path);
+        let mut nodes = entries.chain(self.reader(session).ephemerals());
+        nodes.try_for_each(|path| self.check_may_take(by, session, path)).map_err(|_| {
+            let message =
+                "this would end a session that also has nodes outside this user's admin grants";
+            Refusal::new(Code::PermissionDenied, message)
+        })
     }
 
     /// Any plain entry counts, since its own recipe decides whether it holds.
@@ -69,6 +83,7 @@ impl State {
         let not_held =
             || Refusal::new(Code::NotHeld, format!("no holder of {lock} has token {token}"));
         self.tree.get(lock).ok_or_else(not_held)?;
+        self.tree.access(lock, self.principals(by), Permission::Read)?;
         let node = self.tree.access(lock, self.principals(by), Permission::Delete)?;
         let mut holders =
             self.queues.of(node.id).filter(|it| it.owner.is_none() || self.is_granted(it));

@@ -254,7 +254,9 @@ impl Run {
                 self.model.change(|t| t.id == id, |t| t.phase = Phase::Revoked)
             }
             Timer::Revocation(id) => self.model.release(|ticket| ticket.id == id, false),
-            Timer::Ttl(..) | Timer::Sweep(..) | Timer::Quarantine(_) => unreachable!(),
+            Timer::Ttl(..) | Timer::Sweep(..) | Timer::Quarantine(_) | Timer::Dismissal(_) => {
+                unreachable!()
+            }
         }
         self.hold_timers.remove(&timer);
         self.bench.apply(Command::Fire(timer))

@@ -36,6 +36,21 @@ fn a_restore_keeps_the_data_and_nothing_of_any_session() {
 }
 
 #[test]
+fn a_restore_keeps_the_persistent_contenders_that_hold_and_no_others() {
+    let mut bench = Bench::default();
+    let session = bench.open("a");
+    for mark in ["rlock", "rlock", "lock", "rlock"] {
+        let name =
+            Name::Sequential(SequencePrefix::parse(&format!("x/{:032}__{mark}__", 0)).unwrap());
+        let contender = Create { parents: true, ..create(name, Lifetime::Persistent) };
+        bench.request(session, alone(Step::Create(contender)));
+    }
+    bench.state.restore(NOW_MS, true).unwrap();
+    let kept = bench.state.tree.children(&path("x"), "").map(|it| &it.name()[32..]);
+    assert!(kept.eq(["__rlock__0000000000", "__rlock__0000000001"]));
+}
+
+#[test]
 fn locks_wait_for_the_longest_session_timeout_however_often_the_leader_changes() {
     let mut bench = backup();
     bench.state.restore(NOW_MS, true).unwrap();

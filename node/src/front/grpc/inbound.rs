@@ -77,7 +77,7 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
             write(Operation::Evict { lock, token: Token::new(token), reason })
         }
         Wire::Who(wire::Who { path, from, limit }) => {
-            let from = (!from.is_empty()).then(|| from.parse()).transpose()?;
+            let from = (!from.is_empty()).then(|| super::survey::bookmark(&from)).transpose()?;
             query(Query::Who { path: path.parse()?, from, limit: limit as usize })
         }
         Wire::ListSessions(wire::ListSessions { after }) => {

@@ -1,14 +1,22 @@
-//! From the answers of `who` and `sessions` to the wire.
+//! The answers of `who` and `sessions` on the wire.
 
-use quorlock_core::{Contender, Incident, IncidentKind, Mode, Party, SessionSummary, Survey};
-use quorlock_proto::{SessionId, wire};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use quorlock_core::{
+    Bookmark, Contender, Incident, IncidentKind, Mode, Party, SessionSummary, Survey,
+};
+use quorlock_proto::{Refusal, SessionId, wire};
 
 use super::outbound::{holder, phase};
+
+/// A bookmark has a user's text in it, and people paste it into shells. So it is encoded.
+pub(super) fn bookmark(text: &str) -> Result<Bookmark, Refusal> {
+    String::from_utf8_lossy(&BASE64_URL_SAFE_NO_PAD.decode(text).unwrap_or_default()).parse()
+}
 
 pub(super) fn page(Survey { contenders, next, history }: Survey) -> wire::Survey {
     wire::Survey {
         contenders: contenders.into_iter().map(contender).collect(),
-        next: next.map(|next| next.to_string()).unwrap_or_default(),
+        next: next.map(|next| BASE64_URL_SAFE_NO_PAD.encode(next.to_string())).unwrap_or_default(),
         history: history.iter().map(|each| incident(each)).collect(),
     }
 }

@@ -138,6 +138,7 @@ pub(super) fn commands() -> Vec<Command> {
             Timer::Sweep(path("l"), Zxid::new(1)),
             Timer::Session(SessionId::new(99)),
             Timer::Quarantine(5000),
+            Timer::Dismissal(session),
         ]
         .map(Command::Fire),
     );
@@ -145,6 +146,9 @@ pub(super) fn commands() -> Vec<Command> {
         .extend([Login::Unchecked, Login::Deferred, Login::Secret("user".into(), hash)].map(open));
     commands.extend([[1, 2], [2, 3]].map(|ids| Command::Members(ids.into())));
     commands.push(Command::Advertise(2, "a:1".into()));
+    // The last session has the user's secret, so this bars it.
+    let operation = change_user(UserChange::Remove);
+    commands.push(Command::Request { session, epoch: 1, number: 20, acknowledged: 0, operation });
     let [host, what, why] = ["host", "what", "why"].map(String::from);
     commands.push(Command::Administer { login: Login::Unchecked, host, what, why });
     commands

@@ -141,7 +141,7 @@ function plot(kind, values, describe) {
 
 /** @param {Cluster} cluster */
 function showCluster({ id, node, version, members, recent, now_ms }) {
-  show("node", `node ${node} of cluster ${id?.slice(0, 8) ?? "(not formed)"}, version ${version}`);
+  show("node", `node ${node} of cluster …${id?.slice(-8) ?? "(not formed)"}, version ${version}`);
   const rows = members.map((it) => [
     it.id,
     badge(it.role),
