@@ -10,7 +10,8 @@ pub fn state(entry: &Contender) -> &'static str {
         Phase::Waiting => "waiting",
         Phase::Revoked => "revoked",
         Phase::Released => "released",
-        _ => "holding",
+        Phase::Holding => "holding",
+        _ => "unknown",
     }
 }
 
@@ -18,7 +19,7 @@ pub fn state(entry: &Contender) -> &'static str {
 pub fn mode(entry: &Contender) -> (&'static str, Option<(u32, u32)>) {
     match entry.mode {
         Mode::Shared => ("shared", None),
-        Mode::Permits { take, of } => ("permits", Some((take, of))),
+        Mode::Permits { take, of, .. } => ("permits", Some((take, of))),
         Mode::Candidate => ("candidate", None),
         _ => ("exclusive", None),
     }

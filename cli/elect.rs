@@ -64,7 +64,10 @@ async fn observe(election: &Election, format: Format) -> anyhow::Result<()> {
         let text = leader.as_ref().map_or("no leader".into(), |leader| {
             format!("{:?} leads: {leader}", String::from_utf8_lossy(&leader.value))
         });
-        format.print(json!({"leader": leader.as_ref().map(holder_json)}), [text])?;
+        format.print(
+            json!({"event": "leader", "leader": leader.as_ref().map(holder_json)}),
+            [text],
+        )?;
     }
-    Err(Error::Closed.into())
+    Err(election.leader().await.err().unwrap_or(Error::Closed).into())
 }

@@ -133,17 +133,11 @@ impl LocalCluster {
         };
         command.args(&self.flags);
         // The settings of a real node on this host are not for these.
-        for name in [
-            "CONFIG",
-            "JOIN",
-            "ADVERTISE",
-            "HTTP_LISTEN",
-            "ZOOKEEPER_LISTEN",
-            "TLS_CA",
-            "TLS_CERT",
-            "TLS_KEY",
-        ] {
-            command.env_remove(format!("QUORLOCK_{name}"));
+        for (name, _) in std::env::vars_os() {
+            let setting = name.to_str().and_then(|name| name.strip_prefix("QUORLOCK_"));
+            if setting.is_some_and(|setting| !setting.starts_with("LOG")) {
+                command.env_remove(name);
+            }
         }
         command.arg("--data-dir").arg(self.data_dir(id));
         let member = self.member(id);

@@ -71,7 +71,7 @@ pub struct Args {
     #[arg(long, env = "QUORLOCK_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
 
-    /// Take a snapshot and purge the log each time that the log has grown by this much
+    /// Take a snapshot and purge the log when the log has grown by this much, and by the last snapshot's size
     #[arg(long, env = "QUORLOCK_SNAPSHOT_AFTER", default_value_t = ByteSize(Config::DEFAULT_SNAPSHOT_AFTER_BYTES), value_name = "SIZE")]
     snapshot_after: ByteSize,
 

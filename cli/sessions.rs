@@ -38,7 +38,7 @@ fn rows(session: &SessionSummary) -> Vec<String> {
     let entries = session.contenders.iter();
     let mut locks = entries
         .map(|entry| format!("{} {}", contenders::state(entry), entry.holder.path.escape_debug()))
-        .chain(session.has_more.then(|| "and more".into()));
+        .chain(session.more.then(|| "and more".into()));
     let (id, age, first) = (session.id, age(session.opened), locks.next().unwrap_or("-".into()));
     let first = format!("{id}\t{host}\t{pid}\t{age}\t{timeout}{barred}\t{first}");
     std::iter::once(first).chain(locks.map(|lock| format!("\t\t\t\t\t{lock}"))).collect()
@@ -51,6 +51,6 @@ fn json(session: &SessionSummary) -> Value {
     json["timeout_ms"] = json!(session.timeout.as_millis() as u64);
     json["barred"] = json!(session.is_barred);
     json["entries"] = session.contenders.iter().map(contenders::json).collect();
-    json["has_more"] = json!(session.has_more);
+    json["more"] = json!(session.more);
     json
 }

@@ -84,7 +84,7 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
         } => {
             let restore = Restore::new(id, &data_dir)
                 .peer_address(peer_address)
-                .no_holder_is_left(no_holder_left)
+                .no_holder_left(no_holder_left)
                 .ignore_old_addresses(ignore_old_addresses);
             let cluster = Backup::read(file)?.restore(restore)?;
             let done = format!("{} is node {id} of the new cluster {cluster}", data_dir.display());
@@ -102,7 +102,7 @@ fn describe(backup: &Backup, format: Format) -> anyhow::Result<()> {
         "taken_ms": unix_ms(backup.taken()),
         "term": term,
         "index": index,
-        "zxid": backup.zxid(),
+        "zxid": backup.zxid().get(),
         "znodes": backup.znodes(),
         "sessions": backup.sessions(),
         "peer_addresses": backup.peer_addresses(),

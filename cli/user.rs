@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use quorlock_client::{Access, NewSecret, User};
+use quorlock_client::{Access, NewSecret, Path, User};
 use serde_json::{Map, json};
 
 use crate::connection::Administrator;
@@ -29,9 +29,9 @@ enum Action {
     /// Remove a user, whose sessions are cut off and expire
     Remove { name: String },
     /// Allow a user something at a path and below it
-    Grant { name: String, access: Level, prefix: String },
+    Grant { name: String, access: Level, prefix: Path },
     /// Take back the grant on a path
-    Revoke { name: String, prefix: String },
+    Revoke { name: String, prefix: Path },
     /// Make a new secret, and print it this once
     Secret {
         name: String,
@@ -58,34 +58,44 @@ enum Level {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.nodes.admin()?;
-    match args.action {
+    let json = match args.action {
         Action::List => {
-            admin.users().await?.iter().try_for_each(|user| print(user, args.format))?
+            return Ok(admin
+                .users()
+                .await?
+                .iter()
+                .try_for_each(|user| print(user, args.format))?);
         }
-        Action::Add { name } => admin.add_user(&name).await?,
-        Action::Remove { name } => admin.remove_user(&name).await?,
+        Action::Add { name } => admin.add_user(&name).await.map(|()| json!({"added": name}))?,
+        Action::Remove { name } => {
+            admin.remove_user(&name).await.map(|()| json!({"removed": name}))?
+        }
         Action::Grant { name, access, prefix } => {
             let access = match access {
                 Level::Read => Access::Read,
                 Level::Write => Access::Write,
                 Level::Admin => Access::Admin,
             };
-            admin.grant(&name, &prefix, Some(access)).await?;
+            admin.grant(&name, prefix.as_str(), Some(access)).await?;
+            json!({"name": name, "prefix": prefix, "access": access.to_string()})
         }
-        Action::Revoke { name, prefix } => admin.grant(&name, &prefix, None).await?,
+        Action::Revoke { name, prefix } => {
+            admin.grant(&name, prefix.as_str(), None).await?;
+            json!({"name": name, "prefix": prefix, "access": null})
+        }
         Action::Secret { name, valid_for, keep_old } => {
             let secret = BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>());
             let new = NewSecret::new(&secret).keep_old_for(keep_old);
             admin.set_secret(&name, valid_for.into_iter().fold(new, NewSecret::valid_for)).await?;
             let credentials = format!("{name}:{secret}");
-            args.format.print(json!({"secret": credentials}), [&credentials])?;
+            return Ok(args.format.print(json!({"secret": credentials}), [&credentials])?);
         }
-    }
-    Ok(())
+    };
+    Ok(args.format.print(json, None::<&str>)?)
 }
 
 fn print(user: &User, format: Format) -> std::io::Result<()> {
-    let grants = user.grants.iter().map(|(prefix, it)| (prefix, format!("{it:?}").to_lowercase()));
+    let grants = user.grants.iter().map(|(prefix, it)| (prefix, it.to_string()));
     let json = json!({
         "name": user.name,
         "grants": grants.clone().map(|(at, level)| (at.clone(), level.into())).collect::<Map<_, _>>(),

@@ -19,6 +19,20 @@ use crate::{Error, Options, clock, driver};
 ///
 /// The session is closed when the last clone and the last guard are dropped. A program that is about
 /// to exit should call [`Client::close`], or its locks may stay taken for the session timeout.
+///
+/// ```no_run
+/// # use quorlock_client::*;
+/// # async fn run() -> Result<(), Error> {
+/// let client = Client::connect("10.0.0.1,10.0.0.2,10.0.0.3").await?;
+/// match client.try_lock("jobs/nightly").await {
+///     Ok(guard) => println!("running with token {}", guard.token()),
+///     Err(Error::Busy(holder)) => println!("it is already run by {holder}"),
+///     Err(other) => return Err(other),
+/// }
+/// client.close().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Client(Arc<Shared>);
 

@@ -47,6 +47,18 @@ pub enum Error {
 
 impl Error {
     /// The reason, if the request was refused.
+    ///
+    /// ```no_run
+    /// # use quorlock_client::*;
+    /// # async fn run(client: Client) -> Result<(), Error> {
+    /// let node = client.get("app/config").await?;
+    /// match client.set("app/config", "two", Some(node.stat.version)).await {
+    ///     Err(error) if error.code() == Some(Code::BadVersion) => println!("somebody was faster"),
+    ///     other => _ = other?,
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn code(&self) -> Option<Code> {
         match self {
             Self::Refused(refusal) => Some(refusal.code()),

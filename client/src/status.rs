@@ -11,6 +11,16 @@ use crate::{Error, Options};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Asks every node in `endpoints` at once. Returns each address with its answer.
+///
+/// ```no_run
+/// # use quorlock_client::*;
+/// # async fn run() -> Result<(), Error> {
+/// for (address, answer) in status("10.0.0.1,10.0.0.2,10.0.0.3").await? {
+///     println!("{address} follows {:?}", answer.map(|node| node.leader));
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub async fn status(
     endpoints: impl AsRef<str>,
 ) -> Result<Vec<(String, Result<NodeStatus, Error>)>, Error> {

@@ -14,6 +14,7 @@ pub enum Error {
 
     /// An address could not be listened on.
     #[error("cannot listen on {address}: {cause}; free that port or choose another address")]
+    #[non_exhaustive]
     Listen { address: String, cause: String },
 
     /// Another node is running on the data folder.
@@ -22,6 +23,7 @@ pub enum Error {
 
     /// The data folder is of another node, another cluster or another program.
     #[error("the data folder {} {problem}", folder.display())]
+    #[non_exhaustive]
     WrongFolder { folder: PathBuf, problem: String },
 
     /// A stored file is missing or fails its checks. Starting without it could lose writes.
@@ -30,14 +32,17 @@ pub enum Error {
          The other members hold the data; replace this one with `quorlock member remove` and `add`",
         file.display()
     )]
+    #[non_exhaustive]
     Damaged { file: PathBuf, problem: String },
 
     /// A file was written by a later version.
     #[error("{} has format {found}, from a later quorlock; run that version", file.display())]
+    #[non_exhaustive]
     NewerFormat { file: PathBuf, found: u32 },
 
     /// The disk failed a read or a write.
     #[error("cannot use {}: {cause}; check its disk and permissions, then start again", file.display())]
+    #[non_exhaustive]
     Storage { file: PathBuf, cause: String },
 
     /// The node is no longer a member.

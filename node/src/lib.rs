@@ -33,6 +33,7 @@ mod front;
 #[cfg_attr(simulation, path = "simulated/host.rs")]
 mod host;
 mod lifecycle;
+mod members;
 mod node;
 mod raft;
 mod service;
@@ -42,11 +43,13 @@ mod tls;
 #[cfg_attr(simulation, path = "simulated/transport.rs")]
 mod transport;
 
-pub use config::{Config, Members};
+pub use config::Config;
 pub use error::Error;
+pub use members::Members;
 pub use node::Node;
 #[doc(hidden)]
 pub use quorlock_core::{FIRST_ADMIN, MEMBER_NAME, check_user_name};
+pub use quorlock_proto::Zxid;
 pub use raft::{Backup, Restore};
 #[cfg(not(simulation))]
 pub use test_cluster::TestCluster;

@@ -19,6 +19,7 @@ pub use wire::Code;
 /// The types generated from `quorlock.proto`.
 ///
 /// The `.proto` file is the stable interface. These types gain fields and variants with it.
+#[doc(hidden)]
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod wire {
     tonic::include_proto!("quorlock.v1");

@@ -1,4 +1,6 @@
 //! Every bound that a client can meet, with its reason. Past one, a request is refused.
+//!
+//! A later version may raise any of them.
 
 use std::time::Duration;
 
@@ -20,13 +22,14 @@ pub const MAX_LABEL_BYTES: usize = 1024;
 /// One encoded request, such as a whole transaction. It must fit in one log entry.
 pub const MAX_REQUEST_BYTES: usize = 2 << 20;
 
-/// A frame to a node. A sender stops filling a frame at [`FRAME_FILL_BYTES`].
+/// A frame to a node. A sender stops filling one long before that.
 pub const MAX_CLIENT_FRAME_BYTES: usize = 4 << 20;
 
 /// A frame from a node, which may list a full page of the longest names.
 pub const MAX_SERVER_FRAME_BYTES: usize = 16 << 20;
 
 /// A frame this large is sent without waiting for more messages.
+#[doc(hidden)]
 pub const FRAME_FILL_BYTES: usize = 256 << 10;
 
 /// Steps in a transaction. Nothing else is applied while one runs.
@@ -42,6 +45,7 @@ pub const MAX_PERMITS: u32 = 65_536;
 pub const MAX_PAGE: usize = 1000;
 
 /// A page of children ends early once its paths are this long together.
+#[doc(hidden)]
 pub const PAGE_FILL_BYTES: usize = 1 << 20;
 
 /// The history keeps this many evictions and administrative calls, and as many expiries and ends of
@@ -115,6 +119,7 @@ pub const MAX_SESSION_TIMEOUT: Duration = Duration::from_secs(600);
 pub const MAX_TIMER: Duration = Duration::from_millis((1 << 40) - 1);
 
 /// Refuses `what` if its size in bytes is past `limit`.
+#[doc(hidden)]
 pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Refusal> {
     if size <= limit {
         return Ok(());
@@ -124,6 +129,7 @@ pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Refusal> 
 }
 
 /// Refuses a session timeout outside the permitted range.
+#[doc(hidden)]
 pub fn check_session_timeout(timeout: Duration) -> Result<(), Refusal> {
     if (MIN_SESSION_TIMEOUT..=MAX_SESSION_TIMEOUT).contains(&timeout) {
         return Ok(());

@@ -52,7 +52,7 @@ async fn the_metrics_count_both_protocols_and_gain_no_series_from_locks() {
         ("grants_total", 3),
         ("wait_seconds_count", 3),
         ("hold_seconds_count", 2),
-        ("wakeups_total", 1),
+        ("wakeups_sent_total", 1),
     ] {
         assert_eq!(now[name], f64::from(value), "{name}");
     }

@@ -76,7 +76,7 @@ async fn pages_join_up_to_every_lock_and_every_session() {
             .eq(guards.iter().map(|it| it.token()))
     );
     let sessions = client.sessions().await.unwrap();
-    assert_eq!((sessions[0].contenders.len(), sessions[0].has_more), (1000, true));
+    assert_eq!((sessions[0].contenders.len(), sessions[0].more), (1000, true));
 
     let first = cluster.run(&["who", "--json", "--limit", "1500"]).await.json();
     let rest = cluster

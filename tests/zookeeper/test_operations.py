@@ -52,7 +52,10 @@ def test_kazoo_logs_in_over_tls_by_certificate_or_secret(cluster, tmp_path):
     run(cluster, "user", "grant", "shop", "write", "shop")
     secret = run(cluster, "user", "secret", "shop").strip()
     cluster.restart_with("--tls-ca", tls / "ca.pem", "--tls-cert", tls / "node-127.0.0.1.pem")
-    for credential in [{"certfile": tls / "shop.pem"}, {"auth_data": [("digest", secret)]}]:
+    for credential in [
+        {"certfile": tls / "shop.pem", "keyfile": tls / "shop.pem"},
+        {"auth_data": [("digest", secret)]},
+    ]:
         client = KazooClient(cluster.hosts, use_ssl=True, ca=tls / "ca.pem", **credential)
         client.start(PATIENCE)
         try:

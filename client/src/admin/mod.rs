@@ -51,7 +51,7 @@ impl Admin {
         Ok(Self { dialer, options, timeout: Duration::from_secs(60), reason: String::new() })
     }
 
-    /// How long a change of the members, or a backup, may take: 60 s by default.
+    /// How long a change of the members or of the leader, or a backup, may take: 60 s by default.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }

@@ -8,6 +8,7 @@ use quorlock_proto::wire::request::Operation;
 use quorlock_proto::wire::{self, Empty};
 
 use super::Admin;
+use crate::clock::{from_unix_ms, whole_ms};
 use crate::options::Hidden;
 use crate::{Client, Error};
 
@@ -22,6 +23,12 @@ pub enum Access {
     /// Evicting, deleting others' ephemeral nodes, and granting. On `/`, also users, members and
     /// backups.
     Admin,
+}
+
+impl std::fmt::Display for Access {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(["read", "write", "admin"][*self as usize])
+    }
 }
 
 const LEVELS: [(Access, wire::Access); 3] = [
@@ -45,13 +52,19 @@ pub struct User {
 }
 
 /// A secret for [`Admin::set_secret`].
+///
+/// ```no_run
+/// # use quorlock_client::{Access, Admin, Error, NewSecret};
+/// # async fn run(admin: Admin, random_text: String) -> Result<(), Error> {
+/// admin.add_user("shop").await?;
+/// admin.grant("shop", "/shop", Some(Access::Write)).await?;
+/// admin.set_secret("shop", NewSecret::new(random_text)).await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewSecret(Hidden<wire::SetSecret>);
-
-fn millis(length: Duration) -> u64 {
-    length.min(quorlock_proto::limits::MAX_TIMER).as_millis() as u64
-}
 
 impl NewSecret {
     /// At least 22 random characters. The cluster keeps only a hash. An empty one leaves the user
@@ -62,14 +75,14 @@ impl NewSecret {
 
     /// After this long it opens no further connection.
     pub fn valid_for(mut self, length: Duration) -> Self {
-        self.0.0.valid_ms = Some(millis(length));
+        self.0.0.valid_ms = Some(whole_ms(length));
         self
     }
 
     /// The last secret goes on working for this long. Without this it is revoked: the user's sessions
     /// that rest on a secret are cut off, and expire.
     pub fn keep_old_for(mut self, length: Duration) -> Self {
-        self.0.0.keep_old_ms = millis(length);
+        self.0.0.keep_old_ms = whole_ms(length);
         self
     }
 }
@@ -88,7 +101,7 @@ impl Admin {
             name: user.name,
             grants: user.grants.into_iter().filter_map(grant).collect(),
             has_secret: user.has_secret,
-            secret_expires: user.secret_expires_ms.map(crate::clock::from_unix_ms),
+            secret_expires: user.secret_expires_ms.map(from_unix_ms),
         };
         Ok(all.users.into_iter().map(user).collect())
     }

@@ -204,6 +204,14 @@ pub struct Observer {
     runtime: Runtime,
 }
 
+impl Observer {
+    /// Waits up to `limit` for a change of leader. `Ok(None)` means that none came.
+    pub fn next_within(&mut self, limit: Duration) -> Result<Option<Option<Holder>>, Error> {
+        let next = self.runtime.wait_up_to(limit, self.inner.next());
+        next.map(|leader| leader.ok_or(Error::Closed)).transpose()
+    }
+}
+
 impl Iterator for Observer {
     type Item = Option<Holder>;
 

@@ -69,7 +69,7 @@ impl Election {
         Ok(Observer(stream::iter([first]).chain(later).fuse().boxed()))
     }
 
-    /// The outer `None` says that the client is closed.
+    /// The outer `None` says that the client is closed, or may no longer read the election.
     async fn next_leader(
         &self,
         watch: &mut Watch,
@@ -89,7 +89,7 @@ impl Election {
     }
 }
 
-/// Being the leader. It has every method of a [`Guard`], and dropping it resigns.
+/// Being the leader. It dereferences to a [`Guard`], and dropping it resigns.
 #[derive(Debug)]
 #[must_use = "the leader resigns when this is dropped"]
 pub struct Leadership(Guard);
@@ -112,12 +112,23 @@ impl Deref for Leadership {
 /// A stream of an election's leaders, with `None` for a time without one.
 ///
 /// It always comes to the latest leader, and may skip one that lasted only a moment. It lasts
-/// through outages, and ends when the client is closed.
+/// through outages. It ends when the client is closed or may no longer read the election, and
+/// [`Election::leader`] then says which.
+///
+/// ```no_run
+/// # async fn run(client: quorlock_client::Client) -> Result<(), quorlock_client::Error> {
+/// let mut leaders = client.election("scheduler").observe().await?;
+/// while let Some(leader) = leaders.next().await {
+///     println!("send work to {:?}", leader.map(|leader| leader.value));
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "streams do nothing unless polled"]
 pub struct Observer(BoxStream<'static, Option<Holder>>);
 
 impl Observer {
-    /// The next change of leader, or `None` once the client is closed. It is cancel safe.
+    /// The next change of leader, or `None` at the end. It is cancel safe.
     pub async fn next(&mut self) -> Option<Option<Holder>> {
         self.0.next().await
     }

@@ -37,6 +37,18 @@ impl Drop for Ticket {
 ///
 /// It keeps its client's session alive. It turns invalid, for good, before the cluster can grant a
 /// conflicting lock to anyone else.
+///
+/// ```no_run
+/// # use quorlock_client::*;
+/// # async fn run(client: Client) -> Result<(), Error> {
+/// # async fn recount() -> String { String::new() }
+/// let guard = client.lock("stock/42").await?;
+/// let units = guard.while_held(recount()).await?;
+/// guard.commit(Transaction::new().set("units/42", units, None)).await?;
+/// guard.release().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "the lock is released when this is dropped"]
 pub struct Guard {
     ticket: Ticket,
@@ -73,7 +85,7 @@ impl Guard {
     /// For how long nobody else can be granted the lock, even if nothing more is heard from the
     /// cluster. Work that cannot stop at once should start to stop when this runs low.
     ///
-    /// After a maximum hold it is no longer renewed, and counts down the time left to wind up in.
+    /// After a maximum hold or an eviction it is no longer renewed, and counts down the time left to wind up in.
     pub fn reserved_for(&self) -> Duration {
         self.grant.hold.reserved_until().saturating_sub(clock::now())
     }

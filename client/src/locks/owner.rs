@@ -68,7 +68,8 @@ impl Owner {
     ///
     /// A re-entry keeps the first label and holds. It fails with [`Error::Lost`] if that lock has
     /// been lost. A lock that overlaps a held one without being covered, such as an upgrade from
-    /// shared to exclusive, is refused, because the owner would wait for itself.
+    /// shared to exclusive, is refused, because the owner would wait for itself. While another task of
+    /// this owner waits for the same lock, `no_wait` fails with [`Error::TimedOut`], as no holder is known.
     ///
     /// # Cancel safety
     ///

@@ -2,6 +2,7 @@
 
 mod types;
 
+use quorlock_proto::limits::MAX_PAGE;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
 use quorlock_proto::{Token, wire};
@@ -31,15 +32,18 @@ impl Client {
         self.who_page(path, None, usize::MAX).await
     }
 
-    /// As [`Client::who`], for up to `limit` entries. `from` is the [`Survey::next`] of the last page.
+    /// As [`Client::who`], for up to `limit` entries, or 1,000 if that is zero.
+    /// `from` is the [`Survey::next`] of the last page.
     pub async fn who_page(
         &self,
         path: impl AsRef<str>,
         from: Option<&str>,
         limit: usize,
     ) -> Result<Survey, Error> {
-        let (mut survey, mut room) =
-            (Survey { next: from.map(Into::into), ..Survey::default() }, limit.max(1));
+        let (mut survey, mut room) = (
+            Survey { next: from.map(Into::into), ..Survey::default() },
+            if limit == 0 { MAX_PAGE } else { limit },
+        );
         loop {
             let (path, from) = (path.as_ref().into(), survey.next.unwrap_or_default());
             let request = wire::Who { path, from, limit: room.try_into().unwrap_or(u32::MAX) };

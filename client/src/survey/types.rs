@@ -67,6 +67,8 @@ pub enum Phase {
     Revoked,
     /// It has stopped, and stays for its minimum hold.
     Released,
+    /// One that this version does not know.
+    Other,
 }
 
 /// The kind of a [`Contender`].
@@ -78,6 +80,7 @@ pub enum Mode {
     /// A read lock.
     Shared,
     /// Some of a semaphore's permits.
+    #[non_exhaustive]
     Permits {
         /// How many it asks for.
         take: u32,
@@ -155,7 +158,7 @@ pub struct SessionSummary {
     /// What it holds and waits for, up to 1,000 entries.
     pub contenders: Vec<Contender>,
     /// Whether it has further entries.
-    pub has_more: bool,
+    pub more: bool,
 }
 
 pub(super) fn unless_empty(text: String) -> Option<String> {
@@ -166,11 +169,12 @@ impl From<wire::Contender> for Contender {
     fn from(entry: wire::Contender) -> Self {
         use wire::claim::Mode as Wire;
         Self {
-            phase: match entry.phase() {
-                wire::Phase::Waiting => Phase::Waiting,
-                wire::Phase::Granted => Phase::Holding,
-                wire::Phase::Revoked => Phase::Revoked,
-                wire::Phase::Gone => Phase::Released,
+            phase: match entry.phase.try_into() {
+                Ok(wire::Phase::Waiting) => Phase::Waiting,
+                Ok(wire::Phase::Granted) => Phase::Holding,
+                Ok(wire::Phase::Revoked) => Phase::Revoked,
+                Ok(wire::Phase::Gone) => Phase::Released,
+                Err(_) => Phase::Other,
             },
             mode: match entry.claim.and_then(|claim| claim.mode) {
                 None => Mode::Exclusive,
@@ -223,7 +227,7 @@ impl From<wire::SessionSummary> for SessionSummary {
             opened: from_unix_ms(session.opened_ms),
             is_barred: session.barred,
             contenders: session.contenders.into_iter().map(Into::into).collect(),
-            has_more: session.has_more,
+            more: session.has_more,
         }
     }
 }

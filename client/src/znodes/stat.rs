@@ -1,8 +1,10 @@
 //! A znode's metadata.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use quorlock_proto::{SessionId, Zxid, wire};
+
+use crate::clock::from_unix_ms;
 
 /// A znode's metadata. Each field means what its ZooKeeper namesake does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,15 +34,14 @@ pub struct Stat {
 
 impl From<wire::Stat> for Stat {
     fn from(stat: wire::Stat) -> Self {
-        let time = |unix_ms| SystemTime::UNIX_EPOCH + Duration::from_millis(unix_ms);
         Self {
             version: stat.version,
             children_version: stat.children_version,
             created_zxid: Zxid::new(stat.created_zxid),
             modified_zxid: Zxid::new(stat.modified_zxid),
             children_zxid: Zxid::new(stat.children_zxid),
-            created: time(stat.created_ms),
-            modified: time(stat.modified_ms),
+            created: from_unix_ms(stat.created_ms),
+            modified: from_unix_ms(stat.modified_ms),
             owner: (stat.owner_session != 0).then_some(SessionId::new(stat.owner_session)),
             value_length: stat.value_length,
             children: stat.children,

@@ -74,6 +74,20 @@ impl From<wire::Change> for Event {
 /// A stream of changes in commit order. Dropping it ends the watch.
 ///
 /// After a reconnect it continues where it was, or yields [`Event::Gap`] if it cannot.
+///
+/// ```no_run
+/// # use quorlock_client::*;
+/// # async fn run(client: Client) -> Result<(), Error> {
+/// let mut watch = client.watch("app/config", Scope::Data).await?;
+/// loop {
+///     println!("{:?}", client.get("app/config").await?.value);
+///     if watch.next().await.is_none() {
+///         break;
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 #[must_use = "the watch ends when this is dropped"]
 pub struct Watch {

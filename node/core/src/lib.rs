@@ -22,6 +22,7 @@ mod quotas;
 mod read;
 mod recipes;
 mod restore;
+mod rights;
 mod sessions;
 mod state;
 mod survey;
@@ -47,9 +48,9 @@ pub use effect::{
 pub use history::{Incident, IncidentKind, Party};
 pub use quotas::Quotas;
 pub use read::{Counters, Page, Reader};
+pub use rights::{Access, Rights};
 pub use state::State;
 pub use survey::{Bookmark, Contender, Crowd, SessionSummary, Survey, Viewer};
 pub use users::{
-    Access, FIRST_ADMIN, Login, MEMBER_NAME, Rights, SecretHash, User, UserChange, Users,
-    check_user_name,
+    FIRST_ADMIN, Login, MEMBER_NAME, SecretHash, User, UserChange, Users, check_user_name,
 };

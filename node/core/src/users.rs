@@ -1,35 +1,20 @@
-//! Who may connect to a cluster that has TLS, and what each may do under which paths.
+//! Who may connect to a cluster that has TLS, and how that is changed.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use quorlock_proto::limits::{MAX_GRANT_BYTES, MAX_USER_NAME_BYTES, MAX_USERS};
+use quorlock_proto::limits::{MAX_GRANT_BYTES, MAX_TIMER, MAX_USER_NAME_BYTES, MAX_USERS};
 use quorlock_proto::{Code, Path, Refusal};
 use serde::{Deserialize, Serialize};
+
+use crate::{Access, Rights};
 
 /// The user that a new cluster has.
 pub const FIRST_ADMIN: &str = "admin";
 
 /// The name in a member's certificate, which no user may have.
 pub const MEMBER_NAME: &str = "node";
-
-/// What a grant allows. Each level includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Access {
-    /// Reading and watching.
-    Read,
-    /// Locking and writing.
-    Write,
-    /// Taking what is another's, and granting. On the root, running the cluster.
-    Admin,
-}
-
-impl fmt::Display for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["read", "write", "admin"][*self as usize])
-    }
-}
 
 /// The SHA-256 of `user:secret`.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -211,7 +196,7 @@ impl Users {
             (_, None) => return Err(invalid(format!("there is no user {name}; add it first"))),
             (UserChange::Remove, _) => _ = users.remove(name),
             (&UserChange::SetSecret { hash, valid_ms, keep_old_ms }, Some(user)) => {
-                let after = |length_ms| now_ms.saturating_add(length_ms);
+                let after = |length_ms: u64| now_ms + length_ms.min(MAX_TIMER.as_millis() as u64);
                 user.old_secret = user.secret.filter(|_| keep_old_ms > 0).map(|old| {
                     let end = after(keep_old_ms).min(old.expires_ms.unwrap_or(u64::MAX));
                     StoredSecret { expires_ms: Some(end), ..old }
@@ -242,68 +227,5 @@ impl Users {
             return Err(Refusal::new(Code::LimitExceeded, message));
         }
         Ok(Self(users.into()))
-    }
-}
-
-/// What a connection may do.
-#[derive(Clone, Copy, Debug)]
-pub enum Rights<'a> {
-    /// Its node has no TLS.
-    All,
-    /// It has not logged in.
-    None,
-    /// What is granted to the user of this name.
-    Of(&'a str, &'a User),
-}
-
-impl<'a> Rights<'a> {
-    pub(crate) fn user(self) -> Option<&'a str> {
-        if let Self::Of(name, _) = self { Some(name) } else { None }
-    }
-
-    /// The tops of the subtrees that may be read, at or below `path`.
-    pub(crate) fn readable_under(self, path: &'a Path) -> Result<Vec<&'a Path>, Refusal> {
-        match self {
-            Self::Of(_, user)
-                if !self.allow(path.as_str(), Access::Read) && self.lead_through(path) =>
-            {
-                let is_top =
-                    |prefix: &&Path| prefix.ancestors().all(|it| !user.grants.contains_key(it));
-                Ok(user
-                    .grants
-                    .keys()
-                    .filter(|prefix| prefix.is_within(path))
-                    .filter(is_top)
-                    .collect())
-            }
-            _ => self.require(path.as_str(), Access::Read).map(|()| vec![path]),
-        }
-    }
-
-    /// Whether a grant on `path` or above it gives `access`.
-    pub fn allow(self, path: &str, access: Access) -> bool {
-        let Self::Of(_, user) = self else { return matches!(self, Self::All) };
-        let above = path.rmatch_indices('/').map(|(at, _)| &path[..at.max(1)]);
-        std::iter::once(path).chain(above).any(|at| user.grants.get(at) >= Some(&access))
-    }
-
-    /// Refuses what [`Rights::allow`] does not allow.
-    pub fn require(self, path: &str, access: Access) -> Result<(), Refusal> {
-        let message = match self {
-            _ if self.allow(path, access) => return Ok(()),
-            Self::Of(name, _) => {
-                format!(
-                    "user {name} has no {access} access to {path}; an administrator can grant it"
-                )
-            }
-            _ => "this connection has not logged in".into(),
-        };
-        Err(Refusal::new(Code::PermissionDenied, message))
-    }
-
-    /// Whether something below `path` is granted. Recipes look for each parent of their lock.
-    pub(crate) fn lead_through(self, path: &Path) -> bool {
-        let Self::Of(_, user) = self else { return false };
-        user.grants.keys().any(|prefix| prefix.is_within(path))
     }
 }

@@ -10,17 +10,20 @@ mod contact;
 mod files;
 mod folder;
 mod formation;
+mod leadership;
 mod log;
 mod machine;
 mod membership;
 mod peer;
 mod pulse;
 mod records;
+mod restore;
 #[cfg(simulation)]
 #[path = "../simulated/runtime.rs"]
 mod runtime;
 mod settings;
 mod snapshot;
+mod storage;
 mod succession;
 
 #[cfg(test)]
@@ -30,13 +33,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::impls::ProgressResponder;
 #[cfg(not(simulation))]
 use openraft::impls::TokioRuntime as Runtime;
-use openraft::{Instant, ServerState};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use quorlock_core::Command;
@@ -47,22 +47,24 @@ use tonic::transport::ClientTlsConfig;
 use self::compaction::Compaction;
 use self::contact::Contact;
 use self::folder::{Folder, Identity};
-use self::log::LogStore;
 use self::machine::StateMachine;
 use self::peer::{Dialer, Network};
 use self::records::{Payload, Seat};
 #[cfg(simulation)]
 use self::runtime::Runtime;
 use self::snapshot::Snapshots;
+use self::storage::Storage;
 use crate::host::blocking;
 use crate::lifecycle::Lifecycle;
 use crate::{Config, Error};
 
-pub use self::backup::{Backup, Restore};
+pub use self::backup::Backup;
+pub(crate) use self::leadership::{Leadership, NotCommitted};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::membership::{Declined, Member};
 pub(crate) use self::peer::{Intake, NoRelay, Relay};
 pub(crate) use self::records::Batch;
+pub use self::restore::Restore;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -80,17 +82,6 @@ type Raft = openraft::Raft<Types, StateMachine>;
 ///
 /// It is unbounded, so that a renewal never waits to get in. Each connection's window bounds it.
 pub(crate) type Route = mpsc::UnboundedSender<Vec<Command>>;
-
-/// One node's time as leader. A term has one leader at most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Leadership {
-    pub leader: u64,
-    pub term: u64,
-}
-
-/// The batch was not appended, or it is unknown whether it will commit.
-#[derive(Debug)]
-pub(crate) struct NotCommitted;
 
 /// What an operator may want to know of this member's replication.
 #[derive(Debug)]
@@ -117,32 +108,6 @@ pub(crate) struct Consensus {
     would_found_alone: bool,
     sync_times: Histogram,
     lifecycle: Lifecycle,
-}
-
-/// The open files of a member.
-pub(crate) struct Storage {
-    folder: Arc<Folder>,
-    log: LogStore,
-    snapshots: Arc<Snapshots>,
-}
-
-impl Storage {
-    fn open(folder: Folder, lifecycle: Lifecycle) -> Result<Self, Error> {
-        let folder = Arc::new(folder);
-        let snapshots = Arc::new(Snapshots::open(folder.path())?);
-        let log = LogStore::open(folder.path(), snapshots.last_entry(), lifecycle)?;
-        Ok(Self { folder, log, snapshots })
-    }
-
-    /// Finishes the writes under way, then lets another node have the folder.
-    pub async fn close(self) {
-        self.log.close().await;
-        blocking(move || {
-            self.snapshots.close();
-            self.folder.unlock();
-        })
-        .await;
-    }
 }
 
 impl Consensus {
@@ -227,84 +192,6 @@ impl Consensus {
     /// The services for the other members. Commands that they relay go to `intake`.
     pub fn peer_routes(&self, intake: Arc<dyn Intake>) -> Routes {
         peer::routes(self.clone(), intake)
-    }
-
-    /// Who leads, as far as this member knows. It is a hint, and authorises nothing.
-    pub fn leadership(&self) -> Option<Leadership> {
-        let metrics = self.raft.server_metrics();
-        let metrics = metrics.borrow_watched();
-        let leader = metrics.current_leader?;
-        let acting = leader != self.id() || metrics.state == ServerState::Leader;
-        acting.then_some(Leadership { leader, term: metrics.vote.leader_id.term })
-    }
-
-    /// Waits until [`Consensus::leadership`] is no longer `known`.
-    pub async fn leadership_changed(&self, known: Option<Leadership>) {
-        let mut updates = self.raft.server_metrics();
-        while self.leadership() == known {
-            if updates.changed().await.is_err() {
-                return std::future::pending().await;
-            }
-        }
-    }
-
-    /// Appends `batch` under `leadership` and no other, and waits until it is applied here.
-    ///
-    /// It waits for ever if the quorum is lost after the append. Race it with
-    /// [`Consensus::quorum_lost`].
-    pub async fn commit(&self, leadership: Leadership, batch: &Batch) -> Result<(), NotCommitted> {
-        let payload = Payload::of(batch);
-        loop {
-            let (responder, result) = ProgressResponder::complete_only();
-            let write = self.raft.write(payload.clone()).with_leader(leadership.term);
-            write.responder(responder).await.map_err(|_| NotCommitted)?;
-            match result.await {
-                Ok(Ok(_)) => return Ok(()),
-                // Nothing was appended. A leader whose lease has lapsed for a moment says this too.
-                Ok(Err(openraft::errors::ClientWriteError::ForwardToLeader(_))) => {
-                    tokio::time::sleep(settings::RETRY_PAUSE).await;
-                    if self.leadership() != Some(leadership) {
-                        return Err(NotCommitted);
-                    }
-                }
-                _ => return Err(NotCommitted),
-            }
-        }
-    }
-
-    /// Waits until this leader has not heard from a quorum for a while.
-    ///
-    /// An isolated leader does not step down by itself, and its writes hang.
-    pub async fn quorum_lost(&self) {
-        while let Some(left) = settings::SILENCE_LIMIT.checked_sub(self.quorum_silence()) {
-            tokio::time::sleep(left.max(Duration::from_millis(1))).await;
-        }
-    }
-
-    fn quorum_silence(&self) -> Duration {
-        // A sole voter is its own quorum, and openraft records no acknowledgement for it.
-        if self.raft.voter_ids().eq([self.id()]) {
-            return Duration::ZERO;
-        }
-        let acked = self.raft.metrics().borrow_watched().last_quorum_acked;
-        acked.map_or(Duration::MAX, |at| at.into_inner().elapsed())
-    }
-
-    /// Waits until this follower has not heard from its leader for a while.
-    ///
-    /// With pre-vote, a follower that the leader cannot call goes on naming that leader.
-    pub async fn leader_lost(&self) {
-        let limit = || self.contact.lock().append + settings::SILENCE_LIMIT;
-        while tokio::time::Instant::now() < limit() {
-            tokio::time::sleep_until(limit()).await;
-        }
-    }
-
-    /// Opens a way for this follower's commands to reach `leader`.
-    pub async fn relay_to(&self, leader: u64) -> Result<Relay, NoRelay> {
-        let seat = self.seats().remove(&leader);
-        let seat = seat.ok_or_else(|| NoRelay::Other("its address is not known yet".into()))?;
-        Relay::open(&self.dialer, leader, seat).await
     }
 
     /// Why this node is in no cluster yet, if it is not.

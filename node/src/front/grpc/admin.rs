@@ -6,8 +6,8 @@ use futures_util::stream::{self, BoxStream};
 use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_LABEL_BYTES, check_size};
 use quorlock_proto::wire::admin_server::Admin;
 use quorlock_proto::wire::{
-    AddMemberRequest, Chunk, Empty, RemoveMemberRequest, SaveSnapshotRequest, TransferLeaderReply,
-    TransferLeaderRequest,
+    AddMemberReply, AddMemberRequest, Chunk, RemoveMemberReply, RemoveMemberRequest,
+    SaveSnapshotRequest, TransferLeaderReply, TransferLeaderRequest,
 };
 use quorlock_proto::{DEFAULT_PEER_PORT, address};
 use tonic::{Request, Response, Status};
@@ -49,23 +49,26 @@ impl Front {
 impl Admin for Front {
     type SaveSnapshotStream = BoxStream<'static, Result<Chunk, Status>>;
 
-    async fn add_member(&self, request: Request<AddMemberRequest>) -> Answer<Empty> {
+    async fn add_member(&self, request: Request<AddMemberRequest>) -> Answer<AddMemberReply> {
         let AddMemberRequest { id, peer_address, reason } = request.get_ref();
         let address = check_size("the address", peer_address.len(), MAX_LABEL_BYTES)
             .and_then(|()| address::parse(peer_address, DEFAULT_PEER_PORT))
             .map_err(Denied::Refused)?;
         let what = format!("add node {id} at {address}");
         self.authorize(&request, what, reason).await?.add_member(*id, address).await?;
-        Ok(Response::new(Empty {}))
+        Ok(Response::new(AddMemberReply {}))
     }
 
-    async fn remove_member(&self, request: Request<RemoveMemberRequest>) -> Answer<Empty> {
+    async fn remove_member(
+        &self,
+        request: Request<RemoveMemberRequest>,
+    ) -> Answer<RemoveMemberReply> {
         let RemoveMemberRequest { id, reason } = request.get_ref();
         self.authorize(&request, format!("remove node {id}"), reason)
             .await?
             .remove_member(*id)
             .await?;
-        Ok(Response::new(Empty {}))
+        Ok(Response::new(RemoveMemberReply {}))
     }
 
     async fn transfer_leader(

@@ -88,12 +88,12 @@ fn traffic(registry: &mut Registry, status: &Status, meter: Meter) {
     for (name, help, value) in [
         ("grants", "The cluster's grants since this node started", meter.grants),
         (
-            "wakeups",
+            "wakeups_sent",
             "Grants that this node has sent to its native clients after a wait",
             status.wakeups_sent.all,
         ),
         (
-            "early_grants",
+            "early_grants_sent",
             "Those that came before the release had committed",
             status.wakeups_sent.early,
         ),
