@@ -59,6 +59,8 @@ use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route};
 /// How long a new connection waits for an election to end before it is sent away.
 const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
 
+const CATCHING_UP: Duration = Duration::from_millis(20);
+
 /// How a connection gets its session.
 pub(crate) enum Hello {
     Open {
@@ -131,23 +133,22 @@ impl Service {
     /// Tells each leader where clients find this node, since the last may have lost that.
     async fn advertise(self: Arc<Self>, Settings { client_address, advertise, .. }: Settings) {
         let (id, mut readiness) = (self.consensus.id(), self.readiness());
-        let by_default = || {
-            let me = self
-                .consensus
-                .members()
-                .remove(&id)
-                .filter(|_| client_address.ip().is_unspecified());
-            let host = me.as_ref().and_then(|me| me.peer_address.rsplit_once(':'));
-            host.map_or(client_address.to_string(), |(host, _)| {
-                format!("{host}:{}", client_address.port())
-            })
+        let address = || match &advertise {
+            Some(given) => Some(given.clone()),
+            None if client_address.ip().is_unspecified() => {
+                let me = self.consensus.members().remove(&id)?;
+                Some(format!("{}:{}", me.peer_address.rsplit_once(':')?.0, client_address.port()))
+            }
+            None => Some(client_address.to_string()),
         };
         while readiness.next().await.is_some() {
-            if let Ok((_, route)) = self.route() {
-                _ = route.send(vec![Command::Advertise(
-                    id,
-                    advertise.clone().unwrap_or_else(by_default),
-                )]);
+            while let Ok((_, route)) = self.route() {
+                if let Some(address) = address() {
+                    _ = route.send(vec![Command::Advertise(id, address)]);
+                    break;
+                }
+                // A newcomer can follow a leader before it has the entry that adds it.
+                tokio::time::sleep(CATCHING_UP).await;
             }
         }
     }
