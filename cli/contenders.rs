@@ -46,6 +46,10 @@ pub fn json(entry: &Contender) -> Value {
     json
 }
 
+pub fn party_cells(party: &Party) -> [String; 2] {
+    process(party.user.as_deref(), &party.host, party.pid, party.is_zookeeper)
+}
+
 pub fn party_json(party: &Party) -> Value {
     json!({"user": party.user, "host": party.host, "pid": party.pid, "zookeeper": party.is_zookeeper})
 }

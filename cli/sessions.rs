@@ -1,10 +1,10 @@
 //! `quorlock sessions`
 
-use quorlock_client::{Party, SessionSummary};
+use quorlock_client::SessionSummary;
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
-use crate::contenders::{self, party_json, process};
+use crate::contenders::{self, party_cells, party_json};
 use crate::output::{Format, age, say, table, unix_ms};
 
 /// List the open sessions, and what each holds and waits for
@@ -31,8 +31,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn rows(session: &SessionSummary) -> Vec<String> {
-    let Party { user, host, pid, is_zookeeper, .. } = &session.party;
-    let [host, pid] = process(user.as_deref(), host, *pid, *is_zookeeper);
+    let [host, pid] = party_cells(&session.party);
     let timeout = humantime::format_duration(session.timeout);
     let barred = if session.is_barred { ", not renewed" } else { "" };
     let entries = session.contenders.iter();

@@ -5,13 +5,11 @@ use std::iter::once;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use quorlock_client::{
-    Client, Contender, Error, Incident, IncidentKind, Party, Path, Queue, Survey,
-};
+use quorlock_client::{Client, Contender, Error, Incident, IncidentKind, Path, Queue, Survey};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
-use crate::contenders::{self, party_json, process};
+use crate::contenders::{self, party_cells, party_json, process};
 use crate::output::{Format, age, holder_json, note, or_dash, say, table, unix_ms};
 use crate::signals::Signals;
 
@@ -122,8 +120,7 @@ fn rows(lock: &Queue) -> impl Iterator<Item = String> {
 }
 
 fn incident_row(Incident { time, who, what, why, holder, .. }: &Incident) -> String {
-    let Party { user, host, pid, is_zookeeper, .. } = who;
-    let [host, pid] = process(user.as_deref(), host, *pid, *is_zookeeper);
+    let [host, pid] = party_cells(who);
     let lock = or_dash(holder.as_ref().map(|it| it.path.escape_debug()));
     let (when, token) =
         (humantime::format_rfc3339_seconds(*time), or_dash(holder.as_ref().map(|it| it.token)));

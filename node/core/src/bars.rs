@@ -78,8 +78,7 @@ impl State {
         };
         for path in std::mem::take(&mut bar.waiters) {
             if self.ephemerals.contains(&(id, path.clone())) {
-                self.delete_node(&path, cx);
-                self.tree.sweep_above(&path, cx);
+                self.delete_and_sweep(&path, cx);
             }
         }
     }

@@ -20,6 +20,11 @@ pub struct Page {
     pub more: bool,
 }
 
+/// Zero asks for a full page.
+pub(crate) fn page_size(asked: usize) -> usize {
+    if asked == 0 { MAX_PAGE } else { asked.min(MAX_PAGE) }
+}
+
 /// How much the state holds, and how much it has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "explained in quorlock.proto")]
@@ -106,7 +111,7 @@ impl<'a> Reader<'a> {
     /// Up to `limit` children whose names sort after `after`. Zero asks for a full page.
     pub fn page(self, path: &Path, after: &str, limit: usize) -> Result<Page, Refusal> {
         self.node(path)?;
-        let limit = if limit == 0 { MAX_PAGE } else { limit.min(MAX_PAGE) };
+        let limit = page_size(limit);
         let (mut children, mut bytes) = (Vec::new(), 0);
         for child in self.state.tree.children(path, after) {
             if children.len() == limit || bytes >= PAGE_FILL_BYTES {

@@ -31,8 +31,7 @@ impl State {
         // A waiter that outlived its session would come to the head, and take that for a grant.
         for path in self.queues.plain_waiters().cloned().collect::<Vec<_>>().into_iter().rev() {
             if self.tree.get(&path).is_some_and(|node| node.children == 0) {
-                self.delete_node(&path, cx);
-                self.tree.sweep_above(&path, cx);
+                self.delete_and_sweep(&path, cx);
             }
         }
         for session in self.sessions.keys().copied().collect::<Vec<_>>() {

@@ -272,8 +272,7 @@ impl State {
         }
         let ephemerals: Vec<_> = self.reader(session).ephemerals().cloned().collect();
         for path in ephemerals {
-            self.delete_node(&path, cx);
-            self.tree.sweep_above(&path, cx);
+            self.delete_and_sweep(&path, cx);
         }
         // Last, because a closing ZooKeeper client still hears of its own nodes going.
         cx.emit(Effect::Ended { session, refusal: ended(session, how) });

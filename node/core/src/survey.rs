@@ -10,6 +10,7 @@ use quorlock_proto::limits::{MAX_LABEL_BYTES, MAX_PAGE, PAGE_FILL_BYTES};
 use quorlock_proto::{Code, Path, Refusal, SessionId};
 
 use crate::queues::{Entry, Place, Watch};
+use crate::read::page_size;
 use crate::recipes::is_reader;
 use crate::tree::NodeId;
 use crate::{
@@ -127,7 +128,7 @@ impl<'a> Viewer<'a> {
         from: Option<&Bookmark>,
         limit: usize,
     ) -> Result<Survey, Refusal> {
-        let limit = if limit == 0 { MAX_PAGE } else { limit.min(MAX_PAGE) };
+        let limit = page_size(limit);
         let tops = self.rights.readable_under(path)?.into_iter();
         let tops = tops.skip_while(|top| from.is_some_and(|from| !from.lock.is_within(top)));
         let nodes = tops.flat_map(|top| {

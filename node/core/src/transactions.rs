@@ -243,6 +243,12 @@ impl State {
         }
     }
 
+    /// As [`State::delete_node`], outside a transaction, where nothing can refill an emptied parent.
+    pub(crate) fn delete_and_sweep(&mut self, path: &Path, cx: &mut Context) {
+        self.delete_node(path, cx);
+        self.tree.sweep_above(path, cx);
+    }
+
     /// Deleting an entry under a live guard would let a second holder in.
     fn check_not_acquired(&self, path: &Path, node: &Znode) -> Result<(), Refusal> {
         match node.kind.place() {

@@ -28,6 +28,11 @@ pub(crate) fn is_built_in(path: &Path) -> bool {
     BUILT_IN.iter().any(|(built_in, _)| path.as_str() == *built_in)
 }
 
+/// What every path below `top` starts with.
+fn prefix_below(top: &Path) -> String {
+    if top.is_root() { "/".into() } else { format!("{top}/") }
+}
+
 /// Depth, then path. That puts the children of a node side by side, in order of their names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Key(usize, Path);
@@ -142,7 +147,7 @@ impl Tree {
         from: &'a Path,
     ) -> impl Iterator<Item = (&'a Path, &'a Znode)> + use<'a> {
         let itself = self.nodes.get_key_value(&Probe::of(top)).filter(|_| from == top);
-        let prefix: Arc<str> = if top.is_root() { "/".into() } else { format!("{top}/").into() };
+        let prefix: Arc<str> = prefix_below(top).into();
         let below = (from.depth().max(top.depth() + 1)..=MAX_PATH_DEPTH).flat_map(move |depth| {
             let start = if depth == from.depth() { from.as_str() } else { &prefix };
             let (range, prefix) = (self.nodes.range(Probe(depth, start)..), prefix.clone());
@@ -159,7 +164,7 @@ impl Tree {
         depth: usize,
         after: &str,
     ) -> impl Iterator<Item = &Path> + use<'_> {
-        let prefix = if top.is_root() { "/".into() } else { format!("{top}/") };
+        let prefix = prefix_below(top);
         let start = format!("{prefix}{after}");
         let range = self.nodes.range((Bound::Excluded(Probe(depth, &start)), Bound::Unbounded));
         range.map_while(move |(Key(at, path), _)| {

@@ -106,9 +106,9 @@ impl Looker<'_> {
             Lookup::Nothing => Found::Nothing,
             Lookup::Stat { path, arm } => {
                 let node = locate(&path).and_then(|path| reader.stat(&path));
-                let is_denied = node.as_ref().is_err_and(|why| why.code() != Code::NoNode)
-                    || reader.check_granted(&path).is_err();
-                self.arm_if(arm && !is_denied, &path, Trigger::Data)?;
+                let is_denied = node.as_ref().is_err_and(|why| why.code() != Code::NoNode);
+                let arms = arm && !is_denied && reader.check_granted(&path).is_ok();
+                self.arm_if(arms, &path, Trigger::Data)?;
                 Found::Stat(node?.into())
             }
             Lookup::Value { path, arm } => {
