@@ -80,17 +80,14 @@ async fn front(
     let (mut entries, mut from) = (Vec::new(), None);
     loop {
         let page = client.who_page(lock, from.as_deref(), PAGE).await?;
-        for queue in page.locks {
-            let mut found = [queue.holders, queue.waiters].concat();
-            found.sort_by_key(|entry| entry.number);
-            let is_last = queue.path != lock.as_str() || !found.iter().all(&wanted);
-            entries
-                .extend(found.into_iter().filter(|it| queue.path == lock.as_str() && wanted(it)));
-            if is_last {
-                return Ok(entries);
-            }
-        }
-        from = page.next;
+        // A lock comes before those below it.
+        let Some(queue) = page.locks.into_iter().find(|it| it.path == lock.as_str()) else {
+            return Ok(entries);
+        };
+        let mut found = [queue.holders, queue.waiters].concat();
+        found.sort_by_key(|entry| entry.number);
+        from = page.next.filter(|_| found.iter().all(&wanted));
+        entries.extend(found.into_iter().filter(&wanted));
         if from.is_none() {
             return Ok(entries);
         }

@@ -189,7 +189,8 @@ pub(crate) fn error(status: &Status) -> Error {
     let code = match status.code() {
         tonic::Code::Unauthenticated => Code::Unauthenticated,
         tonic::Code::PermissionDenied => Code::PermissionDenied,
-        tonic::Code::FailedPrecondition => Code::InvalidArgument,
+        tonic::Code::InvalidArgument => Code::InvalidArgument,
+        tonic::Code::FailedPrecondition => Code::MembersDown,
         _ => return Error::Unavailable(explain(status)),
     };
     Refusal::new(code, status.message()).into()

@@ -80,3 +80,23 @@ async fn evict_stops_a_job_and_asks_which_holder_if_there_are_several() {
     assert!(second.child.try_wait().unwrap().is_none());
     second.stop(Signal::TERM).await;
 }
+
+#[tokio::test]
+async fn evict_counts_holders_across_pages_and_leaves_out_waiters_and_locks_below() {
+    let cluster = Cluster::start().await;
+    let client = cluster.client(LONG).await;
+    let _below = client.lock("x/below").await.unwrap();
+    cluster.run(&["evict", "x"]).await.failed(1, "nobody holds");
+    let readers = (0..200).map(|_| client.acquire(Lock::shared("x")));
+    let _readers = futures_util::future::try_join_all(readers).await.unwrap();
+    cluster.run(&["evict", "x"]).await.failed(1, "has 200 holders");
+    let has_a_waiter = async || !client.who("x").await.unwrap().locks[0].waiters.is_empty();
+    let counted = async {
+        until("a waiter", has_a_waiter).await;
+        cluster.run(&["evict", "x"]).await.failed(1, "has 200 holders");
+    };
+    tokio::select! {
+        outcome = client.lock("x") => panic!("the writer did not wait: {outcome:?}"),
+        () = counted => {}
+    }
+}

@@ -65,9 +65,9 @@ async fn a_change_that_is_unsafe_or_mistaken_is_refused() {
     let is_refused = |outcome, words| refused(outcome, Code::InvalidArgument, words);
 
     cluster.kill(dead);
-    is_refused(admin.remove_member(alive).await, "would have no quorum");
-    is_refused(admin.remove_member(leader).await, "would have no quorum");
-    is_refused(admin.transfer_leader(Some(dead)).await.map(drop), "no answer");
+    refused(admin.remove_member(alive).await, Code::MembersDown, "would have no quorum");
+    refused(admin.remove_member(leader).await, Code::MembersDown, "would have no quorum");
+    refused(admin.transfer_leader(Some(dead)).await, Code::MembersDown, "no answer");
     is_refused(admin.transfer_leader(Some(9)).await.map(drop), "no voting member");
     is_refused(admin.remove_member(9).await, "no member 9");
     is_refused(admin.add_member(9, &address).await, "is node 4, not 9");

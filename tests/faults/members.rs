@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use quorlock_client::{Admin, Error, Options};
+use quorlock_client::{Admin, Code, Error, Options};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -65,6 +65,11 @@ pub async fn run(Args { rounds }: Args, site: &Site, rng: &mut StdRng) -> anyhow
                 .eq(members.iter().map(|id| (*id, false))),
             "{listed:?}"
         );
+        let advertised = until("the newcomer's address", async || {
+            Ok(admin.status().await?.members.pop().and_then(|last| last.client_address))
+        });
+        let advertised = advertised.await?;
+        ensure!(advertised == cluster.endpoint(newcomer), "it advertises {advertised}");
         println!("node {newcomer} replaced node {leaver}");
         total += tally.get();
     }
@@ -96,7 +101,7 @@ async fn amid_a_partition(
     let persist = async {
         sleep(asked_after).await;
         until("the change", async || match change().await {
-            Err(refusal) if refusal.to_string().contains("would have no quorum") => Ok(None),
+            Err(refusal) if refusal.code() == Some(Code::MembersDown) => Ok(None),
             outcome => Ok(Some(outcome?)),
         })
         .await

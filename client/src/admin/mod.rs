@@ -89,7 +89,8 @@ impl Admin {
         self.on_leader(STEP_PATIENCE, add).await
     }
 
-    /// Removes a member, unless those that remain would have no quorum. Its id is never used again.
+    /// Removes a member, whose id is never used again. If those that remain would have no quorum, it
+    /// fails with [`Code::MembersDown`](crate::Code::MembersDown).
     pub async fn remove_member(&self, id: u64) -> Result<(), Error> {
         let remove = |mut leader: Leader| async move {
             let request = wire::RemoveMemberRequest { id, reason: self.reason.clone() };

@@ -27,9 +27,11 @@ pub(crate) enum Declined {
     /// Ask again, of whoever leads then.
     NotYet(String),
     Refused(String),
+    /// It can be done once they answer.
+    MembersDown(String),
 }
 
-use Declined::{NotYet, Refused};
+use Declined::{MembersDown, NotYet, Refused};
 
 /// A member as this node sees it. Only a leader knows its lag and silence.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
@@ -127,7 +129,7 @@ impl Consensus {
 
     async fn check_quorum_of(&self, voters: &BTreeSet<u64>) -> Result<(), Declined> {
         let Err(silent) = self.hear_from(voters, voters.len() / 2 + 1).await else { return Ok(()) };
-        Err(Refused(format!(
+        Err(MembersDown(format!(
             "the voters {voters:?} would have no quorum, because {silent:?} do not answer; \
              start or remove those first"
         )))

@@ -34,23 +34,21 @@ impl Consensus {
     pub async fn transfer_leader(&self, to: Option<u64>) -> Result<u64, Declined> {
         let others = self.raft.voter_ids().filter(|id| *id != self.id());
         let heirs: BTreeSet<_> = others.filter(|id| to.is_none_or(|to| to == *id)).collect();
-        let problem = match to {
-            Some(to) if to == self.id() => return Ok(to),
-            Some(to) if heirs.is_empty() => format!("node {to} is no voting member"),
-            None if heirs.is_empty() => "there is no other voter".into(),
+        let heir = match to {
+            Some(to) if to == self.id() => Some(to),
+            Some(to) if heirs.is_empty() => {
+                return Err(Declined::Refused(format!("node {to} is no voting member")));
+            }
+            None if heirs.is_empty() => {
+                return Err(Declined::Refused("there is no other voter".into()));
+            }
             _ if self.hear_from(&heirs, 1).await.is_err() => {
-                format!("{heirs:?} cannot lead: no answer")
+                return Err(Declined::MembersDown(format!("{heirs:?} cannot lead: no answer")));
             }
-            _ => {
-                let heir = match to {
-                    Some(to) => self.hand_over_to(to).await,
-                    None => self.hand_over().await,
-                };
-                return heir
-                    .ok_or_else(|| Declined::NotYet("the hand-over did not succeed".into()));
-            }
+            Some(to) => self.hand_over_to(to).await,
+            None => self.hand_over().await,
         };
-        Err(Declined::Refused(problem))
+        heir.ok_or_else(|| Declined::NotYet("the hand-over did not succeed".into()))
     }
 
     /// One round of campaigns, for a follower that has found its leader's port closed.

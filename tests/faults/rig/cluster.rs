@@ -132,7 +132,9 @@ impl Cluster {
             let mut command = Command::new(words.next().unwrap_or_default());
             command.args(words).arg(&self.program);
             command.args(["serve", "--insecure", "--id", &id.to_string()]);
-            command.args(["--listen", &self.endpoint(id), "--peer-listen", &peer(id)]);
+            // As on a real host, so that it has to work out the address to advertise.
+            command.args(["--listen", &format!("0.0.0.0:{CLIENT_PORT}")]);
+            command.args(["--peer-listen", &peer(id)]);
             match id <= self.founders {
                 true => command.args(["--initial-cluster", &founders.join(",")]),
                 false => command.args(["--join", &peers.join(",")]),

@@ -23,7 +23,8 @@ impl From<Declined> for Status {
     fn from(declined: Declined) -> Self {
         match declined {
             Declined::NotYet(cause) => Self::unavailable(cause),
-            Declined::Refused(problem) => Self::failed_precondition(problem),
+            Declined::Refused(problem) => Self::invalid_argument(problem),
+            Declined::MembersDown(problem) => Self::failed_precondition(problem),
         }
     }
 }

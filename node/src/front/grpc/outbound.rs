@@ -65,7 +65,7 @@ impl From<Denied> for tonic::Status {
             Denied::Refused(refusal) => match refusal.code() {
                 Code::Unauthenticated => Self::unauthenticated(refusal.message()),
                 Code::PermissionDenied => Self::permission_denied(refusal.message()),
-                _ => Self::failed_precondition(refusal.message()),
+                _ => Self::invalid_argument(refusal.message()),
             },
         }
     }
