@@ -120,6 +120,26 @@ async fn a_minority_grants_nothing_renews_nothing_and_says_that_it_has_no_quorum
     }
 }
 
+/// The leader puts off a purge of entries that it is sending, and takes further snapshots meanwhile.
+#[tokio::test]
+async fn a_frozen_follower_only_delays_the_leaders_purge() {
+    let mut cluster = Cluster::start_with(&["--snapshot-after", "1KiB"]).await;
+    let (leader, follower) = (cluster.leader().await.unwrap(), cluster.follower().await);
+    let client = connect(cluster.address(leader), LONG).await;
+    client.create(Create::new("n")).await.unwrap();
+    let had = cluster.status(follower).await.applied_index;
+    signal(cluster.pid(follower), Signal::STOP);
+    // Well past the number of entries that a purge spares.
+    for _ in 0..400 {
+        client.set("n", "value", None).await.unwrap();
+    }
+    let purged = async || cluster.status(leader).await.purged_index > had + 300;
+    until("a purge", purged).await;
+    signal(cluster.pid(follower), Signal::CONT);
+    let thawed = connect(cluster.address(follower), LONG).await;
+    assert_eq!(thawed.get("n").await.unwrap().stat.version, 400);
+}
+
 #[tokio::test]
 async fn a_follower_that_was_down_across_a_purge_catches_up_by_snapshot_and_ends_its_clients_waits()
 {

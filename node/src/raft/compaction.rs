@@ -6,7 +6,11 @@ use tokio::sync::Notify;
 
 use super::Raft;
 use super::log::LogStore;
+use super::records::RaftLogId;
 use super::snapshot::Snapshots;
+
+/// Keeping these spares a follower that is a moment behind from needing the whole snapshot.
+const TAIL_ENTRIES: usize = if cfg!(simulation) { 4 } else { 256 };
 
 pub(super) struct Compaction {
     snapshots: Arc<Snapshots>,
@@ -37,17 +41,17 @@ impl Compaction {
                 _ = raft.trigger().snapshot().await;
             }
         };
-        // openraft keeps a number of entries behind a snapshot, however large they are.
-        let purge_heavy_tails = async {
+        let purge = async {
             let (mut progress, mut seen) = (raft.watch_snapshot_progress(), None);
             while let Ok(newest) = progress.wait_until(move |newest| *newest != seen).await {
                 seen = newest;
-                if let Some(index) = newest.and_then(|id| log.overflow(id.index, self.allowance()))
-                {
+                let overflow =
+                    |last: RaftLogId| log.overflow(last.index, TAIL_ENTRIES, self.allowance());
+                if let Some(index) = newest.and_then(overflow) {
                     _ = raft.trigger().purge_log(index).await;
                 }
             }
         };
-        tokio::join!(take_snapshots, purge_heavy_tails);
+        tokio::join!(take_snapshots, purge);
     }
 }

@@ -61,8 +61,9 @@ pub(super) fn raft() -> Arc<openraft::Config> {
         quorum_loss_probe_interval: Some(2 * ELECTION_TIMEOUT_MS[1]),
         // Its policy counts entries, whose sizes differ a millionfold. `compaction` counts bytes.
         snapshot_policy: openraft::SnapshotPolicy::Never,
-        // Spares a follower that is a moment behind from needing the whole snapshot.
-        max_in_snapshot_log_to_keep: if cfg!(simulation) { 4 } else { 256 },
+        // Only `compaction` purges. With two rules, one can move back a purge that the other has
+        // scheduled, and openraft asserts that none does.
+        max_in_snapshot_log_to_keep: u64::MAX,
         backoff: "20ms 40ms ...150ms".into(),
         ..Default::default()
     };

@@ -152,12 +152,12 @@ impl LogStore {
         Ok(store)
     }
 
-    /// Counting back from entry `last`, the first that does not fit into `bytes`.
-    pub fn overflow(&self, last: u64, bytes: u64) -> Option<u64> {
+    /// Counting back from entry `last`, the first that does not fit into `count` and `bytes`.
+    pub fn overflow(&self, last: u64, count: usize, bytes: u64) -> Option<u64> {
         let (contents, mut total) = (self.contents.lock(), 0);
-        contents.entries.range(..=last).rev().find_map(|(index, entry)| {
+        contents.entries.range(..=last).rev().enumerate().find_map(|(kept, (index, entry))| {
             total += records::weight(entry) as u64;
-            (total > bytes).then_some(*index)
+            (kept == count || total > bytes).then_some(*index)
         })
     }
 

@@ -89,6 +89,19 @@ async fn entries_of_every_size_a_truncation_and_the_vote_survive() {
 }
 
 #[tokio::test]
+async fn the_tail_that_a_purge_spares_is_bounded_by_count_and_by_bytes() {
+    let (folder, entries) = used_folder().await;
+    let storage = open(folder.path()).unwrap();
+    let each = crate::raft::records::weight(&entries[0]) as u64;
+    assert_eq!(storage.log.overflow(15, 4, u64::MAX), Some(11));
+    assert_eq!(storage.log.overflow(15, 4, 2 * each), Some(13));
+    assert_eq!(storage.log.overflow(15, 4, each - 1), Some(15));
+    // The log starts at entry 3.
+    assert_eq!(storage.log.overflow(15, 13, 13 * each), None);
+    storage.close().await;
+}
+
+#[tokio::test]
 async fn a_purge_frees_the_disk_and_keeps_the_vote() {
     let folder = tempfile::tempdir().unwrap();
     let mut storage = open(folder.path()).unwrap();
