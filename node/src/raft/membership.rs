@@ -95,6 +95,10 @@ impl Consensus {
         from: &Stored,
         change: ChangeMembers<u64, Seat>,
     ) -> Result<(), Declined> {
+        // One that was elected amid its own removal finishes that, and leads for a moment longer.
+        if from.get_node(&self.id()).is_none() {
+            return Err(NotYet(format!("node {} was removed, and steps down", self.id())));
+        }
         let unchanged =
             Precondition::LastMembershipLogId { last_membership_log_id: *from.log_id() };
         let changed = self.raft.change_membership_if(change, false, [unchanged]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_client::{Admin, Error};
+use quorlock_client::{Admin, Code};
 use tokio::time::sleep;
 
 use super::network::address;
@@ -26,7 +26,7 @@ pub async fn change(cluster: Arc<Cluster>, admin: Admin, length: Duration) {
             Some(at) => admin.add_member(id as u64, at.to_string()).await,
             None => admin.remove_member(id as u64).await,
         } {
-            if matches!(failure, Error::Refused(_)) && !failure.to_string().contains("no quorum") {
+            if failure.code().is_some_and(|code| code != Code::MembersDown) {
                 return world.violate(format_args!("a change of node {id} was refused: {failure}"));
             }
             sleep(world.millis(0..300)).await;

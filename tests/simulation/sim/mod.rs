@@ -110,15 +110,17 @@ fn describe((seed, violation): &(u64, String), bug: Option<Bug>) -> String {
 
 pub fn main() -> ExitCode {
     let (args, started) = (Args::parse(), Instant::now());
+    scenario::report_panics();
     let seeds = args.replay.map_or(args.from..args.from + args.seeds, |seed| seed..seed + 1);
     let passed = if args.plant_each {
         let caught = BUGS.map(|bug| {
             let failure = args.run(seeds.clone(), Some(bug)).failure;
-            match &failure {
-                Some(failure) => println!("{bug:?} is caught: {}", describe(failure, Some(bug))),
-                None => println!("{bug:?} is NOT caught"),
-            }
-            failure.is_some()
+            // A panic is a fault of its own, and says nothing of the checker.
+            let is_caught = failure.as_ref().is_some_and(|it| !it.1.starts_with(scenario::PANIC));
+            let verdict = if is_caught { "caught" } else { "NOT caught" };
+            let how = failure.map_or("no violation".into(), |it| describe(&it, Some(bug)));
+            println!("{bug:?} is {verdict}: {how}");
+            is_caught
         });
         caught == [true; BUGS.len()]
     } else {

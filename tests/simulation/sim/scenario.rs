@@ -1,5 +1,6 @@
 //! One run: start a cluster and its clients, inflict faults, heal, and demand progress.
 
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,7 +12,7 @@ use quorlock_client::{Admin, Client, Event, Options, Scope};
 use quorlock_node::{Config, Error, Members, Node};
 use quorlock_proto::host::{self, Bug};
 use tempfile::TempDir;
-use tokio::runtime::{Builder, RngSeed, UnhandledPanic};
+use tokio::runtime::{Builder, RngSeed};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -30,18 +31,34 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const CLIENT_PORT: u16 = 7181;
 pub const PEER_PORT: u16 = 7281;
 
+/// How the violation starts, if it is a panic.
+pub const PANIC: &str = "a task ";
+
+thread_local! {
+    static FIRST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Makes a panic in any task the run's violation. tokio's own setting for that drops the other
+/// tasks in a way that can abort the process, which loses the seed.
+pub fn report_panics() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        FIRST_PANIC.with_borrow_mut(|first| _ = first.get_or_insert(format!("{PANIC}{panic}")));
+        print(panic);
+    }));
+}
+
 pub fn run(seed: u64, bug: Option<Bug>, verbose: bool) -> Report {
     let mut builder = Builder::new_current_thread();
-    builder.enable_time().start_paused(true).unhandled_panic(UnhandledPanic::ShutdownRuntime);
+    builder.enable_time().start_paused(true);
     let runtime = builder.rng_seed(RngSeed::from_bytes(&seed.to_le_bytes())).build().unwrap();
     let _context = runtime.enter();
     let world = Arc::new(World::new(seed, bug, verbose));
     let cluster = Cluster::new(&world);
     let story = world.violated.run_until_cancelled(cluster.live());
-    if catch_unwind(AssertUnwindSafe(|| runtime.block_on(story))).is_err() {
-        world.violate("a task panicked");
-    }
-    let report = world.report.lock().clone();
+    _ = catch_unwind(AssertUnwindSafe(|| runtime.block_on(story)));
+    let mut report = world.report.lock().clone();
+    report.violation = FIRST_PANIC.take().or(report.violation);
     // The world and its processes refer to each other.
     (0..cluster.hosts()).for_each(|host| _ = cluster.process(host).kill());
     std::mem::take(&mut *world.checker.lock());
