@@ -29,8 +29,10 @@ async fn the_metrics_count_both_protocols_and_gain_no_series_from_locks() {
     let (_, number) = zk.create(&name, b"", &plain).await.unwrap();
     let waiter = tokio::spawn(async move { client.lock("x").await });
     cluster.until_entries(3).await;
-    until("a wait shows", async || scrape(&cluster, leader).await["longest_wait_seconds"] > 0.2)
-        .await;
+    // Counted from now, so that the later waiter has waited too.
+    let longest_wait = async || scrape(&cluster, leader).await["longest_wait_seconds"];
+    let goal = longest_wait().await + 0.25;
+    until("both have waited", async || longest_wait().await > goal).await;
     let now = scrape(&cluster, leader).await;
     for (name, value) in [
         ("is_leader", 1),
@@ -56,7 +58,7 @@ async fn the_metrics_count_both_protocols_and_gain_no_series_from_locks() {
     ] {
         assert_eq!(now[name], f64::from(value), "{name}");
     }
-    assert!(now["wait_seconds_sum"] > 0.4 && now["hold_seconds_sum"] > 0.2);
+    assert!(now["wait_seconds_sum"] > 0.4 && now["hold_seconds_sum"] > 0.2, "{now:?}");
     assert!(
         now["fsync_seconds_count"] > before["fsync_seconds_count"] && now.keys().eq(before.keys())
     );
