@@ -23,15 +23,16 @@ use quorlock_proto::host::Bug;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const BUGS: [Bug; 8] = [
-    Bug::ValidFromReply,
-    Bug::RenewedWithoutCommit,
-    Bug::ExpiryForwarded,
-    Bug::ShortGrace,
-    Bug::NoDeduplication,
-    Bug::HandOffByAWaiter,
-    Bug::HandOffPastAWrite,
-    Bug::PassNotShown,
+/// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
+const BUGS: [(Bug, u64); 8] = [
+    (Bug::ValidFromReply, 894),
+    (Bug::RenewedWithoutCommit, 465),
+    (Bug::ExpiryForwarded, 120),
+    (Bug::ShortGrace, 107),
+    (Bug::NoDeduplication, 25),
+    (Bug::HandOffByAWaiter, 1),
+    (Bug::HandOffPastAWrite, 1),
+    (Bug::PassNotShown, 27),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.
@@ -62,7 +63,8 @@ struct Args {
 }
 
 fn parse_bug(name: &str) -> Result<Bug, String> {
-    BUGS.into_iter().find(|bug| format!("{bug:?}") == name).ok_or(format!("choose from {BUGS:?}"))
+    let bugs = BUGS.map(|(bug, _)| bug);
+    bugs.into_iter().find(|bug| format!("{bug:?}") == name).ok_or(format!("choose from {bugs:?}"))
 }
 
 #[derive(Default)]
@@ -113,8 +115,9 @@ pub fn main() -> ExitCode {
     scenario::report_panics();
     let seeds = args.replay.map_or(args.from..args.from + args.seeds, |seed| seed..seed + 1);
     let passed = if args.plant_each {
-        let caught = BUGS.map(|bug| {
-            let failure = args.run(seeds.clone(), Some(bug)).failure;
+        let caught = BUGS.map(|(bug, likely)| {
+            let searches = [likely..likely + 1, seeds.clone()];
+            let failure = searches.into_iter().find_map(|seeds| args.run(seeds, Some(bug)).failure);
             // A panic is a fault of its own, and says nothing of the checker.
             let is_caught = failure.as_ref().is_some_and(|it| !it.1.starts_with(scenario::PANIC));
             let verdict = if is_caught { "caught" } else { "NOT caught" };
