@@ -189,11 +189,12 @@ def test_a_user_sees_only_what_is_granted(site, open_page):
 def test_its_size_does_not_grow_with_the_locks(site, open_page):
     """LOCKS=100000 is the full size. `-s` shows the time of a refresh."""
     count, name = int(os.environ.get("LOCKS", "10000")), "0" * 32 + "__lock__"
-    for first in range(0, count, 1000):
+    # A debug build takes so long over a large transaction that it misses heartbeats.
+    for first in range(0, count, 100):
         if first % 50_000 == 0:
             client = site.kazoo()
         transaction = client.transaction()
-        for number in range(first, first + 1000):
+        for number in range(first, first + 100):
             transaction.create(f"/{number}")
             transaction.create(f"/{number}/{name}", ephemeral=True, sequence=True)
         assert transaction.commit()[0] == f"/{first}"
