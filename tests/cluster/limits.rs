@@ -152,8 +152,8 @@ async fn a_client_that_stops_reading_is_closed_and_can_resume() {
     assert!(matches!(resumed, Ok(Message::Welcome(_))));
 }
 
-/// Sends heavy requests as fast as the node takes them, until it is dropped.
-async fn flood(address: String) {
+/// Sends heavy requests as fast as the node takes them, until the connection ends.
+async fn flood(address: &str) {
     let hello = Some(Hello::Open(wire::Open { timeout_ms: 600_000, ..<_>::default() }));
     let action = Some(wire::step::Action::Set(wire::Set::default()));
     let steps = vec![wire::Step { path: "flooded".into(), action }; 500];
@@ -177,7 +177,12 @@ async fn a_flood_takes_bounded_memory_and_expires_nobody() {
     bystander.create(Create::new("flooded")).await.unwrap();
     let guard = bystander.lock("x").await.unwrap();
     // On a thread of their own, or they would starve the bystander before any node could.
-    let floods = [1, 2, 3, 1, 2, 3].map(|id| flood(cluster.address(id)));
+    let floods = [1, 2, 3, 1, 2, 3].map(|id| cluster.address(id)).map(async |address| {
+        // An election closes every connection.
+        loop {
+            flood(&address).await;
+        }
+    });
     let (_flooding, stopped) = tokio::sync::oneshot::channel::<()>();
     std::thread::spawn(|| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -186,11 +191,13 @@ async fn a_flood_takes_bounded_memory_and_expires_nobody() {
     });
 
     let started = Instant::now();
-    while started.elapsed() < 2 * BYSTANDER {
+    until("a long and heavy flood", async || {
         soon(bystander.lock("y")).await.unwrap().release().await.unwrap();
-    }
+        let writes = bystander.get("flooded").await.unwrap().stat.version;
+        writes > 10_000 && started.elapsed() > 2 * BYSTANDER
+    })
+    .await;
     assert!(guard.is_held());
-    assert!(bystander.get("flooded").await.unwrap().stat.version > 10_000);
     for id in 1..=3 {
         let node = procfs::process::Process::new(cluster.pid(id).cast_signed()).unwrap();
         let peak_kib = node.status().unwrap().vmhwm.unwrap();
