@@ -35,40 +35,6 @@ async fn three_nodes_in_one_process_form_a_cluster_on_the_callers_sockets() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_follower_that_can_call_its_leader_but_cannot_be_called_stops_serving() {
-    let folder = tempfile::tempdir().unwrap();
-    let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let peers = [bind().await, bind().await, bind().await];
-    let proxies = peers.iter().map(|peer| Proxy::to(peer.local_addr().unwrap().to_string()));
-    let proxies = futures_util::future::join_all(proxies).await;
-    let members = Members::new((1..).zip(proxies.iter().map(|proxy| &proxy.address))).unwrap();
-    let mut nodes = Vec::new();
-    for (id, peer) in (1..).zip(peers) {
-        let config =
-            Config::new(id, folder.path().join(id.to_string())).initial_cluster(members.clone());
-        nodes.push(Node::start_on(config, bind().await, peer).await.unwrap());
-    }
-    let leader_of = async |index: usize| {
-        let status = quorlock_client::status(nodes[index].client_address().to_string()).await;
-        status.unwrap().remove(0).1.unwrap().leader
-    };
-    let mut follower = 0;
-    until("a follower", async || {
-        follower = 1 - follower;
-        leader_of(follower).await.is_some_and(|leader| leader != follower as u64 + 1)
-    })
-    .await;
-
-    proxies[follower].set(Flow::Nothing);
-    until("it says so", async || leader_of(follower).await.is_none()).await;
-    proxies[follower].set(Flow::Both);
-    connect(nodes[follower].client_address().to_string(), LONG).await.close().await.unwrap();
-    for node in nodes {
-        soon(node.shutdown()).await.unwrap();
-    }
-}
-
 #[tokio::test]
 async fn a_shutdown_frees_the_folder_and_keeps_the_locks() {
     let folder = tempfile::tempdir().unwrap();

@@ -14,6 +14,7 @@ mod hand_off;
 mod harness;
 mod kinds;
 mod limits;
+mod links;
 mod lost_messages;
 mod members;
 mod metrics;

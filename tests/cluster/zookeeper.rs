@@ -131,8 +131,9 @@ async fn a_slow_reader_that_sends_no_ping_gets_all_of_many_long_listings() {
     let timeout = Duration::from_secs(9);
     let cluster = Cluster::start().await;
     let native = connect(cluster.address(1), LONG).await;
-    for first in [0, 300] {
-        let names = (first..first + 300).map(|number| format!("long/{number:04000}"));
+    // Few at a time, since a long entry can cost an unoptimised leader its place.
+    for first in (0..600).step_by(20) {
+        let names = (first..first + 20).map(|number| format!("long/{number:04000}"));
         let nodes = names.map(|name| Create::new(name).with_parents());
         native.commit(nodes.fold(Transaction::new(), Transaction::create)).await.unwrap();
     }

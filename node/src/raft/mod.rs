@@ -130,7 +130,7 @@ impl Consensus {
             lifecycle.clone(),
         );
         let dialer = Arc::new(Dialer { folder: folder.clone(), tls, metrics: <_>::default() });
-        let network = Network { dialer: dialer.clone(), lifecycle: lifecycle.clone() };
+        let network = Network::new(dialer.clone(), lifecycle.clone());
         let started =
             Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
                 .await;

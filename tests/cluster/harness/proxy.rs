@@ -1,6 +1,7 @@
 //! A TCP proxy that can hold back either direction without a reset, as lost packets would.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -24,12 +25,17 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn to(target: String) -> Self {
+        Self::slow_to_connect(target, Duration::ZERO).await
+    }
+
+    /// Each new connection takes `delay`, as a slow name lookup or handshake would.
+    pub async fn slow_to_connect(target: String, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (flow, target) =
             (Arc::new(watch::Sender::new(Flow::Both)), Arc::new(watch::Sender::new(target)));
         Self {
             address: listener.local_addr().unwrap().to_string(),
-            task: tokio::spawn(accept(listener, flow.clone(), target.clone())),
+            task: tokio::spawn(accept(listener, delay, flow.clone(), target.clone())),
             flow,
             target,
         }
@@ -58,6 +64,7 @@ impl Drop for Proxy {
 
 async fn accept(
     listener: TcpListener,
+    delay: Duration,
     flow: Arc<watch::Sender<Flow>>,
     target: Arc<watch::Sender<String>>,
 ) {
@@ -65,6 +72,7 @@ async fn accept(
     while let Ok((mut client, _)) = listener.accept().await {
         let (flow, mut target) = (flow.subscribe(), target.subscribe());
         connections.spawn(async move {
+            tokio::time::sleep(delay).await;
             let address = target.borrow().clone();
             let mut node = TcpStream::connect(address).await?;
             client.set_nodelay(true).and(node.set_nodelay(true))?;

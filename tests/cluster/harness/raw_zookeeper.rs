@@ -15,12 +15,20 @@ impl RawZooKeeper {
     pub const EVENT: i32 = -1;
 
     pub async fn open(address: &str, timeout: Duration) -> Self {
-        let mut raw = Self(TcpStream::connect(address).await.unwrap());
-        raw.0.set_nodelay(true).unwrap();
         let timeout = (timeout.as_millis() as u32).to_be_bytes();
-        raw.send_frame(&[&[0; 12][..], &timeout, &[0; 12]].concat()).await.unwrap();
-        assert_eq!(raw.frame().await.unwrap()[4..8], timeout);
-        raw
+        // In an election, a node sends newcomers away.
+        soon(async {
+            loop {
+                let mut raw = Self(TcpStream::connect(address).await.unwrap());
+                raw.0.set_nodelay(true).unwrap();
+                raw.send_frame(&[&[0; 12][..], &timeout, &[0; 12]].concat()).await.unwrap();
+                if let Ok(welcome) = raw.frame().await {
+                    assert_eq!(welcome[4..8], timeout);
+                    return raw;
+                }
+            }
+        })
+        .await
     }
 
     pub async fn send_frame(&mut self, frame: &[u8]) -> io::Result<()> {

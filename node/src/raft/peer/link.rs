@@ -62,9 +62,10 @@ impl Dialer {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Link {
     dialer: Arc<Dialer>,
-    target: u64,
+    pub target: u64,
     seat: Seat,
     client: Option<PeerClient<Channel>>,
 }

@@ -3,6 +3,7 @@
 //! Three of its defaults only look like features: appends go one at a time, a pre-vote is always
 //! granted, and a transfer fails. All three are implemented here.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,7 +20,9 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{AnyError, RaftNetworkFactory};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tonic::{Status, Streaming};
 
@@ -34,18 +37,51 @@ use crate::raft::snapshot::Image;
 use crate::raft::{Types, blocking};
 
 pub(in crate::raft) struct Network {
-    pub dialer: Arc<Dialer>,
-    pub lifecycle: Lifecycle,
+    dialer: Arc<Dialer>,
+    lifecycle: Lifecycle,
+    spares: Spares,
 }
 
+/// Links that have carried a vote, by member, with the time of its answer.
+type Spares = Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>;
+
+impl Network {
+    pub fn new(dialer: Arc<Dialer>, lifecycle: Lifecycle) -> Self {
+        Self { dialer, lifecycle, spares: Spares::default() }
+    }
+
+    fn peer(&self, target: u64, seat: &Seat) -> Peer {
+        Peer {
+            link: Link::new(self.dialer.clone(), target, seat.clone()),
+            unanswered_since: None,
+            lifecycle: self.lifecycle.clone(),
+            spares: self.spares.clone(),
+        }
+    }
+}
+
+/// Entries, heartbeats and snapshots have a connection each, so that a heartbeat never queues behind
+/// data.
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
-    /// openraft asks separately for entries, heartbeats and snapshots, so each gets a connection of
-    /// its own, and a heartbeat never queues behind data.
+    /// For one vote, or for a leader's entries.
     async fn new_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        let link = Link::new(self.dialer.clone(), target, seat.clone());
-        Peer { link, unanswered_since: None, lifecycle: self.lifecycle.clone() }
+        let mut peer = self.peer(target, seat);
+        if let Some((link, answered)) = self.spares.lock().remove(&target)
+            && answered.elapsed() < SILENCE_LIMIT
+        {
+            peer.link = link;
+        }
+        peer
+    }
+
+    async fn new_heartbeat_client(&mut self, target: u64, seat: &Seat) -> Peer {
+        self.peer(target, seat)
+    }
+
+    async fn new_snapshot_client(&mut self, target: u64, seat: &Seat) -> Peer {
+        self.peer(target, seat)
     }
 }
 
@@ -53,6 +89,7 @@ pub(in crate::raft) struct Peer {
     link: Link,
     unanswered_since: Option<Instant>,
     lifecycle: Lifecycle,
+    spares: Spares,
 }
 
 fn unreachable(status: Status) -> Unreachable<Types> {
@@ -60,12 +97,21 @@ fn unreachable(status: Status) -> Unreachable<Types> {
 }
 
 impl Peer {
+    /// openraft gives a vote less time than a name lookup and a TLS handshake may take. So the call
+    /// goes on when it is dropped, and leaves its connection for the next.
     async fn elect<T: DeserializeOwned>(&mut self, message: Elect) -> Result<T, RPCError<Types>> {
-        let call = async {
-            let (mut client, request) = self.link.prepare(Frame::of(&message))?;
-            client.elect(request).await?.into_inner().read()
-        };
-        Ok(within(SILENCE_LIMIT, call).await.map_err(unreachable)?)
+        let (mut client, request) = self.link.prepare(Frame::of(&message)).map_err(unreachable)?;
+        let (link, spares) = (self.link.clone(), self.spares.clone());
+        let (tell, told) = oneshot::channel();
+        self.lifecycle.spawn(async move {
+            let answer = within(SILENCE_LIMIT, client.elect(request)).await;
+            if answer.is_ok() {
+                spares.lock().insert(link.target, (link, Instant::now()));
+            }
+            _ = tell.send(answer);
+        });
+        let answer = told.await.unwrap_or_else(|_| Err(Status::cancelled("this node stops")));
+        Ok(answer.and_then(|frame| frame.into_inner().read()).map_err(unreachable)?)
     }
 
     async fn send_snapshot(&mut self, vote: RaftVote, image: Image) -> Result<Vote, Status> {
