@@ -35,6 +35,10 @@ pub const FRAME_FILL_BYTES: usize = 256 << 10;
 /// Steps in a transaction. Nothing else is applied while one runs.
 pub const MAX_STEPS: usize = 10_000;
 
+/// Nodes that one transaction adds, with their missing parents. Ten times as many would stall a leader
+/// for long enough to be replaced.
+pub const MAX_NODES_PER_TRANSACTION: usize = 65_536;
+
 /// Names in a multi-lock.
 pub const MAX_CLAIMS: usize = 256;
 

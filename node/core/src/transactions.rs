@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorlock_proto::limits::MAX_STEPS;
+use quorlock_proto::limits::{MAX_NODES_PER_TRANSACTION, MAX_STEPS};
 use quorlock_proto::{Code, Path, Refusal, SessionId};
 
 use crate::acquisitions::{check_same_kind, check_timer};
@@ -62,12 +62,13 @@ impl State {
         // A step checks everything before it changes anything, so a lone one needs no way back.
         let checkpoint = (steps.len() > 1).then(|| (self.clone(), cx.effects.len()));
         let mut results = Vec::with_capacity(steps.len());
-        let mut deleted = Vec::new();
+        let (mut deleted, nodes_before) = (Vec::new(), self.tree.len());
         for (index, step) in steps.into_iter().enumerate() {
             if let Step::Delete { path, .. } = &step {
                 deleted.push(path.clone());
             }
-            match self.step(session, step, cx) {
+            let applied = self.step(session, step, cx);
+            match check_growth(nodes_before, self.tree.len()).and(applied) {
                 Ok(applied) => results.push(applied),
                 Err(refusal) => {
                     if let Some((state, effects)) = checkpoint {
@@ -259,6 +260,16 @@ impl State {
             _ => Ok(()),
         }
     }
+}
+
+fn check_growth(nodes_before: usize, nodes: usize) -> Result<(), Refusal> {
+    if nodes <= nodes_before + MAX_NODES_PER_TRANSACTION {
+        return Ok(());
+    }
+    let message = format!(
+        "a transaction adds up to {MAX_NODES_PER_TRANSACTION} nodes, with their parents; split it"
+    );
+    Err(Refusal::new(Code::LimitExceeded, message))
 }
 
 fn check_version(path: &Path, present: u64, expected: Version) -> Result<(), Refusal> {

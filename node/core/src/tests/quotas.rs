@@ -1,7 +1,9 @@
 //! What a session and the cluster may hold.
 
 use quorlock_proto::Code;
-use quorlock_proto::limits::{MAX_OWNED_PER_SESSION, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES};
+use quorlock_proto::limits::{
+    MAX_NODES_PER_TRANSACTION, MAX_OWNED_PER_SESSION, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES,
+};
 
 use super::*;
 
@@ -51,6 +53,18 @@ fn semaphores_and_missing_parents_count_towards_the_data_quota() {
     let nested = Create { parents: true, ..create(Name::Exact(path(&deep)), Lifetime::Persistent) };
     assert!(is_past_limit(bench.outcome(session, alone(Step::Create(nested)))));
     assert!(!is_past_limit(bench.outcome(session, permits("y", 1, 1000))));
+}
+
+#[test]
+fn missing_parents_count_towards_what_a_transaction_adds() {
+    let mut bench = Bench::default();
+    let (session, fitting) = (bench.open("a"), MAX_NODES_PER_TRANSACTION / 64);
+    let deep = |number| Name::Exact(path(&format!("{number}{}", "/x".repeat(63))));
+    let nested = |number| Create { parents: true, ..create(deep(number), Lifetime::Persistent) };
+    let steps = (0..2 * fitting).map(nested).map(Step::Create).collect();
+    let outcome = bench.outcome(session, Operation::Transact { steps, guard: None });
+    assert!(matches!(&outcome, Outcome::Refused(refusal) if refusal.step() == Some(fitting)));
+    assert!(is_past_limit(outcome) && bench.state.counters().znodes == 0);
 }
 
 #[test]
