@@ -155,8 +155,10 @@ async fn a_client_that_stops_reading_is_closed_and_can_resume() {
 /// Sends heavy requests as fast as the node takes them, until the connection ends.
 async fn flood(address: &str) {
     let hello = Some(Hello::Open(wire::Open { timeout_ms: 600_000, ..<_>::default() }));
-    let action = Some(wire::step::Action::Set(wire::Set::default()));
-    let steps = vec![wire::Step { path: "flooded".into(), action }; 500];
+    // With empty values, an entry has so many steps that an unoptimised node takes a second over it.
+    let set = wire::Set { value: vec![7; 2000].into(), ..<_>::default() };
+    let action = Some(wire::step::Action::Set(set));
+    let steps = vec![wire::Step { path: "flooded".into(), action }; 100];
     let operation = Some(Operation::Transaction(wire::Transaction { steps, guard: None }));
     let frames = (1..).map(move |number| ClientFrame {
         requests: vec![wire::Request { number, operation: operation.clone() }],
