@@ -22,7 +22,7 @@ pub struct Node {
     peer_address: SocketAddr,
     zookeeper_address: Option<SocketAddr>,
     http_address: Option<SocketAddr>,
-    consensus: Consensus,
+    pub(crate) consensus: Consensus,
     lifecycle: Lifecycle,
     closed: JoinHandle<()>,
 }

@@ -20,7 +20,7 @@ use crate::{Config, Error, Members, Node, transport};
 #[derive(Debug)]
 #[must_use = "the cluster stops when this is dropped"]
 pub struct TestCluster {
-    nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
     endpoints: String,
     _folder: TempDir,
 }

@@ -90,7 +90,7 @@ impl Consensus {
     }
 
     /// Takes effect only if the membership is still `from`, which is what the checks saw.
-    async fn change(
+    pub(super) async fn change(
         &self,
         from: &Stored,
         change: ChangeMembers<u64, Seat>,

@@ -25,14 +25,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
 const BUGS: [(Bug, u64); 8] = [
-    (Bug::ValidFromReply, 894),
-    (Bug::RenewedWithoutCommit, 465),
+    (Bug::ValidFromReply, 152),
+    (Bug::RenewedWithoutCommit, 263),
     (Bug::ExpiryForwarded, 120),
     (Bug::ShortGrace, 107),
     (Bug::NoDeduplication, 25),
     (Bug::HandOffByAWaiter, 1),
     (Bug::HandOffPastAWrite, 1),
-    (Bug::PassNotShown, 27),
+    (Bug::PassNotShown, 54),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

@@ -2,6 +2,7 @@
 
 mod decoders;
 mod formats;
+mod removal;
 mod reopening;
 
 use std::path::{Path, PathBuf};
