@@ -21,14 +21,17 @@ impl Default for Quotas {
     }
 }
 
-fn check(is_within: bool, problem: impl FnOnce() -> String) -> Result<(), Refusal> {
+pub(crate) fn check_limit(
+    is_within: bool,
+    problem: impl FnOnce() -> String,
+) -> Result<(), Refusal> {
     if is_within { Ok(()) } else { Err(Refusal::new(Code::LimitExceeded, problem())) }
 }
 
 impl State {
     pub(crate) fn check_room_for_session(&self) -> Result<(), Refusal> {
         let most = self.quotas.sessions;
-        check((self.sessions.len() as u64) < most, || {
+        check_limit((self.sessions.len() as u64) < most, || {
             format!("the cluster has its {most} sessions; share clients, or raise --max-sessions")
         })
     }
@@ -36,7 +39,7 @@ impl State {
     pub(crate) fn check_room_for_data(&self, more_bytes: usize) -> Result<(), Refusal> {
         let most = self.quotas.data_bytes;
         let used = self.tree.bytes() + self.queues.permits() * PERMIT_BYTES as u64;
-        check(more_bytes == 0 || used + more_bytes as u64 <= most, || {
+        check_limit(more_bytes == 0 || used + more_bytes as u64 <= most, || {
             format!(
                 "the data would pass its quota of {most} bytes; delete some, or raise --max-data"
             )
@@ -49,7 +52,7 @@ impl State {
         session: SessionId,
         count: usize,
     ) -> Result<(), Refusal> {
-        check(self.sessions[&session].owned + count <= MAX_OWNED_PER_SESSION, || {
+        check_limit(self.sessions[&session].owned + count <= MAX_OWNED_PER_SESSION, || {
             format!(
                 "a session may own {MAX_OWNED_PER_SESSION} locks, permits and ephemeral nodes; \
                  release some, or use more clients"

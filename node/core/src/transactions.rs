@@ -8,6 +8,7 @@ use quorlock_proto::{Code, Path, Refusal, SessionId};
 
 use crate::acquisitions::{check_same_kind, check_timer};
 use crate::queues::Place;
+use crate::quotas::check_limit;
 use crate::recipes::Recipe;
 use crate::state::Context;
 use crate::tree::is_built_in;
@@ -52,10 +53,9 @@ impl State {
         steps: Vec<Step>,
         cx: &mut Context,
     ) -> Result<Outcome, Refusal> {
-        if steps.len() > MAX_STEPS {
-            let message = format!("a transaction has up to {MAX_STEPS} steps, not {}", steps.len());
-            return Err(Refusal::new(Code::LimitExceeded, message));
-        }
+        check_limit(steps.len() <= MAX_STEPS, || {
+            format!("a transaction has up to {MAX_STEPS} steps, not {}", steps.len())
+        })?;
         if let Some(guard) = guard {
             self.require_held(guard)?;
         }
@@ -263,13 +263,10 @@ impl State {
 }
 
 fn check_growth(nodes_before: usize, nodes: usize) -> Result<(), Refusal> {
-    if nodes <= nodes_before + MAX_NODES_PER_TRANSACTION {
-        return Ok(());
-    }
-    let message = format!(
-        "a transaction adds up to {MAX_NODES_PER_TRANSACTION} nodes, with their parents; split it"
-    );
-    Err(Refusal::new(Code::LimitExceeded, message))
+    let most = MAX_NODES_PER_TRANSACTION;
+    check_limit(nodes <= nodes_before + most, || {
+        format!("a transaction adds up to {most} nodes, with their parents; split it")
+    })
 }
 
 fn check_version(path: &Path, present: u64, expected: Version) -> Result<(), Refusal> {

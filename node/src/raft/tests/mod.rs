@@ -1,4 +1,4 @@
-//! The storage: openraft's own suite, and what that leaves out, which is reopening and damage.
+//! openraft's own storage suite, and what that leaves out: reopening, damage and a removed leader.
 
 mod decoders;
 mod formats;
