@@ -72,10 +72,29 @@ pub fn json(member: &Member) -> Value {
         "learner": member.is_learner,
         "lag": member.lag,
         "silence_ms": member.silence.map(|silence| silence.as_millis() as u64),
+        "version": member.version,
+        "highest_cluster_version": member.highest_cluster_version,
     })
 }
 
-fn list(NodeStatus { leader, members, .. }: &NodeStatus, format: Format) -> std::io::Result<()> {
+/// The cluster version, and which members keep it from rising.
+pub fn version_line(NodeStatus { cluster_version, members, .. }: &NodeStatus) -> String {
+    let highest = members.iter().map(|member| member.highest_cluster_version).max().flatten();
+    let Some(highest) = highest.filter(|highest| highest > cluster_version) else {
+        return format!("cluster version {cluster_version}");
+    };
+    let behind = members.iter().filter(|member| member.highest_cluster_version < Some(highest));
+    let behind: Vec<_> = behind.map(|member| format!("node {}", member.id)).collect();
+    let to_do =
+        if behind.is_empty() { String::new() } else { format!("; upgrade {}", behind.join(", ")) };
+    format!(
+        "cluster version {cluster_version}, which rises to {highest} once all members are up and \
+         support that{to_do}"
+    )
+}
+
+fn list(status: &NodeStatus, format: Format) -> std::io::Result<()> {
+    let NodeStatus { leader, members, cluster_version, .. } = status;
     let rows = members.iter().map(|member @ Member { id, peer_address, .. }| {
         let role = match member.is_learner {
             true => "learner",
@@ -84,9 +103,14 @@ fn list(NodeStatus { leader, members, .. }: &NodeStatus, format: Format) -> std:
         };
         let heard = or_dash(member.silence.map(|ago| format!("{:.1}s ago", ago.as_secs_f64())));
         let (lag, client_address) = (or_dash(member.lag), or_dash(member.client_address.as_ref()));
-        format!("{id}\t{role}\t{lag}\t{heard}\t{peer_address}\t{client_address}")
+        let version = or_dash(member.version.as_ref());
+        format!("{id}\t{role}\t{lag}\t{heard}\t{peer_address}\t{client_address}\t{version}")
     });
-    let heading = "NODE\tROLE\tLAG\tHEARD\tPEER ADDRESS\tCLIENT ADDRESS".into();
-    let json = json!({"leader": leader, "members": members.iter().map(json).collect::<Value>()});
-    format.print(json, table(std::iter::once(heading).chain(rows))?)
+    let heading = "NODE\tROLE\tLAG\tHEARD\tPEER ADDRESS\tCLIENT ADDRESS\tVERSION".into();
+    let json = json!({
+        "leader": leader,
+        "cluster_version": cluster_version,
+        "members": members.iter().map(json).collect::<Value>(),
+    });
+    format.print(json, table(std::iter::once(heading).chain(rows).chain([version_line(status)]))?)
 }

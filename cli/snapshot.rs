@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use quorlock_node::{Backup, Config, Restore};
+use quorlock_node::{Backup, BackupDraft, Config, Restore};
 use serde_json::json;
 
 use crate::connection::Administrator;
@@ -67,10 +67,17 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
     match action {
         Action::Save { file, data_dir, timeout, nodes } => {
             let backup = match data_dir {
-                Some(folder) => Backup::from_data_dir(folder).await?,
-                None => Backup::from_bytes(&nodes.admin()?.timeout(timeout).backup().await?)?,
+                Some(folder) => {
+                    let backup = Backup::from_data_dir(folder).await?;
+                    backup.write(file)?;
+                    backup
+                }
+                None => {
+                    let draft = BackupDraft::new(file)?;
+                    nodes.admin()?.timeout(timeout).backup_to(draft.path()).await?;
+                    draft.finish()?
+                }
             };
-            backup.write(file)?;
             describe(&backup, format)
         }
         Action::Inspect { file } => describe(&Backup::read(file)?, format),
@@ -99,6 +106,7 @@ fn describe(backup: &Backup, format: Format) -> anyhow::Result<()> {
     let (term, index) = backup.last_entry();
     let json = json!({
         "cluster": backup.cluster(),
+        "cluster_version": backup.cluster_version(),
         "taken_ms": unix_ms(backup.taken()),
         "term": term,
         "index": index,

@@ -31,14 +31,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let json = json!({
         "leader": leader,
         "cluster": newest.map(|node| &node.cluster),
+        "cluster_version": reached.iter().map(|node| node.cluster_version).max(),
         "members": members.map(crate::member::json).collect::<Value>(),
         "nodes": answers.iter().map(node_json).collect::<Value>(),
     });
-    let heading = "ENDPOINT\tNODE\tROLE\tTERM\tAPPLIED\tSESSIONS\tENTRIES\tWAITERS".into();
+    let heading = "ENDPOINT\tNODE\tROLE\tTERM\tAPPLIED\tSESSIONS\tENTRIES\tWAITERS\tVERSION".into();
     // A short row would split the table, so those come last.
     let (up, down): (Vec<_>, Vec<_>) = answers.iter().partition(|(_, answer)| answer.is_ok());
-    args.format
-        .print(json, table(std::iter::once(heading).chain(up.into_iter().chain(down).map(row)))?)?;
+    let rows = std::iter::once(heading).chain(up.into_iter().chain(down).map(row));
+    // A node of the first release knows no member's build, so another is asked if there is one.
+    let knows_builds = |node: &NodeStatus| node.members.iter().any(|it| it.version.is_some());
+    let informed = reached.iter().max_by_key(|node| (node.cluster_version, knows_builds(node)));
+    let version = informed.map(|node| crate::member::version_line(node));
+    args.format.print(json, table(rows.chain(version))?)?;
 
     let clusters: BTreeSet<_> = reached.iter().flat_map(|node| &node.cluster).collect();
     anyhow::ensure!(
@@ -73,10 +78,10 @@ fn cause(error: &Error) -> String {
 
 fn row((endpoint, answer): &Answer) -> String {
     match answer {
-        Ok(node @ NodeStatus { id, term, applied_index, counters, .. }) => {
+        Ok(node @ NodeStatus { id, term, applied_index, counters, version, .. }) => {
             let Counters { sessions, entries, waiters, .. } = counters;
             format!(
-                "{endpoint}\t{id}\t{}\t{term}\t{applied_index}\t{sessions}\t{entries}\t{waiters}",
+                "{endpoint}\t{id}\t{}\t{term}\t{applied_index}\t{sessions}\t{entries}\t{waiters}\t{version}",
                 role(node)
             )
         }
@@ -99,10 +104,12 @@ fn node_json((endpoint, answer): &Answer) -> Value {
         "leader": node.leader,
         "problem": node.problem,
         "version": node.version,
+        "cluster_version": node.cluster_version,
         "term": node.term,
         "applied_index": node.applied_index,
         "snapshot_index": node.snapshot_index,
         "purged_index": node.purged_index,
+        "compared_index": node.compared_index,
         "sessions": node.counters.sessions,
         "znodes": node.counters.znodes,
         "data_bytes": node.counters.data_bytes,

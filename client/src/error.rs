@@ -43,6 +43,10 @@ pub enum Error {
     /// [`Client::close`](crate::Client::close) was called, or the client's runtime has shut down.
     #[error("the client is closed")]
     Closed,
+
+    /// A file on this host could not be written.
+    #[error("{0}")]
+    File(String),
 }
 
 impl Error {

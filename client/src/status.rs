@@ -54,6 +54,8 @@ pub struct NodeStatus {
     pub problem: Option<String>,
     /// The node's version of quorlock.
     pub version: String,
+    /// The version of the rules that all members apply. It rises once all support the next.
+    pub cluster_version: u32,
     /// Every member, reachable or not.
     pub members: Vec<Member>,
     /// The Raft term.
@@ -64,6 +66,8 @@ pub struct NodeStatus {
     pub snapshot_index: u64,
     /// The last log entry that it has deleted.
     pub purged_index: u64,
+    /// The last log entry at which a majority was found to have its state, or 0.
+    pub compared_index: u64,
     /// What the cluster holds, as of `applied_index`.
     pub counters: Counters,
 }
@@ -84,6 +88,10 @@ pub struct Member {
     pub lag: Option<u64>,
     /// The time since it last answered the leader. Only the leader knows, and only if it has.
     pub silence: Option<Duration>,
+    /// Its version of quorlock, when it last answered the node that was asked.
+    pub version: Option<String>,
+    /// The highest cluster version that it then supported.
+    pub highest_cluster_version: Option<u32>,
 }
 
 impl From<wire::Member> for Member {
@@ -95,6 +103,8 @@ impl From<wire::Member> for Member {
             is_learner: member.learner,
             lag: member.lag,
             silence: member.silence_ms.map(Duration::from_millis),
+            version: Some(member.version).filter(|version| !version.is_empty()),
+            highest_cluster_version: Some(member.highest_cluster_version).filter(|it| *it > 0),
         }
     }
 }
@@ -136,6 +146,8 @@ impl From<wire::StatusReply> for NodeStatus {
             leader: reply.leader,
             problem: reply.leader.is_none().then_some(reply.problem),
             version: reply.version,
+            cluster_version: reply.cluster_version.max(1),
+            compared_index: reply.compared_index,
             members: reply.members.into_iter().map(Into::into).collect(),
             term: reply.term,
             applied_index: reply.applied_index,

@@ -36,9 +36,30 @@ pub enum Error {
     Damaged { file: PathBuf, problem: String },
 
     /// A file was written by a later version.
-    #[error("{} has format {found}, from a later quorlock; run that version", file.display())]
+    #[error(
+        "{} has format {found}, from a later quorlock; install quorlock {release} or later",
+        file.display()
+    )]
     #[non_exhaustive]
-    NewerFormat { file: PathBuf, found: u32 },
+    NewerFormat { file: PathBuf, found: u32, release: String },
+
+    /// A majority of the members had another state than this one, after the same log entries.
+    #[error(
+        "the state in {} differed from that of the other members at log entry {index}, so this \
+         node has stopped. They hold the data; replace this one with `quorlock member remove` and \
+         `add`, and keep its folder for a bug report",
+        folder.display()
+    )]
+    #[non_exhaustive]
+    Diverged { folder: PathBuf, index: u64 },
+
+    /// The members had different states after the same log entries, and none had a majority.
+    #[error(
+        "the members' states differed at log entry {index}, and too few took part to tell which \
+         is right, so this node has stopped. Start all members, and the one that differs will stop"
+    )]
+    #[non_exhaustive]
+    Disputed { index: u64 },
 
     /// The disk failed a read or a write.
     #[error("cannot use {}: {cause}; check its disk and permissions, then start again", file.display())]

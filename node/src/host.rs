@@ -5,6 +5,11 @@ use std::time::SystemTime;
 pub(crate) use rand::random;
 pub(crate) use tokio::task::yield_now as poll_sockets;
 
+/// The highest cluster version that this node supports.
+pub(crate) fn highest_version() -> u32 {
+    quorlock_core::LATEST_VERSION
+}
+
 pub(crate) fn unix_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

@@ -50,7 +50,7 @@ pub use node::Node;
 #[doc(hidden)]
 pub use quorlock_core::{FIRST_ADMIN, MEMBER_NAME, check_user_name};
 pub use quorlock_proto::Zxid;
-pub use raft::{Backup, Restore};
+pub use raft::{Backup, BackupDraft, Restore};
 #[cfg(not(simulation))]
 pub use test_cluster::TestCluster;
 pub use tls::Tls;

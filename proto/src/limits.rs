@@ -135,12 +135,21 @@ pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Refusal> 
 /// Refuses a session timeout outside the permitted range.
 #[doc(hidden)]
 pub fn check_session_timeout(timeout: Duration) -> Result<(), Refusal> {
-    if (MIN_SESSION_TIMEOUT..=MAX_SESSION_TIMEOUT).contains(&timeout) {
+    check_timeout_within(timeout, MIN_SESSION_TIMEOUT, MAX_SESSION_TIMEOUT)
+}
+
+/// Refuses a session timeout outside the range that a cluster has logged.
+#[doc(hidden)]
+pub fn check_timeout_within(
+    timeout: Duration,
+    shortest: Duration,
+    longest: Duration,
+) -> Result<(), Refusal> {
+    if (shortest..=longest).contains(&timeout) {
         return Ok(());
     }
     let message = format!(
-        "a session timeout of {timeout:?} is out of range; \
-         choose from {MIN_SESSION_TIMEOUT:?} to {MAX_SESSION_TIMEOUT:?}"
+        "a session timeout of {timeout:?} is out of range; choose from {shortest:?} to {longest:?}"
     );
     Err(Refusal::new(Code::InvalidArgument, message))
 }

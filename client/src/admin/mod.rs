@@ -2,12 +2,15 @@
 
 mod users;
 
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use quorlock_proto::host::Channel;
 use quorlock_proto::wire::admin_client::AdminClient;
 use quorlock_proto::wire::{self, SaveSnapshotRequest};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
@@ -112,14 +115,40 @@ impl Admin {
     /// The bytes of a backup file, which has every change that was acknowledged before the call.
     /// It has sessions' secrets too.
     pub async fn backup(&self) -> Result<Vec<u8>, Error> {
+        self.download(|| async { Ok(Vec::new()) }).await?.map_err(|it| Error::File(it.to_string()))
+    }
+
+    /// As [`Admin::backup`], but written to `file` as it comes. A new file is readable by its owner
+    /// only. After a failure it may have a part of the backup.
+    pub async fn backup_to(&self, file: impl AsRef<Path>) -> Result<(), Error> {
+        let (file, mut options) = (file.as_ref(), tokio::fs::OpenOptions::new());
+        options.write(true).create(true).truncate(true);
+        #[cfg(unix)]
+        options.mode(0o600);
+        let written = self.download(|| options.open(file)).await?.map(drop);
+        written.map_err(|cause| Error::File(format!("cannot write {}: {cause}", file.display())))
+    }
+
+    /// Each try gets a new sink from `open`. A failure of the sink is not tried again.
+    async fn download<W, F>(&self, open: impl Fn() -> F) -> Result<io::Result<W>, Error>
+    where
+        W: AsyncWrite + Unpin,
+        F: Future<Output = io::Result<W>>,
+    {
+        let open = &open;
         let save = |mut leader: Leader| async move {
             let request = self.dialer.request(SaveSnapshotRequest { reason: self.reason.clone() });
-            let (mut chunks, mut bytes) =
-                (leader.save_snapshot(request).await?.into_inner(), vec![]);
-            while let Some(chunk) = chunks.message().await? {
-                bytes.extend_from_slice(&chunk.data);
+            let mut chunks = leader.save_snapshot(request).await?.into_inner();
+            let mut sink = open().await;
+            while let Ok(writer) = &mut sink
+                && let Some(chunk) = chunks.message().await?
+            {
+                // Flushed each time, so that no write of a failed try lands in the next.
+                let written =
+                    async { writer.write_all(&chunk.data).await.and(writer.flush().await) };
+                sink = written.await.and(sink);
             }
-            Ok(bytes)
+            Ok(sink)
         };
         self.on_leader(self.timeout, save).await.map_err(|error| match error {
             Error::OutcomeUnknown(cause) => Error::Unavailable(cause),

@@ -1,11 +1,12 @@
 //! Who may do what to a node. These are ZooKeeper's access lists, and they bind every client.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use quorlock_proto::limits::{MAX_ACL_BYTES, MAX_ACL_RULES, MAX_LABEL_BYTES};
-use quorlock_proto::{Code, Refusal};
 use serde::{Deserialize, Serialize};
+
+use crate::{Limit, Limits, Reason};
 
 /// What a [`Rule`] can allow, with its bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +21,12 @@ pub enum Permission {
     Delete = 8,
     /// Replacing its access list.
     Admin = 16,
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }
 
 /// Something that a connection has shown itself to be.
@@ -59,8 +66,8 @@ impl Rule {
         self.scheme == "world" && self.id == "anyone"
     }
 
-    fn is_valid(&self) -> bool {
-        self.id.len() <= MAX_LABEL_BYTES
+    fn is_valid(&self, limits: &Limits) -> bool {
+        self.id.len() as u64 <= limits[Limit::AclIdBytes]
             && match self.scheme.as_str() {
                 "digest" => self.id.trim_end_matches(':').split(':').count() == 2,
                 "ip" => network(&self.id).is_some(),
@@ -102,11 +109,14 @@ pub struct Acl(Option<Arc<Vec<Rule>>>);
 
 impl Acl {
     /// Checks the rules that a caller with these principals asks for.
-    pub(crate) fn new(asked: Option<&[Rule]>, caller: &[Principal]) -> Result<Self, Refusal> {
+    pub(crate) fn new(
+        asked: Option<&[Rule]>,
+        caller: &[Principal],
+        limits: &Limits,
+    ) -> Result<Self, Reason> {
         let Some(asked) = asked.filter(|rules| !Rule::are_default(rules)) else {
             return Ok(Self::default());
         };
-        let invalid = |problem: String| Err(Refusal::new(Code::InvalidAcl, problem));
         let mut rules = Vec::new();
         for (at, rule) in asked.iter().enumerate() {
             if asked[..at].contains(rule) {
@@ -120,23 +130,20 @@ impl Acl {
                     Principal::Address(_) => None,
                 }));
                 if rules.len() == before {
-                    return invalid("an auth rule needs a caller that has sent a digest".into());
+                    return Err(Reason::AuthWithoutDigest());
                 }
-            } else if rule.is_valid() {
+            } else if rule.is_valid(limits) {
                 rules.push(rule.clone());
             } else {
-                return invalid(format!("rule {at} names nobody; use world, digest or ip"));
+                return Err(Reason::RuleNamesNobody(at as u64));
             }
-            if rules.len().max(at + 1) > MAX_ACL_RULES {
-                return invalid(format!("an access list has up to {MAX_ACL_RULES} rules"));
-            }
+            limits.check(Limit::AclRules, rules.len().max(at + 1), Reason::TooManyRules)?;
         }
         if rules.is_empty() {
-            return invalid("an access list needs at least one rule".into());
+            return Err(Reason::NoRule());
         }
-        if rules.iter().map(|rule| rule.id.len()).sum::<usize>() > MAX_ACL_BYTES {
-            return invalid(format!("the ids in an access list have up to {MAX_ACL_BYTES} bytes"));
-        }
+        let id_bytes = rules.iter().map(|rule| rule.id.len()).sum();
+        limits.check(Limit::AclBytes, id_bytes, Reason::RulesTooLong)?;
         Ok(Self(Some(rules.into())))
     }
 
@@ -157,15 +164,11 @@ impl Acl {
         caller: &[Principal],
         permission: Permission,
         path: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Reason> {
         if self.allows(caller, permission) {
             return Ok(());
         }
-        let message = format!(
-            "the access list of {path} gives this client no {permission:?} permission; \
-             connect with a digest that it names"
-        );
-        Err(Refusal::new(Code::PermissionDenied, message))
+        Err(Reason::AclDenies(path.into(), permission))
     }
 
     /// The rules as `caller` may see them. Only an administrator sees the hashes of passwords.
@@ -188,7 +191,14 @@ impl Acl {
 
 #[cfg(test)]
 mod tests {
+    use quorlock_proto::Code;
+    use quorlock_proto::limits::{MAX_ACL_BYTES, MAX_ACL_RULES};
+
     use super::*;
+
+    fn list(rules: &[Rule], caller: &[Principal]) -> Result<Acl, Reason> {
+        Acl::new(Some(rules), caller, &Limits::of_this_build())
+    }
 
     fn rule(scheme: &str, id: &str) -> Rule {
         Rule { permissions: Permission::Read as u32, scheme: scheme.into(), id: id.into() }
@@ -206,7 +216,7 @@ mod tests {
             ("fd00::/8", "fd12::1", true),
             ("::1", "::2", false),
         ] {
-            let acl = Acl::new(Some(&[rule("ip", network)]), &[]).unwrap();
+            let acl = list(&[rule("ip", network)], &[]).unwrap();
             let caller = [Principal::Address(address.parse().unwrap())];
             assert_eq!(acl.allows(&caller, Permission::Read), covered, "{network} {address}");
             assert!(!acl.allows(&caller, Permission::Write));
@@ -217,8 +227,8 @@ mod tests {
     fn auth_rules_expand_only_up_to_the_size_limit() {
         let caller = vec![Principal::Digest("x".repeat(MAX_ACL_BYTES / 32)); 16];
         let asked = [1, 2, 4].map(|permissions| Rule { permissions, ..rule("auth", "") });
-        assert!(Acl::new(Some(&asked[..2]), &caller).is_ok());
-        assert_eq!(Acl::new(Some(&asked), &caller).unwrap_err().code(), Code::InvalidAcl);
+        assert!(list(&asked[..2], &caller).is_ok());
+        assert_eq!(list(&asked, &caller).unwrap_err().code(), Code::InvalidAcl);
     }
 
     #[test]
@@ -226,8 +236,8 @@ mod tests {
         let bad = [("world", "all"), ("ip", "10.0.0.0/33"), ("ip", "host"), ("digest", "me:")];
         let lists = bad.into_iter().chain([("auth", ""), ("sasl", "me")]);
         let too_long = vec![rule("world", "anyone"); MAX_ACL_RULES + 1];
-        for list in lists.map(|(scheme, id)| vec![rule(scheme, id)]).chain([vec![], too_long]) {
-            assert_eq!(Acl::new(Some(&list), &[]).unwrap_err().code(), Code::InvalidAcl);
+        for rules in lists.map(|(scheme, id)| vec![rule(scheme, id)]).chain([vec![], too_long]) {
+            assert_eq!(list(&rules, &[]).unwrap_err().code(), Code::InvalidAcl);
         }
     }
 }

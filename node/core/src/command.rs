@@ -8,7 +8,7 @@ use bytes::Bytes;
 use quorlock_proto::{Path, Refusal, SequencePrefix, SessionId, Token, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Login, Pass, Permission, Principal, Quotas, Rule, UserChange};
+use crate::{Limit, Login, Pass, Permission, Principal, Quotas, Rule, UserChange};
 
 /// One input of the state machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,14 @@ pub enum Command {
     Advertise(u64, String),
     /// Records an administrative call from `host` that needs no session.
     Administer { login: Login, host: String, what: String, why: String },
+    /// Every member supports this cluster version, so its rules hold from here on.
+    Upgrade(u32),
+    /// A leader's limits.
+    SetLimits(Vec<(Limit, u64)>),
+    /// Asks each member for the digest of its state at the end of this entry. It changes nothing.
+    TakeDigest,
+    /// A member's digest of its state at the entry `index`. It changes nothing.
+    Digest { member: u64, index: u64, digest: [u8; 32] },
 }
 
 /// What a request asks for.

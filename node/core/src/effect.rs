@@ -59,7 +59,7 @@ pub struct Attachment {
 }
 
 /// The answer to a request.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// It was done, and there is nothing to tell.
     Done,
@@ -73,21 +73,8 @@ pub enum Outcome {
     Committed(Vec<Applied>),
 }
 
-impl Outcome {
-    /// Roughly what it takes in memory. The result is stored, so this must not depend on the machine.
-    pub fn weight(&self) -> usize {
-        const PART: usize = 128;
-        PART + match self {
-            Self::Done | Self::Acquisition(_, None) => 0,
-            Self::Refused(refusal) => refusal.message().len(),
-            Self::Acquisition(_, Some(holder)) | Self::Busy(holder) => holder.weight(),
-            Self::Committed(steps) => steps.iter().map(|s| PART + s.path.as_str().len()).sum(),
-        }
-    }
-}
-
 /// An acquisition, as its owner sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Standing {
     /// The number of the request that made it.
     pub number: u64,

@@ -4,12 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use quorlock_proto::SessionId;
-use quorlock_proto::limits::{MAX_HISTORY, MAX_LOCKS_PER_EXPIRY};
 use serde::{Deserialize, Serialize};
 
 use crate::queues::Entry;
 use crate::state::Context;
-use crate::{Access, Acl, Effect, Holder, Identity, Login, State};
+use crate::{Access, Acl, Effect, Holder, Identity, Limit, Login, State};
 
 /// A caller repeats an administrative call until it is done, and that counts once.
 const REPEAT_MS: u64 = 60_000;
@@ -65,36 +64,38 @@ impl Incident {
 }
 
 /// What people did and what timers did are kept apart, so that a mass expiry hides no eviction.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct History {
     deliberate: VecDeque<Arc<Incident>>,
     timed: VecDeque<Arc<Incident>>,
-    last_number: u64,
+    pub last_number: u64,
 }
 
 impl History {
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Incident>> {
         self.deliberate.iter().chain(&self.timed)
     }
+
+    /// Keeps up to `most` of each sort. An expiry that freed no lock is not kept.
+    pub fn keep(&mut self, incident: Arc<Incident>, most: u64) {
+        let kept = match incident.kind {
+            IncidentKind::Eviction | IncidentKind::Administration => &mut self.deliberate,
+            _ if incident.holder.is_some() => &mut self.timed,
+            _ => return,
+        };
+        kept.push_back(incident);
+        kept.drain(..(kept.len() as u64).saturating_sub(most) as usize);
+    }
 }
 
 impl State {
-    /// An expiry that freed no lock is only logged.
     pub(crate) fn record(&mut self, incident: Incident, cx: &mut Context) {
         let history = Arc::make_mut(&mut self.history);
         history.last_number += 1;
         let incident =
             Arc::new(Incident { number: history.last_number, time_ms: cx.time_ms, ..incident });
         cx.emit(Effect::Incident(incident.clone()));
-        let kept = match incident.kind {
-            IncidentKind::Eviction | IncidentKind::Administration => &mut history.deliberate,
-            _ if incident.holder.is_some() => &mut history.timed,
-            _ => return,
-        };
-        if kept.len() == MAX_HISTORY {
-            kept.pop_front();
-        }
-        kept.push_back(incident);
+        history.keep(incident, self.limits[Limit::History]);
     }
 
     /// `incident`, as one that befell the holder of `entry`.
@@ -125,7 +126,8 @@ impl State {
             why,
         );
         let entries = self.places_of(id).map(|place| self.queues.get(place));
-        let held = entries.filter(|entry| self.is_granted(entry)).take(MAX_LOCKS_PER_EXPIRY);
+        let most = self.limits[Limit::LocksPerExpiry] as usize;
+        let held = entries.filter(|entry| self.is_granted(entry)).take(most);
         let mut incidents: Vec<_> =
             held.map(|entry| self.concerning(entry, expiry.clone())).collect();
         if incidents.is_empty() {

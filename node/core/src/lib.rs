@@ -5,22 +5,26 @@
 //! twice only: as the leader's stamp on a command, and as [`Command::Fire`], which the leader logs
 //! when one of its [`Deadlines`] passes.
 //!
-//! Commands and the state are stored, so the order of their fields and variants is a file format.
+//! Commands and [`Record`]s are stored, so the order of their fields and variants is a file format.
 //! This crate is a part of `quorlock-node`, and its API is not for other programs.
 
 mod acl;
 mod acquisitions;
+mod answers;
 mod bars;
 mod command;
 mod deadlines;
 mod directory;
 mod effect;
 mod history;
+mod limits;
 mod ownership;
 mod queues;
 mod quotas;
 mod read;
+mod reasons;
 mod recipes;
+mod records;
 mod restore;
 mod rights;
 mod sessions;
@@ -29,6 +33,7 @@ mod survey;
 mod transactions;
 mod tree;
 mod users;
+mod version;
 mod znode;
 
 #[cfg(test)]
@@ -46,11 +51,15 @@ pub use effect::{
     Applied, Attachment, Change, ChangeKind, Effect, Holder, Outcome, Phase, Standing, Stat,
 };
 pub use history::{Incident, IncidentKind, Party};
+pub use limits::{Limit, Limits};
 pub use quotas::Quotas;
 pub use read::{Counters, Page, Reader};
+pub use reasons::Reason;
+pub use records::{Inconsistent, Loader, Record, StateInFormat1};
 pub use rights::{Access, Rights};
 pub use state::State;
 pub use survey::{Bookmark, Contender, Crowd, SessionSummary, Survey, Viewer};
 pub use users::{
     FIRST_ADMIN, Login, MEMBER_NAME, SecretHash, User, UserChange, Users, check_user_name,
 };
+pub use version::{FIRST_VERSION, LATEST_VERSION, RECORDS_VERSION, first_release_with};

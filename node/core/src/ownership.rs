@@ -1,6 +1,5 @@
 //! Whose a session is, so that nobody else can resume it or delete its nodes.
 
-use quorlock_proto::limits::MAX_ANONYMOUS_SESSIONS;
 use quorlock_proto::{Code, Path, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +7,9 @@ use crate::bars::Cause;
 use crate::sessions::Session;
 use crate::state::Context;
 use crate::users::Actor;
-use crate::{Access, Incident, IncidentKind, Login, Outcome, Rights, State, Timer, UserChange};
+use crate::{
+    Access, Incident, IncidentKind, Limit, Login, Outcome, Reason, Rights, State, Timer, UserChange,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ownership {
@@ -46,13 +47,9 @@ impl Ownership {
     }
 
     /// A connection that has only the session's password must not end it.
-    pub fn check_may_close(&self) -> Result<(), Refusal> {
-        if self.is_proven || self.is_anonymous() { Ok(()) } else { Err(anothers("the session")) }
+    pub fn may_close(&self) -> bool {
+        self.is_proven || self.is_anonymous()
     }
-}
-
-fn anothers(what: impl std::fmt::Display) -> Refusal {
-    Refusal::new(Code::PermissionDenied, format!("{what} belongs to another user"))
 }
 
 impl State {
@@ -63,8 +60,9 @@ impl State {
     ) -> Result<Ownership, Refusal> {
         let ownership = Ownership::new(self.users.identify(login, now_ms)?, login);
         if ownership.is_anonymous() {
-            if self.anonymous_sessions >= MAX_ANONYMOUS_SESSIONS {
-                let message = format!("{MAX_ANONYMOUS_SESSIONS} sessions have not logged in yet");
+            let most = self.limits[Limit::AnonymousSessions];
+            if self.anonymous_sessions >= most {
+                let message = format!("{most} sessions have not logged in yet");
                 return Err(Refusal::new(Code::LimitExceeded, message));
             }
             self.anonymous_sessions += 1;
@@ -82,7 +80,7 @@ impl State {
         let actor = self.users.identify(login, now_ms)?;
         let will_log_in = actor == Actor::Nobody && known.proof == Proof::DeferredSecret;
         if actor != known.owner && !will_log_in {
-            return Err(anothers("the session"));
+            return Err(Reason::AnothersSession().into());
         }
         Ok(Ownership::new(known.owner.clone(), login))
     }
@@ -93,7 +91,7 @@ impl State {
         id: SessionId,
         login: &Login,
         cx: &mut Context,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Reason> {
         let Session { ownership, timeout_ms, .. } = &mut self.sessions[&id];
         if ownership.is_proven || !matches!(login, Login::Secret(name, _) if self.users.knows(name))
         {
@@ -105,7 +103,7 @@ impl State {
             // This makes good the renewals that were confirmed while they moved no deadline.
             cx.start_timer(Timer::Session(id), *timeout_ms);
         } else if actor != ownership.owner {
-            return Err(Refusal::new(Code::Unauthenticated, anothers("the session").message()));
+            return Err(Reason::LoginAsAnother());
         }
         (ownership.owner, ownership.is_proven) = (actor, true);
         Ok(())
@@ -126,12 +124,12 @@ impl State {
         by: SessionId,
         from: SessionId,
         path: &Path,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Reason> {
         let owner = |id| self.sessions.get(&id).map(|session| &session.ownership.owner);
         let may = by == from
             || owner(by) == owner(from)
             || self.rights(by).allow(path.as_str(), Access::Admin);
-        if may { Ok(()) } else { Err(anothers(path)) }
+        if may { Ok(()) } else { Err(Reason::AnothersNode(path.clone())) }
     }
 
     pub(crate) fn change_user(
@@ -141,8 +139,9 @@ impl State {
         change: &UserChange,
         reason: String,
         cx: &mut Context,
-    ) -> Result<Outcome, Refusal> {
-        self.users = self.users.changed(self.rights(by), &name, change, cx.time_ms)?;
+    ) -> Result<Outcome, Reason> {
+        self.users =
+            self.users.changed(self.rights(by), &name, change, cx.time_ms, &self.limits)?;
         let what = change.describe(&name);
         self.record(Incident::new(IncidentKind::Administration, self.party(by), what, reason), cx);
         let is_revoked: fn(Proof) -> bool = match change {

@@ -15,13 +15,13 @@ use crate::tree::NodeId;
 use crate::{AcquisitionId, Mode};
 
 /// Where an entry stands: its lock, and its sequence number there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     pub lock: NodeId,
     pub number: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     /// The entry's own znode.
     pub path: Path,
@@ -54,28 +54,42 @@ pub(crate) enum Watch {
     Lock,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Semaphore {
-    /// Slots from here up have never been taken.
-    untouched: u32,
+    /// One above the highest slot that is taken.
+    top: u32,
+    /// The free slots below that.
     returned: OrdSet<u32>,
     first_waiter: Option<u64>,
 }
 
 impl Semaphore {
     fn taken(&self) -> u32 {
-        self.untouched - self.returned.len() as u32
+        self.top - self.returned.len() as u32
+    }
+
+    fn give_back(&mut self, slots: &[u32]) {
+        self.returned.extend(slots.iter().copied());
+        while self.top > 0 && self.returned.remove(&(self.top - 1)).is_some() {
+            self.top -= 1;
+        }
+    }
+
+    fn mark_taken(&mut self, slot: u32) {
+        self.returned.remove(&slot);
+        self.returned.extend(self.top..slot);
+        self.top = self.top.max(slot + 1);
     }
 
     fn take_lowest(&mut self) -> u32 {
         self.returned.remove_min().unwrap_or_else(|| {
-            self.untouched += 1;
-            self.untouched - 1
+            self.top += 1;
+            self.top - 1
         })
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Queues {
     entries: OrdMap<Place, Entry>,
     semaphores: OrdMap<NodeId, Semaphore>,
@@ -201,13 +215,37 @@ impl Queues {
         self.entries.insert(at, entry);
     }
 
+    /// Adds a stored entry as it is, unless its place is taken. [`Queues::recount`] must follow.
+    pub fn put_back(&mut self, at: Place, entry: Entry) -> bool {
+        self.entries.insert(at, entry).is_none()
+    }
+
+    /// Works out all else from the entries that were put back.
+    pub fn recount(&mut self) {
+        for (at, entry) in &self.entries {
+            self.waiters += u64::from(entry.watch.is_some());
+            let ahead = || self.entries.range(Place { number: 0, ..*at }..*at).count();
+            self.recipes.join(at.lock, entry, ahead);
+            if entry.mode.size() > 0 {
+                let semaphore = self.semaphores.entry(at.lock).or_insert_with(|| {
+                    self.permits += entry.mode.size() as u64;
+                    Semaphore::default()
+                });
+                entry.slots.iter().for_each(|slot| semaphore.mark_taken(*slot));
+                if entry.watch == Some(Watch::Lock) {
+                    semaphore.first_waiter = Some(at.number);
+                }
+            }
+        }
+    }
+
     /// Removes an entry, and appends those that this admits.
     pub fn leave(&mut self, place: Place, admitted: &mut Vec<Admitted>) -> Entry {
         let entry = self.entries.remove(&place).expect("a place in use has an entry");
         self.waiters -= u64::from(entry.watch.is_some());
         self.recipes.leave(place.lock, &entry);
         if let Some(semaphore) = self.semaphores.get_mut(&place.lock) {
-            semaphore.returned.extend(entry.slots.iter().copied());
+            semaphore.give_back(&entry.slots);
             if let Some(number) = semaphore.first_waiter.take()
                 && number != place.number
             {

@@ -1,10 +1,10 @@
 //! The limits that depend on what the cluster already holds. Giving something up is never refused.
 
-use quorlock_proto::limits::{MAX_OWNED_PER_SESSION, PERMIT_BYTES};
 use quorlock_proto::{Code, Refusal, SessionId};
 use serde::{Deserialize, Serialize};
 
-use crate::State;
+use crate::version::PERMIT_BYTES;
+use crate::{Limit, Reason, State};
 
 /// The limits that an operator sets. Each leader logs its own, so all members refuse alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,43 +21,28 @@ impl Default for Quotas {
     }
 }
 
-pub(crate) fn check_limit(
-    is_within: bool,
-    problem: impl FnOnce() -> String,
-) -> Result<(), Refusal> {
-    if is_within { Ok(()) } else { Err(Refusal::new(Code::LimitExceeded, problem())) }
-}
-
 impl State {
     pub(crate) fn check_room_for_session(&self) -> Result<(), Refusal> {
         let most = self.quotas.sessions;
-        check_limit((self.sessions.len() as u64) < most, || {
-            format!("the cluster has its {most} sessions; share clients, or raise --max-sessions")
-        })
+        if (self.sessions.len() as u64) < most {
+            return Ok(());
+        }
+        let message =
+            format!("the cluster has its {most} sessions; share clients, or raise --max-sessions");
+        Err(Refusal::new(Code::LimitExceeded, message))
     }
 
-    pub(crate) fn check_room_for_data(&self, more_bytes: usize) -> Result<(), Refusal> {
+    pub(crate) fn check_room_for_data(&self, more_bytes: usize) -> Result<(), Reason> {
         let most = self.quotas.data_bytes;
         let used = self.tree.bytes() + self.queues.permits() * PERMIT_BYTES as u64;
-        check_limit(more_bytes == 0 || used + more_bytes as u64 <= most, || {
-            format!(
-                "the data would pass its quota of {most} bytes; delete some, or raise --max-data"
-            )
-        })
+        let fits = more_bytes == 0 || used + more_bytes as u64 <= most;
+        if fits { Ok(()) } else { Err(Reason::DataQuota(most)) }
     }
 
     /// Refuses if the session may not own `count` more entries, permits or ephemeral nodes.
-    pub(crate) fn check_room_to_own(
-        &self,
-        session: SessionId,
-        count: usize,
-    ) -> Result<(), Refusal> {
-        check_limit(self.sessions[&session].owned + count <= MAX_OWNED_PER_SESSION, || {
-            format!(
-                "a session may own {MAX_OWNED_PER_SESSION} locks, permits and ephemeral nodes; \
-                 release some, or use more clients"
-            )
-        })
+    pub(crate) fn check_room_to_own(&self, session: SessionId, count: usize) -> Result<(), Reason> {
+        let owned = self.sessions[&session].owned + count;
+        self.limits.check(Limit::OwnedPerSession, owned, Reason::OwnsTooMuch)
     }
 
     pub(crate) fn count_owned(&mut self, session: SessionId, change: isize) {

@@ -7,8 +7,8 @@ use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 use crate::queues::{Entry, Place};
 use crate::znode::Znode;
 use crate::{
-    Access, Acl, Holder, Permission, Phase, Principal, Rights, Rule, Standing, Stat, State, Users,
-    Viewer,
+    Access, Acl, Holder, Limits, Permission, Phase, Principal, Rights, Rule, Standing, Stat, State,
+    Users, Viewer,
 };
 
 /// Some of a node's children, in order of their names.
@@ -59,7 +59,7 @@ impl<'a> Reader<'a> {
 
     /// Refuses unless its user may read `path`.
     pub fn check_granted(self, path: &str) -> Result<(), Refusal> {
-        self.rights().require(path, Access::Read)
+        Ok(self.rights().require(path, Access::Read)?)
     }
 
     /// Whether it may hear of a change at `path`, which this list guards.
@@ -74,19 +74,20 @@ impl<'a> Reader<'a> {
 
     /// All users, for an administrator of the cluster.
     pub fn users(self) -> Result<&'a Users, Refusal> {
-        self.rights().require("/", Access::Admin).map(|()| &self.state.users)
+        self.rights().require("/", Access::Admin)?;
+        Ok(&self.state.users)
     }
 
     /// A node's metadata, which may also be seen on the way to a granted prefix.
     pub fn stat(self, path: &Path) -> Result<Stat, Refusal> {
         let denied = self.check_granted(path.as_str()).err();
         denied.filter(|_| !self.rights().lead_through(path)).map_or(Ok(()), Err)?;
-        self.state.tree.access(path, self.principals(), Permission::Read).map(Znode::stat)
+        Ok(self.state.tree.access(path, self.principals(), Permission::Read)?.stat())
     }
 
     fn node(self, path: &Path) -> Result<&'a Znode, Refusal> {
         self.check_granted(path.as_str())?;
-        self.state.tree.access(path, self.principals(), Permission::Read)
+        Ok(self.state.tree.access(path, self.principals(), Permission::Read)?)
     }
 
     /// A node's value and metadata.
@@ -162,6 +163,11 @@ impl State {
     /// Who may connect.
     pub fn users(&self) -> &Users {
         &self.users
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
     }
 
     /// That of the latest change.

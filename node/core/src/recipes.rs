@@ -5,9 +5,9 @@
 //! so no queue ever has both a native entry and a stranger.
 
 use imbl::OrdMap;
-use quorlock_proto::{Code, Path, Refusal};
-use serde::{Deserialize, Serialize};
+use quorlock_proto::Path;
 
+use crate::Reason;
 use crate::queues::Entry;
 use crate::tree::NodeId;
 
@@ -58,7 +58,7 @@ impl Recipe {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Census {
     native: i64,
     friendly: i64,
@@ -76,22 +76,29 @@ impl Census {
 }
 
 /// Who is in each queue, from its first plain entry until it is empty. Other queues are all native.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq)]
 pub(crate) struct Recipes(OrdMap<NodeId, Census>);
+
+/// A queue whose plain entries have left behaves as one that never had any.
+impl PartialEq for Recipes {
+    fn eq(&self, other: &Self) -> bool {
+        let is_mixed = |(_, census): &(_, &Census)| census.friendly + census.strangers > 0;
+        self.0.iter().filter(is_mixed).eq(other.0.iter().filter(is_mixed))
+    }
+}
 
 impl Recipes {
     /// Refuses to let `newcomer` into the queue of `lock`, which is not empty, if they do not mix.
-    pub fn check(&self, lock: NodeId, path: &Path, newcomer: Recipe) -> Result<(), Refusal> {
-        let problem = match (newcomer, self.0.get(&lock)) {
+    pub fn check(&self, lock: NodeId, path: &Path, newcomer: Recipe) -> Result<(), Reason> {
+        match (newcomer, self.0.get(&lock)) {
             (Recipe::Native, Some(Census { strangers: 1.., .. })) => {
-                "has contenders of a ZooKeeper recipe that would not wait for a native lock"
+                Err(Reason::StrangersQueue(path.clone()))
             }
             (Recipe::Stranger, None | Some(Census { native: 1.., .. })) => {
-                "is in use as a native lock, which only Curator's mutex and kazoo's Lock can share"
+                Err(Reason::NativesQueue(path.clone()))
             }
-            _ => return Ok(()),
-        };
-        Err(Refusal::new(Code::WrongKind, format!("{path} {problem}; use another name")))
+            _ => Ok(()),
+        }
     }
 
     /// `ahead` counts the entries that were there before.

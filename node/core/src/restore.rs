@@ -3,13 +3,11 @@
 //! The old cluster went on after the backup. It issued tokens that this state has not, and may have
 //! holders of which this state knows nothing.
 
-use std::time::Duration;
-
-use quorlock_proto::limits::MAX_SESSION_TIMEOUT;
 use quorlock_proto::{Code, Refusal, Zxid};
 
+use crate::reasons::Millis;
 use crate::state::Context;
-use crate::{State, Timer};
+use crate::{Limit, Reason, State, Timer};
 
 /// The floor for zxids rises by this much in a millisecond, which is far more changes than any
 /// cluster makes. It stays within 63 bits for 4,000 years.
@@ -40,20 +38,18 @@ impl State {
         }
         self.zxid = floor;
         self.directory = Default::default();
-        self.quarantine_ms = u64::from(holders_may_remain) * MAX_SESSION_TIMEOUT.as_millis() as u64;
+        // The old cluster may have gone on to this build's limit after the backup.
+        let longest = Limit::LongestSessionMs;
+        let wait_ms = self.limits[longest].max(longest.in_this_build());
+        self.quarantine_ms = u64::from(holders_may_remain) * wait_ms;
         Ok(())
     }
 
-    pub(crate) fn check_not_quarantined(&self) -> Result<(), Refusal> {
-        if self.quarantine_ms == 0 {
-            return Ok(());
+    pub(crate) fn check_not_quarantined(&self) -> Result<(), Reason> {
+        match self.quarantine_ms {
+            0 => Ok(()),
+            left_ms => Err(Reason::Quarantined(Millis(left_ms))),
         }
-        let message = format!(
-            "the cluster was restored from a backup, and admits no lock or ephemeral node until \
-             the old one's holders must have stopped; try again in {:?}",
-            Duration::from_millis(self.quarantine_ms)
-        );
-        Err(Refusal::new(Code::Recovering, message))
     }
 
     pub(crate) fn quarantine_timer(&self) -> Option<(Timer, u64)> {

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use quorlock_proto::{Code, Path, Refusal};
+use quorlock_proto::Path;
 use serde::{Deserialize, Serialize};
 
-use crate::User;
+use crate::{Reason, User};
 
 /// What a grant allows. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl<'a> Rights<'a> {
     }
 
     /// The tops of the subtrees that may be read, at or below `path`.
-    pub(crate) fn readable_under(self, path: &'a Path) -> Result<Vec<&'a Path>, Refusal> {
+    pub(crate) fn readable_under(self, path: &'a Path) -> Result<Vec<&'a Path>, Reason> {
         match self {
             Self::Of(_, user)
                 if !self.allow(path.as_str(), Access::Read) && self.lead_through(path) =>
@@ -67,17 +67,12 @@ impl<'a> Rights<'a> {
     }
 
     /// Refuses what [`Rights::allow`] does not allow.
-    pub fn require(self, path: &str, access: Access) -> Result<(), Refusal> {
-        let message = match self {
-            _ if self.allow(path, access) => return Ok(()),
-            Self::Of(name, _) => {
-                format!(
-                    "user {name} has no {access} access to {path}; an administrator can grant it"
-                )
-            }
-            _ => "this connection has not logged in".into(),
-        };
-        Err(Refusal::new(Code::PermissionDenied, message))
+    pub fn require(self, path: &str, access: Access) -> Result<(), Reason> {
+        match self {
+            _ if self.allow(path, access) => Ok(()),
+            Self::Of(name, _) => Err(Reason::NotGranted(name.into(), access, path.into())),
+            _ => Err(Reason::NotLoggedIn()),
+        }
     }
 
     /// Whether something below `path` is granted. Recipes look for each parent of their lock.

@@ -3,24 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use imbl::OrdMap;
 #[cfg(simulation)]
 use quorlock_proto::host::{Bug, planted};
-use quorlock_proto::limits::{
-    self, LOGIN_PATIENCE, MAX_DIGESTS, MAX_UNACKNOWLEDGED, MAX_UNACKNOWLEDGED_BYTES,
-};
+use quorlock_proto::limits::{self, LOGIN_PATIENCE};
 use quorlock_proto::{Code, Refusal, SessionId};
-use serde::{Deserialize, Serialize};
 
+use crate::answers::{Answer, Answers};
 use crate::bars::Bar;
 use crate::ownership::Ownership;
+use crate::reasons::Refused;
 use crate::state::Context;
 use crate::{
-    AcquisitionId, Attachment, ConnectionId, Effect, Identity, Login, Operation, Outcome,
-    Principal, Secret, State, Timer,
+    AcquisitionId, Attachment, ConnectionId, Effect, Identity, Limit, Limits, Login, Operation,
+    Outcome, Principal, Reason, Secret, State, Timer,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Session {
     pub secret: Secret,
     pub timeout_ms: u64,
@@ -30,13 +28,11 @@ pub(crate) struct Session {
     pub bar: Option<Box<Bar>>,
     /// Those of its present connection.
     pub principals: Vec<Principal>,
-    epoch: u64,
+    pub epoch: u64,
     /// The number of the last request that took effect.
-    applied: u64,
-    acknowledged: u64,
-    /// Unacknowledged answers that cannot be worked out again from the state.
-    answers: OrdMap<u64, Outcome>,
-    answer_bytes: u64,
+    pub applied: u64,
+    pub acknowledged: u64,
+    pub answers: Answers,
     /// Queue entries, permits and ephemeral nodes.
     pub owned: usize,
 }
@@ -60,8 +56,7 @@ impl Session {
             epoch: 0,
             applied: 0,
             acknowledged: 0,
-            answers: OrdMap::new(),
-            answer_bytes: 0,
+            answers: Answers::default(),
             owned: 0,
         }
     }
@@ -89,12 +84,9 @@ impl Session {
         Attachment { session, secret, timeout: Duration::from_millis(timeout_ms), epoch, applied }
     }
 
-    fn authenticate(&mut self, principal: Principal) -> Result<Outcome, Refusal> {
+    fn authenticate(&mut self, principal: Principal, limits: &Limits) -> Result<Outcome, Reason> {
         if !self.principals.contains(&principal) {
-            if self.principals.len() > MAX_DIGESTS {
-                let message = format!("a connection may show up to {MAX_DIGESTS} digests");
-                return Err(Refusal::new(Code::LimitExceeded, message));
-            }
+            limits.check(Limit::Digests, self.principals.len(), Reason::TooManyDigests)?;
             self.principals.push(principal);
         }
         Ok(Outcome::Done)
@@ -108,7 +100,9 @@ impl State {
         login: &Login,
         now_ms: u64,
     ) -> Result<Ownership, Refusal> {
-        limits::check_session_timeout(Duration::from_millis(timeout_ms.into()))?;
+        let [shortest, longest] = [Limit::ShortestSessionMs, Limit::LongestSessionMs]
+            .map(|limit| Duration::from_millis(self.limits[limit]));
+        limits::check_timeout_within(Duration::from_millis(timeout_ms.into()), shortest, longest)?;
         self.check_room_for_session()?;
         self.own_new_session(login, now_ms)
     }
@@ -149,13 +143,7 @@ impl State {
     pub(crate) fn hear(&mut self, id: SessionId, epoch: u64, acknowledged: u64) -> Option<()> {
         let session = self.sessions.get_mut(&id).filter(|session| session.listens_to(epoch))?;
         session.acknowledged = acknowledged.clamp(session.acknowledged, session.applied);
-        while !session.answers.is_empty()
-            && let Some(&(number, ref answer)) = session.answers.get_min()
-            && number <= session.acknowledged
-        {
-            session.answer_bytes -= answer.weight() as u64;
-            session.answers.remove(&number);
-        }
+        session.answers.forget_up_to(session.acknowledged);
         Some(())
     }
 
@@ -173,8 +161,9 @@ impl State {
             let problem = format!("request {number} is out of order; the next number is {next}");
             return cx.emit(Effect::Misnumbered { session, problem });
         }
-        if number > known.acknowledged + MAX_UNACKNOWLEDGED {
-            let problem = format!("acknowledge replies before {MAX_UNACKNOWLEDGED} are open");
+        let most = self.limits[Limit::Unacknowledged];
+        if number > known.acknowledged.saturating_add(most) {
+            let problem = format!("acknowledge replies before {most} are open");
             return cx.emit(Effect::Misnumbered { session, problem });
         }
         let is_repeat = number < next;
@@ -189,59 +178,69 @@ impl State {
             });
         }
 
-        if known.answer_bytes > MAX_UNACKNOWLEDGED_BYTES {
-            let problem =
-                format!("acknowledge replies before {MAX_UNACKNOWLEDGED_BYTES} bytes are open");
+        let most = self.limits[Limit::UnacknowledgedBytes];
+        if known.answers.bytes() > most {
+            let problem = format!("acknowledge replies before {most} bytes are open");
             return cx.emit(Effect::Misnumbered { session, problem });
         }
         known.applied = known.applied.max(number);
-        let named = |number| AcquisitionId { session, number };
-        let may_bar = matches!(operation, Operation::ChangeUser { .. } | Operation::Evict { .. });
-        let outcome = match operation {
-            Operation::Barrier => Ok(Outcome::Done),
-            Operation::Close => match known.ownership.check_may_close() {
-                Ok(()) => return self.end_session(session, "was closed", cx),
-                Err(refusal) => Err(refusal),
-            },
-            Operation::Acquire(acquire) => self.acquire(id, acquire, cx),
-            Operation::Release { acquisition, cancel, .. } => {
-                self.release(named(acquisition), cancel, cx);
-                Ok(Outcome::Done)
-            }
-            Operation::Downgrade { acquisition } => self.downgrade(named(acquisition), cx),
-            Operation::Transact { guard, steps } => {
-                self.transact(session, guard.map(named), steps, cx)
-            }
-            Operation::Authenticate(principal, login) => self
-                .log_in(session, &login, cx)
-                .and_then(|()| self.sessions[&session].authenticate(principal)),
-            Operation::Evict { lock, token, reason } => {
-                self.evict(session, &lock, token, reason, cx)
-            }
-            Operation::ChangeUser { name, change, reason } => {
-                self.change_user(session, name, &change, reason, cx)
-            }
+        if operation == Operation::Close && known.ownership.may_close() {
+            return self.end_session(session, "was closed", cx);
         }
-        .unwrap_or_else(Outcome::Refused);
-
-        if !matches!(outcome, Outcome::Done | Outcome::Acquisition(..))
+        let may_bar = matches!(operation, Operation::ChangeUser { .. } | Operation::Evict { .. });
+        let outcome = self.perform(id, operation, cx);
+        if let Some(answer) = Answer::of(&outcome)
             && let Some(known) = self.sessions.get_mut(&session)
         {
-            known.answer_bytes += outcome.weight() as u64;
-            known.answers.insert(number, outcome.clone());
+            known.answers.keep(number, answer);
         }
+        let outcome = outcome.unwrap_or_else(|refused| Outcome::Refused(refused.into()));
         cx.emit(Effect::Reply { session, number, outcome });
         if may_bar && self.sessions[&session].bar.is_some() {
             cx.emit(Effect::Barred(session));
         }
     }
 
+    fn perform(
+        &mut self,
+        id: AcquisitionId,
+        operation: Operation,
+        cx: &mut Context,
+    ) -> Result<Outcome, Refused> {
+        let session = id.session;
+        let named = |number| AcquisitionId { session, number };
+        Ok(match operation {
+            Operation::Barrier => Outcome::Done,
+            // One that may close has ended its session by now.
+            Operation::Close => return Err(Reason::AnothersSession().into()),
+            Operation::Acquire(acquire) => self.acquire(id, acquire, cx)?,
+            Operation::Release { acquisition, cancel, .. } => {
+                self.release(named(acquisition), cancel, cx);
+                Outcome::Done
+            }
+            Operation::Downgrade { acquisition } => self.downgrade(named(acquisition), cx)?,
+            Operation::Transact { guard, steps } => {
+                self.transact(session, guard.map(named), steps, cx)?
+            }
+            Operation::Authenticate(principal, login) => {
+                self.log_in(session, &login, cx)?;
+                self.sessions[&session].authenticate(principal, &self.limits)?
+            }
+            Operation::Evict { lock, token, reason } => {
+                self.evict(session, &lock, token, reason, cx)?
+            }
+            Operation::ChangeUser { name, change, reason } => {
+                self.change_user(session, name, &change, reason, cx)?
+            }
+        })
+    }
+
     /// The answer to a request that has taken effect before.
     fn repeat(&self, id: AcquisitionId, operation: &Operation) -> Outcome {
         let session = &self.sessions[&id.session];
-        match (operation, session.answers.get(&id.number)) {
+        match (operation, session.answers.repeat(id.number)) {
             (Operation::Barrier | Operation::Release { .. }, _) => Outcome::Done,
-            (_, Some(answer)) => answer.clone(),
+            (_, Some(answer)) => answer,
             // Never the first answer: a grant may have ended since.
             (Operation::Acquire(_), None) => self.present_state(id),
             (

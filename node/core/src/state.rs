@@ -5,21 +5,24 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 use quorlock_proto::{Path, SessionId, Zxid};
-use serde::{Deserialize, Serialize};
 
 use crate::acquisitions::Acquisition;
 use crate::history::History;
 use crate::queues::Queues;
 use crate::sessions::Session;
 use crate::tree::Tree;
-use crate::{AcquisitionId, Command, Directory, Effect, Quotas, Timer, Users};
+use crate::{
+    AcquisitionId, Command, Directory, Effect, FIRST_VERSION, Limits, Quotas, Timer, Users,
+};
 
 /// Everything that the cluster agrees on.
 ///
 /// Its maps are persistent, so a clone takes constant time. Snapshots and the rollback of a failed
 /// transaction rest on that.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
+    pub(crate) version: u32,
+    pub(crate) limits: Limits,
     pub(crate) zxid: Zxid,
     pub(crate) tree: Tree,
     pub(crate) sessions: OrdMap<SessionId, Session>,
@@ -36,6 +39,29 @@ pub struct State {
     /// For how long a restored cluster still admits no lock.
     pub(crate) quarantine_ms: u64,
     pub(crate) history: Arc<History>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            version: FIRST_VERSION,
+            limits: Limits::default(),
+            zxid: Zxid::default(),
+            tree: Tree::default(),
+            sessions: OrdMap::new(),
+            ephemerals: OrdSet::new(),
+            acquisitions: OrdMap::new(),
+            queues: Queues::default(),
+            quotas: Quotas::default(),
+            releases: 0,
+            wakeups: 0,
+            users: Users::default(),
+            anonymous_sessions: 0,
+            directory: Arc::default(),
+            quarantine_ms: 0,
+            history: Arc::default(),
+        }
+    }
 }
 
 /// What all the changes of one command share.
@@ -65,6 +91,9 @@ impl State {
     /// Applies a committed command, which the leader stamped with the Unix time `time_ms`, and
     /// appends its effects.
     pub fn apply(&mut self, command: Command, time_ms: u64, effects: &mut Vec<Effect>) {
+        if !self.accepts(&command) {
+            return;
+        }
         let cx =
             &mut Context { zxid: Zxid::new(self.zxid.get() + 1), time_ms, effects, changed: false };
         match command {
@@ -123,6 +152,9 @@ impl State {
             Command::Administer { login, host, what, why } => {
                 self.record_call(&login, host, what, why, cx)
             }
+            Command::Upgrade(version) => self.version = self.version.max(version),
+            Command::SetLimits(values) => self.limits.update(&values),
+            Command::TakeDigest | Command::Digest { .. } => {}
         }
         if cx.changed {
             self.zxid = cx.zxid;

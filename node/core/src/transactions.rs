@@ -3,26 +3,29 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorlock_proto::limits::{MAX_NODES_PER_TRANSACTION, MAX_STEPS};
-use quorlock_proto::{Code, Path, Refusal, SessionId};
+use quorlock_proto::{Path, Refusal, SessionId};
 
 use crate::acquisitions::{check_same_kind, check_timer};
 use crate::queues::Place;
-use crate::quotas::check_limit;
+use crate::reasons::Refused;
 use crate::recipes::Recipe;
 use crate::state::Context;
 use crate::tree::is_built_in;
 use crate::znode::{Kind, Znode};
 use crate::{
-    Access, Acl, AcquisitionId, Applied, Create, Effect, Lifetime, Mode, Name, Outcome, Permission,
-    State, Step, Version,
+    Access, Acl, AcquisitionId, Applied, Create, Effect, Lifetime, Limit, Limits, Mode, Name,
+    Outcome, Permission, Reason, State, Step, Version,
 };
 
 impl Lifetime {
-    /// Refuses a time to live that is out of range.
+    /// Refuses a time to live that is out of this build's range.
     pub fn check(self) -> Result<(), Refusal> {
+        Ok(self.check_against(&Limits::of_this_build())?)
+    }
+
+    fn check_against(self, limits: &Limits) -> Result<(), Reason> {
         match self {
-            Self::Ttl(ttl_ms) => check_timer("a time to live", ttl_ms),
+            Self::Ttl(ttl_ms) => check_timer(ttl_ms, limits, Reason::BadTimeToLive),
             _ => Ok(()),
         }
     }
@@ -52,10 +55,9 @@ impl State {
         guard: Option<AcquisitionId>,
         steps: Vec<Step>,
         cx: &mut Context,
-    ) -> Result<Outcome, Refusal> {
-        check_limit(steps.len() <= MAX_STEPS, || {
-            format!("a transaction has up to {MAX_STEPS} steps, not {}", steps.len())
-        })?;
+    ) -> Result<Outcome, Refused> {
+        let asked = steps.len();
+        self.limits.check(Limit::Steps, asked, |most| Reason::TooManySteps(most, asked as u64))?;
         if let Some(guard) = guard {
             self.require_held(guard)?;
         }
@@ -68,15 +70,17 @@ impl State {
                 deleted.push(path.clone());
             }
             let applied = self.step(session, step, cx);
-            match check_growth(nodes_before, self.tree.len()).and(applied) {
+            let added = self.tree.len().saturating_sub(nodes_before);
+            let growth = self.limits.check(Limit::NodesPerTransaction, added, Reason::TooManyNodes);
+            match growth.and(applied) {
                 Ok(applied) => results.push(applied),
-                Err(refusal) => {
+                Err(reason) => {
                     if let Some((state, effects)) = checkpoint {
                         *self = state;
                         cx.effects.truncate(effects);
                         cx.changed = false;
                     }
-                    return Err(refusal.at_step(index));
+                    return Err(Refused { reason, step: Some(index) });
                 }
             }
         }
@@ -93,7 +97,7 @@ impl State {
         session: SessionId,
         step: Step,
         cx: &mut Context,
-    ) -> Result<Applied, Refusal> {
+    ) -> Result<Applied, Reason> {
         if let Some((path, access)) = step.needs() {
             self.rights(session).require(path.as_str(), access)?;
         }
@@ -110,8 +114,7 @@ impl State {
             }
             Step::Delete { path, version } => {
                 let Some(parent) = path.parent().filter(|_| !is_built_in(&path)) else {
-                    let message = format!("{path} is built in, and cannot be deleted");
-                    return Err(Refusal::new(Code::InvalidPath, message));
+                    return Err(Reason::BuiltIn(path));
                 };
                 if let Some(node) = self.tree.get(&parent) {
                     node.acl.require(caller, Permission::Delete, parent.as_str())?;
@@ -123,8 +126,7 @@ impl State {
                     self.check_may_take(session, owner, &path)?;
                 }
                 if node.children > 0 {
-                    let message = format!("{path} has children; delete them first");
-                    return Err(Refusal::new(Code::NotEmpty, message));
+                    return Err(Reason::HasChildren(path));
                 }
                 let stat = node.stat();
                 self.delete_node(&path, cx);
@@ -136,7 +138,7 @@ impl State {
                 Ok(Applied { stat: node.stat(), path })
             }
             Step::SetAcl { path, acl, version } => {
-                let acl = Acl::new(Some(&acl), caller)?;
+                let acl = Acl::new(Some(&acl), caller, &self.limits)?;
                 let node = self.tree.access(&path, caller, Permission::Admin)?;
                 check_version(&path, node.acl_version, version)?;
                 self.check_not_acquired(&path, node)?;
@@ -144,11 +146,11 @@ impl State {
                 Ok(Applied { stat: self.tree.set_acl(&path, acl, cx), path })
             }
             Step::Refuse { acl, parent, refusal } => {
-                Acl::new(acl.as_deref(), caller)?;
+                Acl::new(acl.as_deref(), caller, &self.limits)?;
                 if let Some((parent, permission)) = parent {
                     self.tree.access(&parent, caller, permission)?;
                 }
-                Err(refusal)
+                Err(Reason::Given(refusal))
             }
         }
     }
@@ -158,24 +160,29 @@ impl State {
         session: SessionId,
         Create { name, value, lifetime, parents, acl }: Create,
         cx: &mut Context,
-    ) -> Result<Applied, Refusal> {
-        lifetime.check()?;
+    ) -> Result<Applied, Reason> {
+        lifetime.check_against(&self.limits)?;
         let caller = self.principals(session);
-        let mut node = Znode { value, acl: Acl::new(acl.as_deref(), caller)?, ..Znode::default() };
+        let mut node = Znode {
+            value,
+            acl: Acl::new(acl.as_deref(), caller, &self.limits)?,
+            ..Znode::default()
+        };
         let parent_path = match &name {
             Name::Exact(path) => path.parent().unwrap_or_else(Path::root),
             Name::Sequential(prefix) => prefix.parent().clone(),
         };
         if !parents && self.tree.get(&parent_path).is_none() {
-            let message = format!("the parent {parent_path} does not exist; create it first");
-            return Err(Refusal::new(Code::NoNode, message));
+            return Err(Reason::MissingParent(parent_path));
         }
         let parent = self.tree.check_parent(&parent_path, caller)?;
         let number = parent.map_or(0, |parent| parent.children_created);
         let is_sequential = matches!(name, Name::Sequential(_));
         let path = match name {
             Name::Exact(path) => path,
-            Name::Sequential(prefix) => prefix.numbered(number)?,
+            Name::Sequential(prefix) => prefix
+                .numbered(number)
+                .map_err(|_| Reason::SequenceSpent(parent_path.clone(), number))?,
         };
         let contends = is_sequential
             && match lifetime {
@@ -184,7 +191,7 @@ impl State {
                 _ => false,
             };
         if self.tree.get(&path).is_some() {
-            return Err(Refusal::new(Code::NodeExists, format!("{path} already exists")));
+            return Err(Reason::Exists(path));
         }
         if lifetime == Lifetime::Ephemeral || contends {
             self.check_not_quarantined()?;
@@ -251,30 +258,21 @@ impl State {
     }
 
     /// Deleting an entry under a live guard would let a second holder in.
-    fn check_not_acquired(&self, path: &Path, node: &Znode) -> Result<(), Refusal> {
+    fn check_not_acquired(&self, path: &Path, node: &Znode) -> Result<(), Reason> {
         match node.kind.place() {
             Some(place) if self.queues.get(place).owner.is_some() => {
-                let message = format!("{path} is a lock entry; only its owner can release it");
-                Err(Refusal::new(Code::LockEntry, message))
+                Err(Reason::LockEntry(path.clone()))
             }
             _ => Ok(()),
         }
     }
 }
 
-fn check_growth(nodes_before: usize, nodes: usize) -> Result<(), Refusal> {
-    let most = MAX_NODES_PER_TRANSACTION;
-    check_limit(nodes <= nodes_before + most, || {
-        format!("a transaction adds up to {most} nodes, with their parents; split it")
-    })
-}
-
-fn check_version(path: &Path, present: u64, expected: Version) -> Result<(), Refusal> {
+fn check_version(path: &Path, present: u64, expected: Version) -> Result<(), Reason> {
     let expected = match expected {
         Version::Exact(version) if version != present => version,
         Version::Low32(bits) if bits != present as u32 => bits.into(),
         _ => return Ok(()),
     };
-    let message = format!("{path} is at version {present}, not {expected}; read it again");
-    Err(Refusal::new(Code::BadVersion, message))
+    Err(Reason::BadVersion(path.clone(), present, expected))
 }

@@ -9,12 +9,11 @@ use bytes::Bytes;
 use equivalent::{Comparable, Equivalent};
 use imbl::OrdMap;
 use quorlock_proto::limits::MAX_PATH_DEPTH;
-use quorlock_proto::{Code, Path, Refusal, Zxid};
-use serde::{Deserialize, Serialize};
+use quorlock_proto::{Path, Zxid};
 
 use crate::state::Context;
 use crate::znode::{Kind, Znode};
-use crate::{Acl, Change, ChangeKind, Effect, Permission, Principal, Stat, Timer};
+use crate::{Acl, Change, ChangeKind, Effect, Permission, Principal, Reason, Stat, Timer};
 
 /// Tells a node from every other that has had its path: the cursor of its creation or, for a
 /// built-in node, a number from the other end.
@@ -34,7 +33,7 @@ fn prefix_below(top: &Path) -> String {
 }
 
 /// Depth, then path. That puts the children of a node side by side, in order of their names.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Key(usize, Path);
 
 /// Finds a [`Key`] without building a [`Path`].
@@ -62,7 +61,7 @@ impl Comparable<Key> for Probe<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tree {
     /// Boxed, because each insertion and removal moves its neighbours in the map.
     nodes: OrdMap<Key, Box<Znode>>,
@@ -88,6 +87,29 @@ impl Default for Tree {
 }
 
 impl Tree {
+    /// The built-in nodes alone, after this many changes.
+    pub fn at_cursor(cursor: u64) -> Self {
+        Self { cursor, ..Self::default() }
+    }
+
+    /// Every node, each after its parent.
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, &Znode)> {
+        self.nodes.iter().map(|(Key(_, path), node)| (path, node.as_ref()))
+    }
+
+    /// Adds a stored node as it is, unless its path is taken or its parent is missing.
+    pub fn put_back(&mut self, path: Path, node: Znode) -> Option<()> {
+        self.bytes += node.bytes(&path) as i64;
+        if is_built_in(&path) {
+            let fresh = self.nodes.get_mut(&Probe::of(&path))?;
+            self.bytes -= fresh.bytes(&path) as i64;
+            **fresh = Znode { children: fresh.children, ..node };
+            return Some(());
+        }
+        self.nodes.get_mut(&Probe::above(&path).next()?)?.children += 1;
+        self.nodes.insert(Key(path.depth(), path), node.into()).is_none().then_some(())
+    }
+
     /// How many changes there have been.
     pub fn cursor(&self) -> u64 {
         self.cursor
@@ -111,8 +133,8 @@ impl Tree {
         self.nodes.get_mut(&Probe::of(path)).map(Box::as_mut)
     }
 
-    pub fn require(&self, path: &Path) -> Result<&Znode, Refusal> {
-        self.get(path).ok_or_else(|| Refusal::new(Code::NoNode, format!("{path} does not exist")))
+    pub fn require(&self, path: &Path) -> Result<&Znode, Reason> {
+        self.get(path).ok_or_else(|| Reason::Missing(path.clone()))
     }
 
     /// The node, if it exists and gives `caller` the permission.
@@ -121,7 +143,7 @@ impl Tree {
         path: &Path,
         caller: &[Principal],
         permission: Permission,
-    ) -> Result<&Znode, Refusal> {
+    ) -> Result<&Znode, Reason> {
         let node = self.require(path)?;
         node.acl.require(caller, permission, path.as_str()).map(|()| node)
     }
@@ -177,14 +199,13 @@ impl Tree {
         &self,
         path: &Path,
         caller: &[Principal],
-    ) -> Result<Option<&Znode>, Refusal> {
+    ) -> Result<Option<&Znode>, Reason> {
         let mut lineage = std::iter::once(Probe::of(path)).chain(Probe::above(path));
         let nearest = lineage.find_map(|at| Some((at.1, self.nodes.get(&at)?.as_ref())));
         let (at, node) = nearest.expect("the root exists");
         node.acl.require(caller, Permission::Create, at)?;
         if let Kind::Ephemeral { .. } = node.kind {
-            let message = format!("{at} is ephemeral and can have no children; use another path");
-            return Err(Refusal::new(Code::EphemeralParent, message));
+            return Err(Reason::EphemeralParent(at.into()));
         }
         Ok((at.len() == path.as_str().len()).then_some(node))
     }

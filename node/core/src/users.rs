@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use quorlock_proto::limits::{MAX_GRANT_BYTES, MAX_TIMER, MAX_USER_NAME_BYTES, MAX_USERS};
-use quorlock_proto::{Code, Path, Refusal};
+use quorlock_proto::{Path, Refusal};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Rights};
+use crate::{Access, Limit, Limits, Reason, Rights};
 
 /// The user that a new cluster has.
 pub const FIRST_ADMIN: &str = "admin";
@@ -102,7 +101,7 @@ impl User {
 }
 
 /// Shared, because the state is cloned far more often than this changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Users(Arc<BTreeMap<String, User>>);
 
 impl Default for Users {
@@ -112,25 +111,32 @@ impl Default for Users {
     }
 }
 
-fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(Code::InvalidArgument, message)
-}
-
 /// Refuses a name that would not fit in a certificate, a file name or `user:secret`.
 pub fn check_user_name(name: &str) -> Result<(), Refusal> {
+    Ok(check_name(name, &Limits::of_this_build())?)
+}
+
+fn check_name(name: &str, limits: &Limits) -> Result<(), Reason> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
+    let most = limits[Limit::UserNameBytes];
     if name == MEMBER_NAME {
-        Err(invalid(format!("the name {name:?} is kept for the members; choose another")))
-    } else if (1..=MAX_USER_NAME_BYTES).contains(&name.len()) && name.chars().all(is_allowed) {
+        Err(Reason::ReservedName())
+    } else if (1..=most).contains(&(name.len() as u64)) && name.chars().all(is_allowed) {
         Ok(())
     } else {
-        Err(invalid(format!(
-            "a user's name has 1 to {MAX_USER_NAME_BYTES} ASCII letters, digits or any of -_.@"
-        )))
+        Err(Reason::BadUserName(most))
     }
 }
 
 impl Users {
+    pub(crate) fn none() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(crate) fn put_back(&mut self, name: String, user: User) {
+        Arc::make_mut(&mut self.0).insert(name, user);
+    }
+
     /// In order of their names.
     pub fn iter(&self) -> impl Iterator<Item = (&String, &User)> {
         self.0.iter()
@@ -141,25 +147,22 @@ impl Users {
     }
 
     /// What `login` may do, unless it is refused at the Unix time `now_ms`.
-    pub fn admit(&self, login: &Login, now_ms: u64) -> Result<Rights<'_>, Refusal> {
+    pub fn admit(&self, login: &Login, now_ms: u64) -> Result<Rights<'_>, Reason> {
         self.identify(login, now_ms).map(|actor| self.rights(&actor))
     }
 
-    pub(crate) fn identify(&self, login: &Login, now_ms: u64) -> Result<Actor, Refusal> {
-        let refuse = |message: String| Err(Refusal::new(Code::Unauthenticated, message));
+    pub(crate) fn identify(&self, login: &Login, now_ms: u64) -> Result<Actor, Reason> {
         match login {
             Login::Unchecked => Ok(Actor::Anyone),
             Login::Deferred => Ok(Actor::Nobody),
             Login::Certificate(name) if self.knows(name) => Ok(Actor::User(name.clone())),
-            Login::Certificate(name) => {
-                refuse(format!("the certificate names {name:?}, who is no user of this cluster"))
-            }
+            Login::Certificate(name) => Err(Reason::UnknownCertificate(name.clone())),
             Login::Secret(name, shown) => {
                 let known = self.0.get(name).into_iter().flat_map(|it| [it.secret, it.old_secret]);
                 match known.flatten().find(|secret| secret.hash == *shown) {
-                    None => refuse("the user's name or secret is wrong".into()),
+                    None => Err(Reason::WrongSecret()),
                     Some(StoredSecret { expires_ms: Some(end), .. }) if end <= now_ms => {
-                        refuse(format!("the secret of {name} has expired; get a new one"))
+                        Err(Reason::SecretExpired(name.clone()))
                     }
                     Some(_) => Ok(Actor::User(name.clone())),
                 }
@@ -183,20 +186,22 @@ impl Users {
         name: &str,
         change: &UserChange,
         now_ms: u64,
-    ) -> Result<Self, Refusal> {
+        limits: &Limits,
+    ) -> Result<Self, Reason> {
         match change {
             UserChange::Grant { prefix, .. } => by.require(prefix.as_str(), Access::Admin)?,
             _ => by.require("/", Access::Admin)?,
         }
-        check_user_name(name)?;
+        check_name(name, limits)?;
         let mut users = BTreeMap::clone(&self.0);
         match (change, users.get_mut(name)) {
             (UserChange::Add, None) => _ = users.insert(name.into(), User::default()),
-            (UserChange::Add, Some(_)) => return Err(invalid(format!("user {name} exists"))),
-            (_, None) => return Err(invalid(format!("there is no user {name}; add it first"))),
+            (UserChange::Add, Some(_)) => return Err(Reason::UserExists(name.into())),
+            (_, None) => return Err(Reason::NoSuchUser(name.into())),
             (UserChange::Remove, _) => _ = users.remove(name),
             (&UserChange::SetSecret { hash, valid_ms, keep_old_ms }, Some(user)) => {
-                let after = |length_ms: u64| now_ms + length_ms.min(MAX_TIMER.as_millis() as u64);
+                let after =
+                    |length_ms: u64| now_ms.saturating_add(length_ms.min(limits[Limit::TimerMs]));
                 user.old_secret = user.secret.filter(|_| keep_old_ms > 0).map(|old| {
                     let end = after(keep_old_ms).min(old.expires_ms.unwrap_or(u64::MAX));
                     StoredSecret { expires_ms: Some(end), ..old }
@@ -208,24 +213,17 @@ impl Users {
                 user.grants.insert(prefix.clone(), *access);
             }
             (UserChange::Grant { prefix, access: None }, Some(user)) => {
-                let missing = || invalid(format!("{name} has no grant on exactly {prefix}"));
+                let missing = || Reason::NoSuchGrant(name.into(), prefix.clone());
                 user.grants.remove(prefix).ok_or_else(missing)?;
             }
         }
         if !users.values().any(User::runs_the_cluster) {
-            return Err(invalid(format!(
-                "{name} is the last administrator of /; make another first"
-            )));
+            return Err(Reason::LastAdministrator(name.into()));
         }
         let prefixes = users.values().flat_map(|user| user.grants.keys());
-        if users.len() > MAX_USERS
-            || prefixes.map(|prefix| prefix.as_str().len()).sum::<usize>() > MAX_GRANT_BYTES
-        {
-            let message = format!(
-                "a cluster has up to {MAX_USERS} users and {MAX_GRANT_BYTES} bytes of prefixes"
-            );
-            return Err(Refusal::new(Code::LimitExceeded, message));
-        }
+        let too_many = |_| Reason::TooManyUsers(limits[Limit::Users], limits[Limit::GrantBytes]);
+        limits.check(Limit::Users, users.len(), too_many)?;
+        limits.check(Limit::GrantBytes, prefixes.map(|it| it.as_str().len()).sum(), too_many)?;
         Ok(Self(users.into()))
     }
 }

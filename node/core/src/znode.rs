@@ -1,20 +1,19 @@
 //! One node of the tree.
 
 use bytes::Bytes;
-use quorlock_proto::limits::NODE_OVERHEAD_BYTES;
 use quorlock_proto::{Path, SessionId, Zxid};
-use serde::{Deserialize, Serialize};
 
 use crate::queues::Place;
 use crate::state::{Context, time_left};
 use crate::tree::NodeId;
+use crate::version::NODE_OVERHEAD_BYTES;
 use crate::{Acl, Effect, Stat, Timer};
 
 /// ZooKeeper's clients create a container and its child in two steps, and would pay for both in
 /// every lock cycle if it went at once.
 const LINGER_MS: u64 = 60_000;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Znode {
     pub id: NodeId,
     pub kind: Kind,
@@ -34,7 +33,7 @@ pub(crate) struct Znode {
     pub modified_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Kind {
     #[default]
     Persistent,

@@ -1,21 +1,66 @@
 //! The envelope of everything stored, and writing a file so that a power cut leaves it whole.
+//!
+//! The envelope is the format, the content, and a CRC-32 of both. The two numbers are little-endian.
+//! A format is the cluster version that a build must support to read the file. From format 2 on,
+//! the first release that does follows it, as a length byte and text, for older builds to name.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 
+use quorlock_core::{FIRST_VERSION, first_release_with};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::At;
-use crate::{Error, codec};
+use crate::{Error, codec, host};
 
-/// The version of everything in a data folder.
-const FORMAT: u32 = 1;
+/// What comes before the content.
+pub(super) fn opening(format: u32) -> Vec<u8> {
+    let mut bytes = format.to_le_bytes().to_vec();
+    if format > FIRST_VERSION {
+        let release =
+            first_release_with(format).expect("a build writes only formats that it knows");
+        bytes.push(release.len() as u8);
+        bytes.extend(release.bytes());
+    }
+    bytes
+}
 
-/// The format, the encoded value, and a CRC-32 of both. The two numbers are little-endian.
+/// Reads up to the content, and returns the format. One above `highest` is refused.
+pub(super) fn read_opening(
+    source: &mut impl Read,
+    file: &Path,
+    highest: u32,
+) -> Result<u32, Error> {
+    let mut read = |bytes: &mut [u8]| match source.read_exact(bytes) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
+            Err(Error::damaged(file, "it ends before its content"))
+        }
+        other => other.at(file),
+    };
+    let (mut format, mut length) = ([0; 4], [0]);
+    read(&mut format)?;
+    let found = u32::from_le_bytes(format);
+    if found != FIRST_VERSION {
+        read(&mut length)?;
+    }
+    let mut release = vec![0; length[0].into()];
+    read(&mut release)?;
+    if !(FIRST_VERSION..=highest).contains(&found) {
+        let release = release.escape_ascii().to_string();
+        return Err(Error::NewerFormat { file: file.into(), found, release });
+    }
+    Ok(found)
+}
+
+/// A value whose encoding is the same in every format.
 pub(super) fn seal(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = FORMAT.to_le_bytes().to_vec();
+    seal_as(FIRST_VERSION, value)
+}
+
+pub(super) fn seal_as(format: u32, value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = opening(format);
     codec::encode_into(&mut bytes, value);
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes
@@ -23,35 +68,54 @@ pub(super) fn seal(value: &impl Serialize) -> Vec<u8> {
 
 /// Checks and decodes what [`seal`] made. `file` is where it came from.
 pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8], file: &Path) -> Result<T, Error> {
-    let (format, body) = check(bytes, file)?;
-    match u32::from_le_bytes(*format) {
-        FORMAT => codec::decode(body).map_err(|cause| Error::damaged(file, cause)),
-        found => Err(Error::NewerFormat { file: file.into(), found }),
-    }
+    unseal_with_format(bytes, file).map(|(value, _)| value)
 }
 
-/// The format and the encoded value, if the checksum matches.
-pub(super) fn check<'a>(bytes: &'a [u8], file: &Path) -> Result<(&'a [u8; 4], &'a [u8]), Error> {
-    bytes
+pub(super) fn unseal_with_format<T: DeserializeOwned>(
+    bytes: &[u8],
+    file: &Path,
+) -> Result<(T, u32), Error> {
+    let (mut sealed, _) = bytes
         .split_last_chunk()
-        .filter(|(sealed, checksum)| crc32fast::hash(sealed).to_le_bytes() == **checksum)
-        .and_then(|(sealed, _)| sealed.split_first_chunk())
-        .ok_or_else(|| Error::damaged(file, "a checksum does not match"))
+        .filter(|(sealed, sum)| {
+            !sealed.is_empty() && crc32fast::hash(sealed).to_le_bytes() == **sum
+        })
+        .ok_or_else(|| mismatch(file))?;
+    let format = read_opening(&mut sealed, file, host::highest_version())?;
+    Ok((codec::decode(sealed).map_err(|cause| Error::damaged(file, cause))?, format))
+}
+
+pub(super) fn mismatch(file: &Path) -> Error {
+    Error::damaged(file, "a checksum does not match")
+}
+
+/// `file`, if it exists.
+pub(super) fn open(file: &Path) -> Result<Option<File>, Error> {
+    match File::open(file) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some).at(file),
+    }
 }
 
 /// The content of `file`, if it exists.
 pub(super) fn read(file: &Path) -> Result<Option<Vec<u8>>, Error> {
-    match fs::read(file) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).at(file),
-    }
+    let (Some(mut handle), mut bytes) = (open(file)?, Vec::new()) else { return Ok(None) };
+    handle.read_to_end(&mut bytes).map(|_| Some(bytes)).at(file)
 }
 
 /// Replaces `file` durably: afterwards it has the new content, and at no time a mixture.
 pub(super) fn replace(file: &Path, bytes: &[u8]) -> Result<(), Error> {
+    replace_with(file, std::iter::once(bytes))
+}
+
+pub(super) fn replace_with(
+    file: &Path,
+    mut chunks: impl Iterator<Item: AsRef<[u8]>>,
+) -> Result<(), Error> {
     let draft = file.with_extension("new");
     let mut handle = File::create(&draft).at(&draft)?;
-    handle.write_all(bytes).and_then(|()| handle.sync_all()).at(&draft)?;
+    let written = chunks.try_for_each(|chunk| handle.write_all(chunk.as_ref()));
+    written.and_then(|()| handle.sync_all()).at(&draft)?;
     fs::rename(&draft, file).at(file)?;
     sync_name(file)
 }

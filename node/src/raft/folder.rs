@@ -7,6 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
+use quorlock_core::FIRST_VERSION;
 use serde::{Deserialize, Serialize};
 
 use super::files;
@@ -49,6 +51,8 @@ pub(super) struct Folder {
     lock: File,
     as_opened: Identity,
     roster: OnceLock<Roster>,
+    /// That of the identity file, and held while that is written. None once the folder is unlocked.
+    format: Mutex<Option<u32>>,
 }
 
 impl Folder {
@@ -93,16 +97,16 @@ impl Folder {
             Err(TryLockError::WouldBlock) => return Err(Error::FolderInUse(path)),
             locked => locked.at(&path)?,
         }
-        let identity = match files::read(&file)? {
-            Some(bytes) => files::unseal(&bytes, &file)?,
+        let (identity, format) = match files::read(&file)? {
+            Some(bytes) => files::unseal_with_format(&bytes, &file)?,
             None => {
                 let new = create(&path)?;
                 files::replace(&file, &files::seal(&new))?;
-                new
+                (new, FIRST_VERSION)
             }
         };
         let roster = identity.roster.clone().map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { path, lock, as_opened: identity, roster })
+        Ok(Self { path, lock, as_opened: identity, roster, format: Mutex::new(Some(format)) })
     }
 
     pub fn exists(path: &Path) -> Result<bool, Error> {
@@ -119,7 +123,7 @@ impl Folder {
             // Until the cluster has formed, a mistake can be corrected.
             (given, _) if roster.is_none() && (given.is_some() || config.join.is_some()) => {
                 self.as_opened.founders = given.clone();
-                return files::replace(&self.path.join(IDENTITY), &files::seal(&self.as_opened));
+                return self.rewrite(FIRST_VERSION, None);
             }
             (Some(given), Some(founders)) => format!(
                 "belongs to another cluster, founded as {founders} and not as {given}; \
@@ -164,9 +168,25 @@ impl Folder {
 
     /// Records, durably and for good, which cluster this folder is in.
     pub fn enrol(&self, roster: Roster) -> Result<(), Error> {
-        let identity = Identity { roster: Some(roster.clone()), ..self.as_opened.clone() };
-        files::replace(&self.path.join(IDENTITY), &files::seal(&identity))?;
-        self.roster.get_or_init(|| roster);
+        self.rewrite(FIRST_VERSION, Some(roster))
+    }
+
+    /// From now on, a build that does not support the cluster version `version` refuses this folder.
+    pub fn mark(&self, version: u32) -> Result<(), Error> {
+        if *self.format.lock() >= Some(version) { Ok(()) } else { self.rewrite(version, None) }
+    }
+
+    fn rewrite(&self, least_format: u32, new_roster: Option<Roster>) -> Result<(), Error> {
+        let mut held = self.format.lock();
+        let format = held.ok_or_else(|| Error::Raft("the node has stopped".into()))?;
+        let format = format.max(least_format);
+        let roster = new_roster.or_else(|| self.roster().cloned());
+        let identity = Identity { roster, ..self.as_opened.clone() };
+        files::replace(&self.path.join(IDENTITY), &files::seal_as(format, &identity))?;
+        *held = Some(format);
+        if let Some(roster) = identity.roster {
+            self.roster.get_or_init(|| roster);
+        }
         Ok(())
     }
 
@@ -176,6 +196,7 @@ impl Folder {
 
     /// A connection that is still closing may keep this value alive, so dropping is not enough.
     pub fn unlock(&self) {
+        *self.format.lock() = None;
         _ = self.lock.unlock();
     }
 }

@@ -9,6 +9,7 @@ use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
 use quorlock_core::State;
 
+use super::audit::Auditor;
 use super::compaction::Compaction;
 use super::records::{self, RaftLogId, RaftMeta};
 use super::snapshot::{Image, Snapshots};
@@ -32,6 +33,7 @@ pub(super) struct StateMachine {
     applied: RaftMeta,
     bytes_since_snapshot: u64,
     compaction: Arc<Compaction>,
+    auditor: Arc<Auditor>,
     lifecycle: Lifecycle,
 }
 
@@ -40,11 +42,35 @@ impl StateMachine {
         machine: Arc<dyn Machine>,
         snapshots: Arc<Snapshots>,
         compaction: Arc<Compaction>,
+        auditor: Arc<Auditor>,
         lifecycle: Lifecycle,
     ) -> Self {
         let (applied, state) = snapshots.take_loaded().unwrap_or_default();
         machine.replace(state);
-        Self { machine, snapshots, applied, bytes_since_snapshot: 0, compaction, lifecycle }
+        Self {
+            machine,
+            snapshots,
+            applied,
+            bytes_since_snapshot: 0,
+            compaction,
+            auditor,
+            lifecycle,
+        }
+    }
+
+    fn apply_batch(&self, index: u64, batch: Batch) {
+        let asks_for_digest = self.auditor.observe(&batch);
+        self.machine.apply(batch);
+        #[cfg(simulation)]
+        if quorlock_proto::host::process().takes_wrong_turn() {
+            let commands =
+                vec![quorlock_core::Command::SetLimits(vec![(quorlock_core::Limit::Users, 7)])];
+            self.machine.apply(Batch { time_ms: 0, commands });
+        }
+        if asks_for_digest {
+            let voters = self.applied.last_membership.voter_ids().collect();
+            self.auditor.begin(index, self.machine.state(), voters);
+        }
     }
 
     #[cfg(simulation)]
@@ -80,7 +106,9 @@ impl RaftStateMachine<Types> for StateMachine {
             self.bytes_since_snapshot += records::weight(&entry) as u64;
             self.applied.last_log_id = Some(entry.log_id);
             let batch = records::batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;
-            batch.into_iter().for_each(|batch| self.machine.apply(batch));
+            if let Some(batch) = batch {
+                self.apply_batch(entry.log_id.index, batch);
+            }
             if let EntryPayload::Membership(new) = entry.payload {
                 self.applied.last_membership =
                     StoredMembershipOf::<Types>::new(Some(entry.log_id), new);

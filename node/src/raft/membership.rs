@@ -95,13 +95,23 @@ impl Consensus {
         from: &Stored,
         change: ChangeMembers<u64, Seat>,
     ) -> Result<(), Declined> {
+        self.change_if(from, None, change).await
+    }
+
+    async fn change_if(
+        &self,
+        from: &Stored,
+        also: Option<Precondition<Types>>,
+        change: ChangeMembers<u64, Seat>,
+    ) -> Result<(), Declined> {
         // One that was elected amid its own removal finishes that, and leads for a moment longer.
         if from.get_node(&self.id()).is_none() {
             return Err(NotYet(format!("node {} was removed, and steps down", self.id())));
         }
         let unchanged =
             Precondition::LastMembershipLogId { last_membership_log_id: *from.log_id() };
-        let changed = self.raft.change_membership_if(change, false, [unchanged]);
+        let changed =
+            self.raft.change_membership_if(change, false, also.into_iter().chain([unchanged]));
         match timeout(2 * SILENCE_LIMIT, changed).await {
             Ok(Ok(_)) => Ok(()),
             _ => Err(NotYet("the change has not committed".into())),
@@ -141,6 +151,11 @@ impl Consensus {
 
     /// Done when the node at `address` votes as `id`.
     pub async fn add_member(&self, id: u64, address: String) -> Result<(), Declined> {
+        // A leader that has applied an entry of its term knows every rise of the version but its own.
+        let applied = self.raft.metrics().borrow_watched().last_applied;
+        let same_leader = applied.map(|applied| Precondition::CommittedLeaderId {
+            committed_leader_id: applied.leader_id,
+        });
         let now = self.settled()?;
         let known = now.get_node(&id);
         if known.is_some_and(|seat| seat.address == address) {
@@ -184,9 +199,14 @@ impl Consensus {
                 format!("has another folder than member {id}; give it a new id")
             }
             _ => {
-                tracing::info!("adding node {id} at {address}");
                 let seat = Seat { address, folder: newcomer.folder };
-                self.change(&now, ChangeMembers::SetNodes([(id, seat)].into())).await?;
+                let proposed = self.versions.proposed.lock().await;
+                if known.is_none() {
+                    self.prepare_newcomer(id, &seat, *proposed).await?;
+                }
+                tracing::info!("adding node {id} at {}", seat.address);
+                let addition = ChangeMembers::SetNodes([(id, seat)].into());
+                self.change_if(&now, same_leader, addition).await?;
                 return Err(NotYet(format!("node {id} is catching up")));
             }
         };

@@ -4,6 +4,7 @@
 //! [`Consensus`], which appends batches, and [`Machine`], to which every member hands each
 //! committed batch.
 
+mod audit;
 mod backup;
 mod compaction;
 mod contact;
@@ -23,8 +24,10 @@ mod restore;
 mod runtime;
 mod settings;
 mod snapshot;
+mod state_file;
 mod storage;
 mod succession;
+mod versions;
 
 #[cfg(test)]
 mod tests;
@@ -44,6 +47,7 @@ use tokio::sync::mpsc;
 use tonic::service::Routes;
 use tonic::transport::ClientTlsConfig;
 
+use self::audit::Auditor;
 use self::compaction::Compaction;
 use self::contact::Contact;
 use self::folder::{Folder, Identity};
@@ -54,17 +58,20 @@ use self::records::{Payload, Seat};
 use self::runtime::Runtime;
 use self::snapshot::Snapshots;
 use self::storage::Storage;
+use self::versions::Versions;
 use crate::host::blocking;
 use crate::lifecycle::Lifecycle;
 use crate::{Config, Error};
 
-pub use self::backup::Backup;
+pub(crate) use self::backup::CutOff;
+pub use self::backup::{Backup, BackupDraft};
 pub(crate) use self::leadership::{Leadership, NotCommitted};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::membership::{Declined, Member};
 pub(crate) use self::peer::{Intake, NoRelay, Relay};
 pub(crate) use self::records::Batch;
 pub use self::restore::Restore;
+pub(crate) use self::versions::Build;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -88,10 +95,13 @@ pub(crate) type Route = mpsc::UnboundedSender<Vec<Command>>;
 pub(crate) struct Progress {
     pub cluster: Option<String>,
     pub members: BTreeMap<u64, Member>,
+    /// Of those members that have answered since this node started.
+    pub builds: BTreeMap<u64, Build>,
     pub term: u64,
     pub applied_index: u64,
     pub snapshot_index: u64,
     pub purged_index: u64,
+    pub compared_index: u64,
     pub snapshots_received: u64,
     pub sync_times: Histogram,
 }
@@ -105,6 +115,8 @@ pub(crate) struct Consensus {
     machine: Arc<dyn Machine>,
     dialer: Arc<Dialer>,
     contact: Arc<Mutex<Contact>>,
+    versions: Arc<Versions>,
+    auditor: Arc<Auditor>,
     would_found_alone: bool,
     sync_times: Histogram,
     lifecycle: Lifecycle,
@@ -123,10 +135,12 @@ impl Consensus {
         let storage = blocking(open).await?;
         let (folder, snapshots) = (storage.folder.clone(), storage.snapshots.clone());
         let compaction = Compaction::new(snapshots.clone(), config.snapshot_after_bytes);
+        let auditor = Arc::new(Auditor::new(config.id));
         let state_machine = StateMachine::new(
             machine.clone(),
             snapshots.clone(),
             compaction.clone(),
+            auditor.clone(),
             lifecycle.clone(),
         );
         let dialer = Arc::new(Dialer { folder: folder.clone(), tls, metrics: <_>::default() });
@@ -151,6 +165,8 @@ impl Consensus {
             machine,
             dialer,
             contact,
+            versions: Arc::default(),
+            auditor,
             would_found_alone: config.would_found_alone(),
             sync_times: storage.log.sync_times.clone(),
             lifecycle: lifecycle.clone(),
@@ -162,6 +178,7 @@ impl Consensus {
         }
         lifecycle.spawn(consensus.clone().supervise(peers));
         lifecycle.spawn(consensus.clone().pulse());
+        lifecycle.spawn(consensus.clone().watch_builds());
         lifecycle.spawn(compaction.run(raft, storage.log.clone()));
         Ok((consensus, storage))
     }
@@ -219,10 +236,12 @@ impl Consensus {
         Progress {
             cluster: self.folder.roster().map(|roster| format!("{:032x}", roster.cluster)),
             members,
+            builds: self.versions.builds.lock().clone(),
             term: metrics.current_term,
             applied_index: index(metrics.last_applied),
             snapshot_index: index(metrics.snapshot),
             purged_index: index(metrics.purged),
+            compared_index: self.auditor.agreed_index(),
             snapshots_received: self.snapshots.received.load(Ordering::Relaxed),
             sync_times: self.sync_times.clone(),
         }

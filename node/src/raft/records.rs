@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Types;
 use crate::Error;
 use crate::codec::{self, DecodeError};
+use crate::host::highest_version;
 
 pub(super) type RaftEntry = EntryOf<Types>;
 pub(super) type RaftLogId = LogIdOf<Types>;
@@ -64,9 +65,18 @@ impl fmt::Debug for Payload {
 pub(super) fn batch_of(entry: &RaftEntry) -> Result<Option<Batch>, Error> {
     match &entry.payload {
         EntryPayload::Blank => Ok(None),
-        EntryPayload::Normal(payload) => payload.batch().map(Some).map_err(|cause| {
-            Error::Raft(format!("entry {} cannot be read: {cause}", entry.log_id.index))
-        }),
+        EntryPayload::Normal(payload) => {
+            let unreadable =
+                |why| Error::Raft(format!("entry {} cannot be read: {why}", entry.log_id.index));
+            let batch = payload.batch().map_err(|cause| unreadable(cause.to_string()))?;
+            match batch.commands.iter().map(Command::since).max() {
+                Some(version) if version > highest_version() => Err(unreadable(format!(
+                    "it is of cluster version {version}; {}",
+                    super::versions::advice(version)
+                ))),
+                _ => Ok(Some(batch)),
+            }
+        }
         EntryPayload::Membership(new) => {
             let ids = new.nodes().map(|(id, _)| *id).collect();
             Ok(Some(Batch { time_ms: 0, commands: vec![Command::Members(ids)] }))

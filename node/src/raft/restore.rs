@@ -8,7 +8,7 @@ use openraft::type_config::alias::StoredMembershipOf;
 use quorlock_core::Command;
 use quorlock_proto::{DEFAULT_PEER_PORT, address};
 
-use super::backup::{Backup, Content};
+use super::backup::{Backup, Head};
 use super::folder::{Folder, Identity, Roster};
 use super::records::{LogId, RaftMembership, RaftMeta, Seat};
 use super::snapshot::Snapshots;
@@ -73,7 +73,8 @@ impl Backup {
     /// cluster can have issued, provided that this host's clock is right. The old cluster must have
     /// stopped for good.
     pub fn restore(self, restore: Restore) -> Result<String, Error> {
-        let Content { mut state, peer_addresses, taken_ms, cluster: old_cluster, .. } = self.0;
+        let Self { head, mut state } = self;
+        let Head { peer_addresses, taken_ms, cluster: old_cluster, .. } = head;
         let Restore { id, data_dir, .. } = &restore;
         let seat = Seat {
             address: address::parse(&restore.peer_address, DEFAULT_PEER_PORT)?,
@@ -121,8 +122,10 @@ impl Backup {
                 .save(&RaftMeta { last_log_id: first, last_membership }, &state)?;
             Ok(identity.clone())
         })?;
+        let is_ours = folder.identity() == identity;
+        let marked = if is_ours { folder.mark(state.version()) } else { Err(occupied()) };
         folder.unlock();
-        if folder.identity() == identity { Ok(format!("{cluster:032x}")) } else { Err(occupied()) }
+        marked.map(|()| format!("{cluster:032x}"))
     }
 }
 

@@ -1,57 +1,65 @@
 //! The snapshot file: the whole state as of one log entry.
 
-use std::fs::File;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use quorlock_core::State;
+use tempfile::NamedTempFile;
 
-use super::files;
 use super::records::{Coverage, RaftLogId, RaftMeta};
+use super::{files, state_file};
 use crate::Error;
 use crate::error::At;
 
 pub(super) const FILE: &str = "snapshot";
 
-/// The bytes of a snapshot file.
+/// How the name starts of a snapshot that is on its way from the leader.
+const ARRIVING: &str = "snapshot.arriving.";
+
+/// A snapshot file.
 #[derive(Debug)]
 pub(super) enum Image {
     /// Being open, it stays readable when a newer snapshot takes its name.
     Stored(File, PathBuf),
-    /// From the leader, and already checked by decoding it.
-    Received(Vec<u8>, Box<State>),
+    /// From the leader, with the state that was read from it.
+    Received(NamedTempFile, Box<State>),
 }
 
-impl Image {
-    pub fn receive(bytes: Vec<u8>) -> Result<(RaftMeta, Self), Error> {
-        let (meta, state) = decode(&bytes, Path::new("the snapshot from the leader"))?;
-        Ok((meta, Self::Received(bytes, state.into())))
+/// A snapshot on its way from the leader. Dropping it deletes its file.
+pub(super) struct Arrival(NamedTempFile);
+
+impl Arrival {
+    pub fn append(&mut self, chunk: &[u8]) -> Result<(), Error> {
+        self.0.write_all(chunk).at(self.0.path())
     }
 
-    /// The checked bytes, and the state in them if that is at hand.
-    pub fn read(self) -> Result<(Vec<u8>, Option<State>), Error> {
-        match self {
-            Self::Received(bytes, state) => Ok((bytes, Some(*state))),
-            Self::Stored(mut file, path) => {
-                let mut bytes = Vec::new();
-                file.read_to_end(&mut bytes).at(&path)?;
-                files::check(&bytes, &path)?;
-                Ok((bytes, None))
-            }
-        }
+    /// Checks the whole file by loading it.
+    pub fn finish(mut self) -> Result<(RaftMeta, Image), Error> {
+        self.0.as_file().sync_all().and_then(|()| self.0.rewind()).at(self.0.path())?;
+        let (meta, state) = load(self.0.as_file(), self.0.path())?;
+        Ok((meta, Image::Received(self.0, state.into())))
     }
 }
 
-fn decode(bytes: &[u8], file: &Path) -> Result<(RaftMeta, State), Error> {
-    let (coverage, state): (Coverage, State) = files::unseal(bytes, file)?;
+fn load(source: &File, path: &Path) -> Result<(RaftMeta, State), Error> {
+    let (coverage, state) = state_file::read::<Coverage>(source, path)?;
     Ok((coverage.into(), state))
+}
+
+/// The cluster version that a member must support to read `file`.
+pub(super) fn format_of(mut file: &File, path: &Path) -> Result<u32, Error> {
+    let mut format = [0; 4];
+    file.read_exact(&mut format).and_then(|()| file.rewind()).at(path)?;
+    Ok(u32::from_le_bytes(format))
 }
 
 /// The one snapshot that a member keeps. Every method but the getters blocks.
 pub(super) struct Snapshots {
+    folder: PathBuf,
     path: PathBuf,
     /// Held while the file is written, so that a build and an install take turns. False once closed.
     writable: Mutex<bool>,
@@ -66,16 +74,24 @@ pub(super) struct Snapshots {
 impl Snapshots {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let path = folder.join(FILE);
-        let bytes = files::read(&path)?;
-        let (meta, state) = bytes.as_ref().map(|bytes| decode(bytes, &path)).transpose()?.unzip();
+        let file = files::open(&path)?;
+        let (meta, state) = file.as_ref().map(|file| load(file, &path)).transpose()?.unzip();
+        let size = file.map_or(Ok(0), |file| file.metadata().map(|it| it.len())).at(&path)?;
+        for entry in fs::read_dir(folder).at(folder)? {
+            let entry = entry.at(folder)?;
+            if entry.file_name().to_string_lossy().starts_with(ARRIVING) {
+                fs::remove_file(entry.path()).at(&entry.path())?;
+            }
+        }
         // A process that was killed may have renamed it without syncing the name.
         files::sync(folder)?;
         Ok(Self {
+            folder: folder.into(),
             path,
             writable: Mutex::new(true),
             current: Mutex::new(meta),
             loaded: Mutex::new(state),
-            size: AtomicU64::new(bytes.map_or(0, |bytes| bytes.len() as u64)),
+            size: AtomicU64::new(size),
             received: AtomicU64::new(0),
         })
     }
@@ -106,30 +122,51 @@ impl Snapshots {
 
     pub fn save(&self, meta: &RaftMeta, state: &State) -> Result<(), Error> {
         let started = Instant::now();
-        self.store(meta, &files::seal(&(Coverage::from(meta), state)))?;
+        let chunks = state_file::chunks(&Coverage::from(meta), state);
+        self.store(meta, || files::replace_with(&self.path, chunks))?;
         tracing::info!(bytes = self.size(), "wrote a snapshot in {:.0?}", started.elapsed());
         Ok(())
     }
 
+    pub fn arrival(&self) -> Result<Arrival, Error> {
+        NamedTempFile::with_prefix_in(ARRIVING, &self.folder).map(Arrival).at(&self.folder)
+    }
+
     /// Stores another member's snapshot, and returns the state in it.
     pub fn install(&self, meta: &RaftMeta, image: Image) -> Result<State, Error> {
-        let (bytes, state) = image.read()?;
-        let state = state.map_or_else(|| decode(&bytes, &self.path).map(|(_, state)| state), Ok)?;
-        self.store(meta, &bytes)?;
+        let state = match image {
+            Image::Received(draft, state) => {
+                self.store(meta, || {
+                    draft.persist(&self.path).at(&self.path)?;
+                    files::sync(&self.folder)
+                })?;
+                *state
+            }
+            // Only openraft's storage suite hands one member's file straight to another.
+            Image::Stored(file, path) => {
+                let (_, state) = load(&file, &path)?;
+                self.save(meta, &state)?;
+                state
+            }
+        };
         self.received.fetch_add(1, Ordering::Relaxed);
         Ok(state)
     }
 
-    fn store(&self, meta: &RaftMeta, bytes: &[u8]) -> Result<(), Error> {
+    fn store(
+        &self,
+        meta: &RaftMeta,
+        replace: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let writable = self.writable.lock();
         if !*writable {
             return Err(Error::Raft("the node has stopped".into()));
         }
         // A slow build must not replace a newer snapshot that was installed meanwhile.
         if meta.last_log_id.map(|id| id.index) >= self.last_index() {
-            files::replace(&self.path, bytes)?;
+            replace()?;
             *self.current.lock() = Some(meta.clone());
-            self.size.store(bytes.len() as u64, Ordering::Relaxed);
+            self.size.store(fs::metadata(&self.path).at(&self.path)?.len(), Ordering::Relaxed);
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ impl Service {
         let login = shown().map_err(Denied::Refused)?;
         match (self.replica.state().users().admit(&login, unix_ms()), self.route()) {
             (Ok(_), _) => Ok(login),
-            (Err(refusal), Ok(_)) => Err(Denied::Refused(refusal)),
+            (Err(reason), Ok(_)) => Err(Denied::Refused(reason.into())),
             // Its copy may be out of date.
             (Err(_), Err(_)) => Err(Denied::Unavailable("no quorum".into())),
         }
@@ -63,6 +63,7 @@ impl Service {
         let state = self.replica.state();
         let allowed =
             state.users().admit(&login, unix_ms()).and_then(|it| it.require("/", Access::Admin));
+        let allowed = allowed.map_err(Refusal::from);
         if let Err(refusal) = &allowed {
             tracing::warn!(host, what, why = refusal.message(), "refused an administrative call");
         }

@@ -54,6 +54,8 @@ pub(super) async fn lead(
             tokio::select! {
                 () = propose => {}
                 never = consensus.finish_changes() => match never {},
+                never = consensus.keep_up_to_date(leadership) => match never {},
+                never = consensus.ask_for_digests(leadership) => match never {},
                 () = consensus.quorum_lost() => tracing::warn!("lost touch with a quorum"),
             }
         }

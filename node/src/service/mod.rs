@@ -84,6 +84,7 @@ pub(crate) struct Status {
     pub progress: Progress,
     pub directory: Arc<Directory>,
     pub counters: Counters,
+    pub cluster_version: u32,
     pub zxid: Zxid,
     pub wakeups_sent: WakeupsSent,
     pub watches: u64,
@@ -127,7 +128,14 @@ impl Service {
             inspection: Semaphore::new(1).into(),
         });
         lifecycle.spawn(service.clone().advertise(settings));
+        lifecycle.spawn(service.clone().audit());
         service
+    }
+
+    /// A digest that finds no route is dropped, and the leader asks again if it lacks a majority.
+    async fn audit(self: Arc<Self>) {
+        let report = |digest| _ = self.route().map(|(_, route)| route.send(vec![digest]));
+        self.consensus.audit(report).await;
     }
 
     /// Tells each leader where clients find this node, since the last may have lost that.
@@ -192,11 +200,13 @@ impl Service {
 
     pub fn status(&self) -> Status {
         let (counters, zxid, wakeups_sent, watches) = self.replica.counts();
+        let state = self.replica.state();
         Status {
             id: self.consensus.id(),
             leader: self.route().map(|(leader, _)| leader),
             progress: self.consensus.progress(),
-            directory: self.replica.state().directory().clone(),
+            directory: state.directory().clone(),
+            cluster_version: state.version(),
             counters,
             zxid,
             wakeups_sent,

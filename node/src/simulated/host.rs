@@ -23,6 +23,10 @@ pub(crate) async fn poll_sockets() {
     tokio::time::sleep(Duration::from_millis(1)).await;
 }
 
+pub(crate) fn highest_version() -> u32 {
+    process().highest_version()
+}
+
 pub(crate) fn unix_ms() -> u64 {
     process().unix_ms()
 }

@@ -36,6 +36,10 @@ pub trait Process: Send + Sync {
     fn append_log(&self, records: Vec<Vec<u8>>) -> Later<()>;
     /// Shows the checker a node's state as of a log entry.
     fn applied(&self, index: u64, state: &dyn Any);
+    /// The highest cluster version that a node's build supports.
+    fn highest_version(&self) -> u32;
+    /// Whether a node is to change its state now, as no entry has told it to.
+    fn takes_wrong_turn(&self) -> bool;
     fn planted(&self) -> Option<Bug>;
 }
 
@@ -60,6 +64,14 @@ pub enum Bug {
     HandOffPastAWrite,
     /// A resume does not show the passes of its early grants.
     PassNotShown,
+    /// The version rises although a member has not answered.
+    SilenceTakenForSupport,
+    /// A member agrees to a version, and leaves its folder open to older builds.
+    FolderNotMarked,
+    /// A newcomer is added whatever its build.
+    OldNewcomerAdded,
+    /// A replica goes on although its digest differs.
+    DigestIgnored,
 }
 
 pub fn planted(bug: Bug) -> bool {

@@ -1,90 +1,73 @@
 //! Which acquires make sense.
 
-use std::time::Duration;
+use quorlock_proto::Path;
 
-use quorlock_proto::limits::{MAX_CLAIMS, MAX_PERMITS, MAX_TIMER};
-use quorlock_proto::{Code, Path, Refusal};
+use crate::reasons::{KindOf, Millis};
+use crate::{Acquire, Limit, Limits, Mode, Reason};
 
-use crate::{Acquire, Mode};
-
-fn invalid(message: impl Into<String>) -> Result<(), Refusal> {
-    Err(Refusal::new(Code::InvalidArgument, message))
-}
-
-pub(super) fn check_request(request: &Acquire) -> Result<(), Refusal> {
+pub(super) fn check_request(request: &Acquire, limits: &Limits) -> Result<(), Reason> {
     let claims = &request.claims;
     if claims.is_empty() {
-        return invalid("a multi-lock needs at least one name");
+        return Err(Reason::NoClaim());
     }
-    if claims.len() > MAX_CLAIMS {
-        let message = format!("a multi-lock takes up to {MAX_CLAIMS} names, not {}", claims.len());
-        return Err(Refusal::new(Code::LimitExceeded, message));
-    }
+    let asked = claims.len();
+    limits.check(Limit::Claims, asked, |most| Reason::TooManyClaims(most, asked as u64))?;
     for (index, claim) in claims.iter().enumerate() {
         if claim.path.is_root() {
-            let message = "the root cannot be locked; give a name such as orders/42";
-            return Err(Refusal::new(Code::InvalidPath, message));
+            return Err(Reason::RootClaimed());
         }
         if claims[..index].iter().any(|earlier| earlier.path == claim.path) {
-            return invalid(format!("{} is named twice in one multi-lock", claim.path));
+            return Err(Reason::ClaimedTwice(claim.path.clone()));
         }
         match claim.mode {
             Mode::Exclusive | Mode::Shared => {}
-            _ if claims.len() > 1 => {
-                return invalid("a multi-lock takes exclusive and shared locks only");
-            }
-            Mode::Permits { take, of } => check_permits(take, of)?,
+            _ if claims.len() > 1 => return Err(Reason::MixedClaims()),
+            Mode::Permits { take, of } => check_permits(take.into(), of.into(), limits)?,
             Mode::Candidate => {}
         }
     }
-    check_holds(request.at_least_ms, request.at_most_ms)
+    check_holds(request.at_least_ms, request.at_most_ms, limits)
 }
 
-fn check_permits(take: u32, of: u32) -> Result<(), Refusal> {
-    if of == 0 || of > MAX_PERMITS {
-        return invalid(format!("a semaphore has 1 to {MAX_PERMITS} permits, not {of}"));
+fn check_permits(take: u64, of: u64, limits: &Limits) -> Result<(), Reason> {
+    if of == 0 || of > limits[Limit::Permits] {
+        return Err(Reason::BadSemaphoreSize(limits[Limit::Permits], of));
     }
     if take == 0 || take > of {
-        return invalid(format!("cannot take {take} of {of} permits; take 1 to {of}"));
+        return Err(Reason::BadPermitCount(take, of, of));
     }
     Ok(())
 }
 
-fn check_holds(at_least_ms: u64, at_most_ms: Option<u64>) -> Result<(), Refusal> {
+fn check_holds(at_least_ms: u64, at_most_ms: Option<u64>, limits: &Limits) -> Result<(), Reason> {
     if at_least_ms > 0 {
-        check_timer("a minimum hold", at_least_ms)?;
+        check_timer(at_least_ms, limits, Reason::BadMinimumHold)?;
     }
     let Some(at_most_ms) = at_most_ms else { return Ok(()) };
-    check_timer("a maximum hold", at_most_ms)?;
+    check_timer(at_most_ms, limits, Reason::BadMaximumHold)?;
     if at_least_ms > at_most_ms {
-        let [least, most] = [at_least_ms, at_most_ms].map(Duration::from_millis);
-        return invalid(format!("the minimum hold ({least:?}) is above the maximum ({most:?})"));
+        return Err(Reason::HoldsCrossed(Millis(at_least_ms), Millis(at_most_ms)));
     }
     Ok(())
 }
 
-pub(crate) fn check_timer(what: &str, length_ms: u64) -> Result<(), Refusal> {
-    if length_ms == 0 || Duration::from_millis(length_ms) > MAX_TIMER {
-        return invalid(format!("{what} must be from a millisecond to 34 years"));
-    }
-    Ok(())
+/// `reason` is given the limit in years.
+pub(crate) fn check_timer(
+    length_ms: u64,
+    limits: &Limits,
+    reason: fn(u64) -> Reason,
+) -> Result<(), Reason> {
+    const YEAR_MS: u64 = 365 * 24 * 3600 * 1000;
+    let longest_ms = limits[Limit::TimerMs];
+    if (1..=longest_ms).contains(&length_ms) { Ok(()) } else { Err(reason(longest_ms / YEAR_MS)) }
 }
 
 /// Refuses to put a `wanted` entry into a queue that has a `present` one of another kind.
-pub(crate) fn check_same_kind(lock: &Path, present: Mode, wanted: Mode) -> Result<(), Refusal> {
-    let describe = |mode| match mode {
-        Mode::Exclusive | Mode::Shared => "a lock".into(),
-        Mode::Permits { of, .. } => format!("a semaphore of {of}"),
-        Mode::Candidate => "an election".into(),
-    };
+pub(crate) fn check_same_kind(lock: &Path, present: Mode, wanted: Mode) -> Result<(), Reason> {
     match (present, wanted) {
         (Mode::Exclusive | Mode::Shared, Mode::Exclusive | Mode::Shared)
         | (Mode::Candidate, Mode::Candidate) => Ok(()),
         (Mode::Permits { of, .. }, Mode::Permits { of: wanted, .. }) if of == wanted => Ok(()),
-        _ => {
-            let (present, wanted): (String, String) = (describe(present), describe(wanted));
-            let message = format!("{lock} is in use as {present}; give {wanted} another name");
-            Err(Refusal::new(Code::WrongKind, message))
-        }
+        _ => Err(Reason::OtherKind(lock.clone(), KindOf(present), KindOf(wanted))),
     }
 }

@@ -14,20 +14,19 @@ pub use hand_off::{Heir, Pass};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorlock_proto::limits::PERMIT_BYTES;
-use quorlock_proto::{Code, Refusal, SessionId, Token};
-use serde::{Deserialize, Serialize};
+use quorlock_proto::{SessionId, Token};
 
 use crate::queues::{Admitted, Place};
 use crate::recipes::{Recipe, entry_path};
 use crate::state::{Context, time_left};
+use crate::version::PERMIT_BYTES;
 use crate::znode::{Kind, Znode};
 use crate::{
-    Access, Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Phase, Standing, State,
-    Timer,
+    Access, Acquire, AcquisitionId, Claim, Effect, Identity, Mode, Outcome, Phase, Reason,
+    Standing, State, Timer,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Acquisition {
     pub phase: Phase,
     /// Kept here because a minimum hold can outlast the session.
@@ -35,15 +34,15 @@ pub(crate) struct Acquisition {
     pub label: String,
     /// When it was granted or, until then, requested.
     pub since_ms: u64,
-    token: Token,
+    pub token: Token,
     pub places: Vec<Place>,
     /// How many of its entries are not admitted yet.
-    blocked: usize,
+    pub blocked: usize,
     /// Zero once the minimum hold is over.
-    at_least_ms: u64,
-    at_most_ms: Option<u64>,
-    session_timeout_ms: u64,
-    pass: Option<Pass>,
+    pub at_least_ms: u64,
+    pub at_most_ms: Option<u64>,
+    pub session_timeout_ms: u64,
+    pub pass: Option<Pass>,
 }
 
 impl Acquisition {
@@ -80,8 +79,8 @@ impl State {
         id: AcquisitionId,
         request: Acquire,
         cx: &mut Context,
-    ) -> Result<Outcome, Refusal> {
-        checks::check_request(&request)?;
+    ) -> Result<Outcome, Reason> {
+        checks::check_request(&request, &self.limits)?;
         let rights = self.rights(id.session);
         request.claims.iter().try_for_each(|it| rights.require(it.path.as_str(), Access::Write))?;
         self.check_not_quarantined()?;
@@ -187,11 +186,10 @@ impl State {
         &mut self,
         id: AcquisitionId,
         cx: &mut Context,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<Outcome, Reason> {
         let places = self.require_held(id)?.places.clone();
         if !matches!(self.queues.get(places[0]).mode, Mode::Exclusive | Mode::Shared) {
-            let message = "only an exclusive lock can be downgraded, not permits or a leadership";
-            return Err(Refusal::new(Code::WrongKind, message));
+            return Err(Reason::NotDowngradable());
         }
         let mut admitted = Vec::new();
         for place in places {
@@ -201,9 +199,9 @@ impl State {
         Ok(Outcome::Done)
     }
 
-    pub(crate) fn require_held(&self, id: AcquisitionId) -> Result<&Acquisition, Refusal> {
+    pub(crate) fn require_held(&self, id: AcquisitionId) -> Result<&Acquisition, Reason> {
         let granted = self.acquisitions.get(&id).filter(|each| each.phase == Phase::Granted);
-        granted.ok_or_else(|| Refusal::new(Code::NotHeld, "the lock is not held; acquire it again"))
+        granted.ok_or(Reason::NotHeld())
     }
 
     fn remove_acquisition(&mut self, id: AcquisitionId, cx: &mut Context) {

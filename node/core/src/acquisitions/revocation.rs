@@ -1,12 +1,13 @@
 //! Taking a lock from its holder, without letting a second one in.
 
-use quorlock_proto::{Code, Path, Refusal, SessionId, Token};
+use quorlock_proto::{Path, SessionId, Token};
 
 use crate::bars::Cause;
 use crate::queues::Entry;
 use crate::state::Context;
 use crate::{
-    Access, AcquisitionId, Effect, Incident, IncidentKind, Outcome, Permission, Phase, State, Timer,
+    Access, AcquisitionId, Effect, Incident, IncidentKind, Outcome, Permission, Phase, Reason,
+    State, Timer,
 };
 
 impl State {
@@ -37,18 +38,11 @@ impl State {
         token: Token,
         reason: String,
         cx: &mut Context,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<Outcome, Reason> {
         self.rights(by).require(lock.as_str(), Access::Admin)?;
         let entry = self.find_holder(by, lock, token)?;
         let (owner, session) = (entry.owner, self.session_of(entry));
-        let Some(session) = session else {
-            let message = format!(
-                "{} is a persistent node, so its holder has no session to end; \
-                 make sure that it has stopped, and then delete that node",
-                entry.path
-            );
-            return Err(Refusal::new(Code::InvalidArgument, message));
-        };
+        let session = session.ok_or_else(|| Reason::PersistentHolder(entry.path.clone()))?;
         if owner.is_none() {
             self.check_may_end(by, session)?;
         }
@@ -68,20 +62,16 @@ impl State {
     }
 
     /// The end of a session frees all that it has, under any path.
-    fn check_may_end(&self, by: SessionId, session: SessionId) -> Result<(), Refusal> {
+    fn check_may_end(&self, by: SessionId, session: SessionId) -> Result<(), Reason> {
         let entries = self.places_of(session).map(|place| &self.queues.get(place).path);
         let mut nodes = entries.chain(self.reader(session).ephemerals());
-        nodes.try_for_each(|path| self.check_may_take(by, session, path)).map_err(|_| {
-            let message =
-                "this would end a session that also has nodes outside this user's admin grants";
-            Refusal::new(Code::PermissionDenied, message)
-        })
+        let taken = nodes.try_for_each(|path| self.check_may_take(by, session, path));
+        taken.map_err(|_| Reason::EvictionTooWide())
     }
 
     /// Any plain entry counts, since its own recipe decides whether it holds.
-    fn find_holder(&self, by: SessionId, lock: &Path, token: Token) -> Result<&Entry, Refusal> {
-        let not_held =
-            || Refusal::new(Code::NotHeld, format!("no holder of {lock} has token {token}"));
+    fn find_holder(&self, by: SessionId, lock: &Path, token: Token) -> Result<&Entry, Reason> {
+        let not_held = || Reason::NoSuchHolder(lock.clone(), token.get());
         self.tree.get(lock).ok_or_else(not_held)?;
         self.tree.access(lock, self.principals(by), Permission::Read)?;
         let node = self.tree.access(lock, self.principals(by), Permission::Delete)?;

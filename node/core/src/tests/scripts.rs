@@ -299,7 +299,8 @@ impl Script {
 
     fn draw(&self, parent: &Path, out: &mut String) -> Result<()> {
         for child in self.bench.state.tree.children(parent, "").filter(|it| !is_built_in(it)) {
-            let node = self.bench.state.tree.require(child)?;
+            let node =
+                self.bench.state.tree.require(child).map_err(quorlock_proto::Refusal::from)?;
             write!(out, "{child}")?;
             if let Some(value) = node.value.as_ref().filter(|value| !value.is_empty()) {
                 write!(out, " = {}", String::from_utf8_lossy(value))?;
@@ -328,7 +329,8 @@ impl Runner for Script {
             "tree" if self.bench.state.tree.len() == 0 => out.push_str("empty"),
             "tree" => self.draw(&Path::root(), &mut out)?,
             "stat" => {
-                write!(out, "{:?}", self.bench.state.tree.require(&positional(&mut args)?)?.stat())?
+                let node = self.bench.state.tree.require(&positional(&mut args)?);
+                write!(out, "{:?}", node.map_err(quorlock_proto::Refusal::from)?.stat())?
             }
             "show_changes" => self.show_changes = true,
             "open" => {

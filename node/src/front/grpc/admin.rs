@@ -1,9 +1,8 @@
 //! The `Admin` service.
 
-use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
-use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_LABEL_BYTES, check_size};
+use futures_util::stream::BoxStream;
+use quorlock_proto::limits::{MAX_LABEL_BYTES, check_size};
 use quorlock_proto::wire::admin_server::Admin;
 use quorlock_proto::wire::{
     AddMemberReply, AddMemberRequest, Chunk, RemoveMemberReply, RemoveMemberRequest,
@@ -14,7 +13,7 @@ use tonic::{Request, Response, Status};
 
 use super::Front;
 use super::inbound::checked_reason;
-use crate::raft::{Consensus, Declined};
+use crate::raft::{Consensus, CutOff, Declined};
 use crate::service::Denied;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -89,9 +88,10 @@ impl Admin for Front {
     ) -> Answer<Self::SaveSnapshotStream> {
         let consensus =
             self.authorize(&request, "save a backup".into(), &request.get_ref().reason).await?;
-        let bytes = Bytes::from(consensus.backup().await);
-        let chunks =
-            bytes.chunks(FRAME_FILL_BYTES).map(|it| Ok(Chunk { data: bytes.slice_ref(it) }));
-        Ok(Response::new(stream::iter(chunks.collect::<Vec<_>>()).boxed()))
+        let chunks = consensus.backup().map(|chunk| match chunk {
+            Ok(data) => Ok(Chunk { data: data.into() }),
+            Err(CutOff) => Err(Status::unavailable("the node stops, or the backup was not read")),
+        });
+        Ok(Response::new(chunks.boxed()))
     }
 }

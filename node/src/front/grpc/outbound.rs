@@ -174,6 +174,7 @@ fn stat(stat: Stat) -> wire::Stat {
 
 pub(super) fn status(status: Status) -> wire::StatusReply {
     let Status { id, leader, progress, directory, counters, wakeups_sent, watches, .. } = status;
+    let build = |id| progress.builds.get(&id);
     let members = progress.members.into_iter().map(|(id, member)| wire::Member {
         id,
         peer_address: member.peer_address,
@@ -181,8 +182,12 @@ pub(super) fn status(status: Status) -> wire::StatusReply {
         learner: member.is_learner,
         lag: member.lag,
         silence_ms: member.silence.map(|silence| silence.as_millis() as u64),
+        version: build(id).map(|it| it.release.clone()).unwrap_or_default(),
+        highest_cluster_version: build(id).map_or(0, |it| it.highest_version),
     });
     wire::StatusReply {
+        cluster_version: status.cluster_version,
+        compared_index: progress.compared_index,
         id,
         cluster: progress.cluster.unwrap_or_default(),
         leader: leader.as_ref().ok().copied(),

@@ -1,4 +1,4 @@
-//! `/metrics`. No label has a user's text: the only values are members' ids and fixed words.
+//! `/metrics`. No label has a user's text: the only values are members' ids and releases, and fixed words.
 
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ type Labelled<M> = Family<[(&'static str, String); 1], M>;
 pub(super) async fn scrape(State(service): State<Arc<Service>>) -> impl IntoResponse {
     let (mut registry, status) = (Registry::with_prefix("quorlock"), service.status());
     raft(&mut registry, &status);
+    versions(&mut registry, &status);
     contents(&mut registry, &status);
     traffic(&mut registry, &status, service.meter());
     service.inspect(|state| Queues::of(state.waits())).await.register(&mut registry);
@@ -68,6 +69,31 @@ fn raft(registry: &mut Registry, Status { id, leader, progress, .. }: &Status) {
     registry.register("raft_member_up", "On the leader: whether a member answers it", answering);
     let help = "The time to write and sync one round of log records";
     registry.register("fsync_seconds", help, progress.sync_times.clone());
+}
+
+fn versions(registry: &mut Registry, Status { cluster_version, progress, .. }: &Status) {
+    gauges(
+        registry,
+        [
+            (
+                "cluster_version",
+                "The version of the rules that all members apply",
+                (*cluster_version).into(),
+            ),
+            (
+                "compared_index",
+                "The last entry at which a majority was found to have this node's state",
+                progress.compared_index,
+            ),
+        ],
+    );
+    let builds = Family::<[(&str, String); 2], Gauge>::default();
+    for (id, build) in &progress.builds {
+        let labels = [("member", id.to_string()), ("version", build.release.clone())];
+        builds.get_or_create(&labels).set(build.highest_version.into());
+    }
+    let help = "The highest cluster version that each member's build supports";
+    registry.register("member_highest_cluster_version", help, builds);
 }
 
 fn contents(registry: &mut Registry, Status { counters, watches, .. }: &Status) {

@@ -53,6 +53,7 @@ struct Summary {
     leader: Option<u64>,
     problem: Option<String>,
     version: &'static str,
+    cluster_version: u32,
 }
 
 async fn status(State(service): State<Arc<Service>>) -> Json<Summary> {
@@ -63,6 +64,7 @@ async fn status(State(service): State<Arc<Service>>) -> Json<Summary> {
         leader: status.leader.as_ref().ok().copied(),
         problem: status.leader.err(),
         version: env!("CARGO_PKG_VERSION"),
+        cluster_version: status.cluster_version,
     })
 }
 

@@ -80,12 +80,14 @@ async fn cluster(service: &Service) -> Value {
             Some(_) => "follower",
         };
         let address = status.directory.members.get(id).cloned().flatten();
-        json!({"id": id.to_string(), "role": role, "lag": member.lag, "address": address})
+        let version = status.progress.builds.get(id).map(|build| &build.release);
+        json!({"id": id.to_string(), "role": role, "lag": member.lag, "address": address, "version": version})
     });
     json!({
         "id": status.progress.cluster,
         "node": status.id.to_string(),
         "version": env!("CARGO_PKG_VERSION"),
+        "cluster_version": status.cluster_version,
         "problem": status.leader.as_ref().err(),
         "now_ms": unix_ms(),
         "members": members.collect::<Value>(),

@@ -13,16 +13,16 @@ use quorlock_proto::address;
 use quorlock_proto::host::{self, Channel};
 use tonic::metadata::MetadataValue;
 use tonic::transport::ClientTlsConfig;
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
 use super::messages::{self, Addressee};
-use super::wire::Frame;
 use super::wire::peer_client::PeerClient;
+use super::wire::{ClusterVersion, Frame};
 use crate::raft::folder::Folder;
 use crate::raft::formation::Introduction;
 use crate::raft::records::Seat;
-use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT};
-use crate::raft::{Member, Types};
+use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT, STALL_LIMIT};
+use crate::raft::{Build, Member, Types};
 
 /// This node's way to the others.
 pub(in crate::raft) struct Dialer {
@@ -60,6 +60,24 @@ impl Dialer {
             Link::new(self.clone(), id, self.seat(id)?).prepare(Frame::default()).ok()?;
         within(SILENCE_LIMIT, client.members(request)).await.ok()?.into_inner().read().ok()
     }
+
+    pub async fn describe(self: &Arc<Self>, id: u64, seat: Seat) -> Result<Build, String> {
+        Link::new(self.clone(), id, seat).describe().await.map_err(|status| explain(&status))
+    }
+
+    pub async fn mark_folder(
+        self: &Arc<Self>,
+        id: u64,
+        seat: Seat,
+        version: u32,
+    ) -> Result<(), String> {
+        let call = async {
+            let mut link = Link::new(self.clone(), id, seat);
+            let (mut client, request) = link.prepare(ClusterVersion { number: version })?;
+            client.mark_folder(request).await.map(drop)
+        };
+        within(2 * SILENCE_LIMIT, call).await.map_err(|status| explain(&status))
+    }
 }
 
 #[derive(Clone)]
@@ -92,6 +110,15 @@ impl Link {
             None => self.client.insert(self.dialer.dial(&self.seat.address)?),
         };
         Ok((client.clone(), request))
+    }
+
+    pub async fn describe(&mut self) -> Result<Build, Status> {
+        let (mut client, request) = self.prepare(Frame::default())?;
+        match within(STALL_LIMIT, client.describe(request)).await.map(|it| it.into_inner()) {
+            Ok(it) => Ok(Build { release: it.release, highest_version: it.highest_version }),
+            Err(status) if status.code() == Code::Unimplemented => Ok(Build::first()),
+            Err(status) => Err(status),
+        }
     }
 
     /// Makes the next call use a new connection. After a partition, TCP can take minutes to retry

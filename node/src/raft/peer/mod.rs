@@ -6,6 +6,7 @@ mod network;
 mod pipeline;
 mod relay;
 mod server;
+mod transfer;
 
 pub(super) use self::link::Dialer;
 pub(super) use self::network::Network;

@@ -3,10 +3,9 @@
 //! Three of its defaults only look like features: appends go one at a time, a pre-vote is always
 //! granted, and a transfer fails. All three are implemented here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -24,22 +23,24 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::link::{self, Dialer, Link, within};
-use super::messages::{Ballot, Elect, Install};
+use super::messages::{Ballot, Elect};
 use super::pipeline::Pipeline;
+use super::transfer::{self, NotSent};
 use super::wire::Frame;
 use crate::lifecycle::Lifecycle;
+use crate::raft::Types;
 use crate::raft::records::{RaftVote, Seat, Vote};
-use crate::raft::settings::{INSTALL_LIMIT, SILENCE_LIMIT, SNAPSHOT_CHUNK_BYTES, STALL_LIMIT};
+use crate::raft::settings::SILENCE_LIMIT;
 use crate::raft::snapshot::Image;
-use crate::raft::{Types, blocking};
 
 pub(in crate::raft) struct Network {
     dialer: Arc<Dialer>,
     lifecycle: Lifecycle,
     spares: Spares,
+    told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 /// Links that have carried a vote, by member, with the time of its answer.
@@ -47,7 +48,7 @@ type Spares = Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>;
 
 impl Network {
     pub fn new(dialer: Arc<Dialer>, lifecycle: Lifecycle) -> Self {
-        Self { dialer, lifecycle, spares: Spares::default() }
+        Self { dialer, lifecycle, spares: Spares::default(), told_too_old: Arc::default() }
     }
 
     fn peer(&self, target: u64, seat: &Seat) -> Peer {
@@ -56,6 +57,7 @@ impl Network {
             unanswered_since: None,
             lifecycle: self.lifecycle.clone(),
             spares: self.spares.clone(),
+            told_too_old: self.told_too_old.clone(),
         }
     }
 }
@@ -90,6 +92,7 @@ pub(in crate::raft) struct Peer {
     unanswered_since: Option<Instant>,
     lifecycle: Lifecycle,
     spares: Spares,
+    told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 fn unreachable(status: Status) -> Unreachable<Types> {
@@ -115,29 +118,22 @@ impl Peer {
     }
 
     async fn send_snapshot(&mut self, vote: RaftVote, image: Image) -> Result<Vote, Status> {
-        // A leader that went on offering a damaged file would keep its follower behind for ever.
-        let read = blocking(|| image.read()).await;
-        let read = read.inspect_err(|fault| self.lifecycle.fail(fault.clone()));
-        let bytes = Bytes::from(read.map_err(|fault| Status::internal(fault.to_string()))?.0);
-        let opening = Frame::of(&Install { vote: vote.into(), bytes: bytes.len() as u64 });
-        let chunks: Vec<_> = bytes
-            .chunks(SNAPSHOT_CHUNK_BYTES)
-            .map(|chunk| Frame { body: bytes.slice_ref(chunk) })
-            .collect();
-        let count = chunks.len();
-
-        let (mut client, request) =
-            self.link.prepare(stream::iter([opening].into_iter().chain(chunks)))?;
-        let mut answers = within(STALL_LIMIT, client.install(request)).await?.into_inner();
-        for _ in 0..count {
-            within(STALL_LIMIT, next_answer(&mut answers)).await?;
+        let Image::Stored(file, path) = image else {
+            return Err(Status::internal("only a stored snapshot is sent"));
+        };
+        match transfer::send(&mut self.link, vote, (file, &path), &self.lifecycle).await {
+            Ok(theirs) => Ok(theirs),
+            Err(NotSent::Failed(status)) => Err(status),
+            Err(NotSent::TooOld(problem)) => {
+                if self.told_too_old.lock().insert(self.link.target) {
+                    tracing::warn!("{problem}");
+                }
+                // Only a new program there will change it.
+                tokio::time::sleep(SILENCE_LIMIT).await;
+                Err(Status::failed_precondition(problem))
+            }
         }
-        within(INSTALL_LIMIT, next_answer(&mut answers)).await?.read()
     }
-}
-
-async fn next_answer(answers: &mut Streaming<Frame>) -> Result<Frame, Status> {
-    answers.message().await?.ok_or_else(link::ended)
 }
 
 type Answers<'a> = BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>>;

@@ -16,23 +16,29 @@ use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT, STALL_LIMIT};
 /// Entries of this size take so long to apply that it would hold up the answer to the next.
 const LARGE_BYTES: usize = 4 << 10;
 
+/// openraft can go on reading entries that it has purged, and then makes empty requests for ever.
+/// A failed stream makes it look again, and send a snapshot.
+const MOST_FRUITLESS: u32 = 3;
+
 type Request = AppendEntriesRequest<Types>;
 
 /// openraft's stream of requests holds a lock of its own while it waits. It is polled here and not
 /// given to the transport, so that it is dropped as soon as openraft drops the answers.
-pub(super) struct Pipeline<'a, S> {
+pub(super) struct Pipeline<'a, S, A = Streaming<Frame>> {
     /// openraft drops a slow heartbeat without telling us, so this outlives the pipeline.
     unanswered_since: &'a mut Option<Instant>,
     requests: S,
     /// None once the requests have ended.
     outgoing: Option<mpsc::UnboundedSender<Frame>>,
-    answers: Streaming<Frame>,
+    answers: A,
     in_flight: usize,
     follower_has_clients: bool,
     last_was_large: bool,
     /// A request that only tells of a commit. A follower without clients can learn of that from the
     /// next entry or heartbeat, which halves the messages.
     held_back: Option<Request>,
+    /// Requests in a row that had no entries, although the follower lacks committed ones.
+    fruitless: u32,
 }
 
 impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
@@ -51,8 +57,24 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
         // A heartbeat comes alone, and ending its stream now spares a round trip.
         let outgoing = Some(outgoing).filter(|_| requests.size_hint().1 != Some(0));
         let (mut client, call) = link.prepare(UnboundedReceiverStream::new(frames))?;
-        Ok(Self {
-            answers: within(STALL_LIMIT, client.append(call)).await?.into_inner(),
+        let answers = within(STALL_LIMIT, client.append(call)).await?.into_inner();
+        Ok(Self::after_first(unanswered_since, requests, outgoing, answers))
+    }
+}
+
+impl<'a, S, A> Pipeline<'a, S, A>
+where
+    S: Stream<Item = Request> + Unpin,
+    A: Stream<Item = Result<Frame, Status>> + Unpin,
+{
+    fn after_first(
+        unanswered_since: &'a mut Option<Instant>,
+        requests: S,
+        outgoing: Option<mpsc::UnboundedSender<Frame>>,
+        answers: A,
+    ) -> Self {
+        Self {
+            answers,
             unanswered_since,
             requests,
             outgoing,
@@ -60,12 +82,17 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
             follower_has_clients: true,
             last_was_large: false,
             held_back: None,
-        })
+            fruitless: 0,
+        }
     }
 
     /// The next answer, or `None` when every request has had one.
     pub async fn next(&mut self) -> Result<Option<StreamAppendResult<Types>>, Status> {
         loop {
+            // The follower's end of the stream is not awaited, since a dead connection never brings it.
+            if self.in_flight == 0 && self.outgoing.is_none() {
+                return Ok(None);
+            }
             let is_urgent = self.follower_has_clients || self.last_was_large;
             if let Some(request) = self.held_back.take_if(|_| is_urgent) {
                 self.send(request);
@@ -74,16 +101,29 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
             let give_up = self.unanswered_since.map(|since| since + STALL_LIMIT);
             tokio::select! {
                 biased;
-                answer = self.answers.message() => return self.take(answer?),
+                answer = self.answers.next() => return self.take(answer.ok_or_else(link::ended)??).map(Some),
                 request = self.requests.next(), if may_send => match request {
-                    Some(request) if request.entries.is_empty() => self.held_back = Some(request),
-                    Some(request) => self.send(request),
+                    Some(request) if request.entries.is_empty() => self.hold_back(request)?,
+                    Some(request) => {
+                        self.fruitless = 0;
+                        self.send(request);
+                    }
                     None => self.outgoing = None,
                 },
                 Some(()) = async { sleep_until(give_up?).await; Some(()) } => {
                     return Err(link::silent(STALL_LIMIT));
                 }
             }
+        }
+    }
+
+    fn hold_back(&mut self, request: Request) -> Result<(), Status> {
+        let lacks_entries = request.leader_commit > request.prev_log_id;
+        self.fruitless = if lacks_entries { self.fruitless + 1 } else { 0 };
+        self.held_back = Some(request);
+        match self.fruitless < MOST_FRUITLESS {
+            true => Ok(()),
+            false => Err(Status::aborted("the entries that it lacks have been purged")),
         }
     }
 
@@ -98,17 +138,61 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
         self.unanswered_since.get_or_insert_with(Instant::now);
     }
 
-    fn take(&mut self, answer: Option<Frame>) -> Result<Option<StreamAppendResult<Types>>, Status> {
-        match answer {
-            None if self.in_flight == 0 && self.outgoing.is_none() => Ok(None),
-            None => Err(link::ended()),
-            Some(frame) => {
-                let Receipt { appended, has_clients } = frame.read()?;
-                self.follower_has_clients = has_clients;
-                self.in_flight = self.in_flight.saturating_sub(1);
-                *self.unanswered_since = (self.in_flight > 0).then(Instant::now);
-                Ok(Some(appended.into()))
-            }
+    fn take(&mut self, answer: Frame) -> Result<StreamAppendResult<Types>, Status> {
+        let Receipt { appended, has_clients } = answer.read()?;
+        self.follower_has_clients = has_clients;
+        self.in_flight = self.in_flight.saturating_sub(1);
+        *self.unanswered_since = (self.in_flight > 0).then(Instant::now);
+        Ok(appended.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use tonic::Code;
+
+    use super::super::messages::Appended;
+    use super::*;
+    use crate::raft::records::{Content, Entry, LogId, RaftVote};
+
+    fn request(previous: u64, committed: u64, entries: u64) -> Request {
+        let id = |index| LogId { term: 1, index };
+        let blank = |index| Entry { id: id(index), content: Content::Blank }.into();
+        Request {
+            vote: RaftVote::new_committed(1, 1),
+            prev_log_id: Some(id(previous).into()),
+            entries: (previous + 1..=previous + entries).map(blank).collect(),
+            leader_commit: Some(id(committed).into()),
         }
+    }
+
+    /// What follows when the first request is answered, and the connection then goes dead.
+    async fn after_one_answer(requests: impl Stream<Item = Request> + Unpin) -> Result<(), Code> {
+        let receipt = Frame::of(&Receipt { appended: Appended::UpTo(None), has_clients: false });
+        let answers = stream::iter([Ok(receipt)]).chain(stream::pending());
+        let (mut since, (outgoing, _frames)) = (Some(Instant::now()), mpsc::unbounded_channel());
+        let mut pipeline = Pipeline::after_first(&mut since, requests, Some(outgoing), answers);
+        assert!(pipeline.next().await.unwrap().is_some());
+        match tokio::time::timeout(2 * STALL_LIMIT, pipeline.next()).await {
+            Ok(ended) => ended.map(|answer| assert!(answer.is_none())).map_err(|it| it.code()),
+            Err(_) => Err(Code::Unknown),
+        }
+    }
+
+    const STILL_OPEN: Result<(), Code> = Err(Code::Unknown);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_on_a_dead_connection_ends_whether_or_not_an_answer_is_due() {
+        assert_eq!(after_one_answer(stream::empty()).await, Ok(()));
+        let one_more = stream::iter([request(5, 5, 1)]);
+        assert_eq!(after_one_answer(one_more).await, Err(Code::DeadlineExceeded));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_fails_if_it_brings_no_entries_to_a_follower_that_lacks_some() {
+        let often = |request| stream::iter(vec![request; 50]).chain(stream::pending());
+        assert_eq!(after_one_answer(often(request(5, 400, 0))).await, Err(Code::Aborted));
+        assert_eq!(after_one_answer(often(request(5, 5, 0))).await, STILL_OPEN);
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, future};
-use openraft::Snapshot;
 use openraft::raft::TransferLeaderRequest;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -12,19 +11,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::link::within;
-use super::messages::{self, Addressee, Append, Ballot, Elect, Install, Receipt};
+use super::messages::{self, Addressee, Append, Ballot, Elect, Receipt};
 use super::relay::{self, Intake};
-use super::wire::Frame;
+use super::transfer;
 use super::wire::peer_server::{Peer, PeerServer};
-use crate::raft::records::Vote;
-use crate::raft::settings::{MAX_PEER_FRAME_BYTES, STALL_LIMIT};
-use crate::raft::snapshot::Image;
-use crate::raft::{Consensus, Raft, blocking};
+use super::wire::{self, ClusterVersion, Frame};
+use crate::raft::settings::MAX_PEER_FRAME_BYTES;
+use crate::raft::{Build, Consensus};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Frames = BoxStream<'static, Result<Frame, Status>>;
-type Sender = mpsc::Sender<Result<Frame, Status>>;
+pub(super) type Sender = mpsc::Sender<Result<Frame, Status>>;
 
 pub(in crate::raft) fn routes(consensus: Consensus, intake: Arc<dyn Intake>) -> Routes {
     let server = PeerServer::new(Server { consensus, intake });
@@ -36,7 +33,7 @@ struct Server {
     intake: Arc<dyn Intake>,
 }
 
-fn stopped(cause: impl ToString) -> Status {
+pub(super) fn stopped(cause: impl ToString) -> Status {
     Status::unavailable(cause.to_string())
 }
 
@@ -92,6 +89,21 @@ impl Peer for Server {
         self.admit(request).map(|_| Response::new(Frame::of(&self.consensus.members())))
     }
 
+    async fn describe(&self, request: Request<Frame>) -> Answer<wire::Build> {
+        self.admit(request)?;
+        let Build { release, highest_version } = Build::of_this_node();
+        Ok(Response::new(wire::Build { release, highest_version }))
+    }
+
+    async fn mark_folder(&self, request: Request<ClusterVersion>) -> Answer<Frame> {
+        let version = self.admit(request)?.number;
+        if version > Build::of_this_node().highest_version {
+            return Err(Status::failed_precondition(format!("it lacks cluster version {version}")));
+        }
+        self.consensus.mark_folder(version).await.map_err(stopped)?;
+        Ok(Response::new(Frame::default()))
+    }
+
     async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {
         let Consensus { raft, contact, .. } = &self.consensus;
         let response = match self.admit(request)?.read()? {
@@ -131,8 +143,8 @@ impl Peer for Server {
     }
 
     async fn install(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
-        let (frames, raft) = (self.admit(request)?, self.consensus.raft.clone());
-        self.stream(|answers| receive_snapshot(frames, raft, answers))
+        let frames = self.admit(request)?;
+        self.stream(|answers| transfer::receive(frames, self.consensus.clone(), answers))
     }
 
     async fn relay(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
@@ -140,29 +152,4 @@ impl Peer for Server {
         let route = self.intake.leading_route().ok_or_else(|| stopped("it has no quorum"))?;
         self.stream(|answers| async move { relay::forward(frames, route, &answers).await })
     }
-}
-
-/// Nothing is changed until the whole file has come and has passed its checks.
-async fn receive_snapshot(
-    mut frames: Streaming<Frame>,
-    raft: Raft,
-    answers: Sender,
-) -> Result<(), Status> {
-    let mut next = async || {
-        let frame = within(STALL_LIMIT, frames.message()).await?;
-        frame.ok_or_else(|| Status::aborted("the snapshot was cut off"))
-    };
-    let opening: Install = next().await?.read()?;
-    let mut bytes = Vec::new();
-    while (bytes.len() as u64) < opening.bytes {
-        bytes.extend_from_slice(&next().await?.body);
-        answers.send(Ok(Frame::default())).await.map_err(stopped)?;
-    }
-    let checked = blocking(|| Image::receive(bytes)).await;
-    let (meta, snapshot) =
-        checked.map_err(|_| Status::data_loss("the snapshot fails its checks"))?;
-    let installed =
-        raft.install_full_snapshot(opening.vote.into(), Snapshot { meta, snapshot }).await;
-    let vote = Vote::from(installed.map_err(stopped)?.vote);
-    answers.send(Ok(Frame::of(&vote))).await.map_err(stopped)
 }

@@ -7,10 +7,11 @@
  * @typedef {{head: Contender, waiters: number, waiting_since_ms: number | null}} Crowd
  * @typedef {{user: string | null, identity: Identity}} Party
  * @typedef {{time_ms: number, who: Party, what: string, why: string, holder: Holder | null}} Incident
- * @typedef {{id: string, role: string, lag: number | null, address: string | null}} Member
+ * @typedef {{id: string, role: string, lag: number | null, address: string | null,
+ *   version: string | null}} Member
  * @typedef {{unix: number, grants: number, waited_ms: number}} Second
  * @typedef {{id: string | null, node: string, version: string, problem: string | null, now_ms: number,
- *   members: Member[], sessions: number, waiters: number, recent: Second[]}} Cluster
+ *   cluster_version: number, members: Member[], sessions: number, waiters: number, recent: Second[]}} Cluster
  * @typedef {{count: number, crowds: Crowd[], lock: string | null, queue: Contender[], has_more: boolean,
  *   history: Incident[]}} Locks
  * @typedef {Element | string} Content
@@ -140,15 +141,18 @@ function plot(kind, values, describe) {
 }
 
 /** @param {Cluster} cluster */
-function showCluster({ id, node, version, members, recent, now_ms }) {
-  show("node", `node ${node} of cluster …${id?.slice(-8) ?? "(not formed)"}, version ${version}`);
+function showCluster({ id, node, version, cluster_version, members, recent, now_ms }) {
+  const cluster = `cluster …${id?.slice(-8) ?? "(not formed)"}`;
+  show("node", `node ${node} of ${cluster}, version ${version}, cluster version ${cluster_version}`);
   const rows = members.map((it) => [
     it.id,
     badge(it.role),
     it.lag === null ? "" : count(it.lag),
     it.address ?? "",
+    it.version ?? "",
   ]);
-  show("members", table(["Node", "Role", "Lag in entries", "Client address"], rows, "None yet."));
+  const headings = ["Node", "Role", "Lag in entries", "Client address", "Version"];
+  show("members", table(headings, rows, "None yet."));
 
   const first = Math.floor(now_ms / 1000) - PLOT_SECONDS;
   const seconds = Array.from({ length: PLOT_SECONDS }, (_, at) =>

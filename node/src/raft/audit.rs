@@ -1,0 +1,287 @@
+//! Comparing the replicas' states, so that one that has gone its own way stops.
+//!
+//! The leader logs `TakeDigest`. Each member hashes its state as of that entry, off the runtime's
+//! threads, and logs the result. Each then judges itself by what the others have logged.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::path::Path;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quorlock_core::{Command, State};
+use sha2::{Digest as _, Sha256};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::{Batch, Consensus, Leadership, blocking, files};
+use crate::host::unix_ms;
+use crate::{Error, codec};
+
+type Digest = [u8; 32];
+
+const SHORTEST_PERIOD: Duration = Duration::from_millis(if cfg!(simulation) { 700 } else { 5000 });
+
+/// The period is at least this many times what a digest takes, so digests use 1% of a core at most.
+const PERIODS_PER_HASH: u32 = 100;
+
+/// A lost report can leave one comparison open, so it takes this many in a row to stop a node.
+const OPEN_DISPUTES: u32 = 2;
+
+/// Has the index of the entry at which this folder's state was outvoted.
+const MARKER: &str = "diverged";
+
+/// What all replicas have alike after the same entries.
+pub(super) fn digest(state: &State) -> Digest {
+    let (mut hasher, mut bytes) = (Sha256::new(), Vec::new());
+    for record in state.records() {
+        bytes.clear();
+        codec::encode_into(&mut bytes, &record.without_wording());
+        hasher.update(&bytes);
+    }
+    // No record has this sum, and the quota's refusals depend on it.
+    hasher.update(state.counters().data_bytes.to_le_bytes());
+    hasher.finalize().into()
+}
+
+/// Refuses a folder whose state has been outvoted.
+pub(super) fn check_not_diverged(folder: &Path) -> Result<(), Error> {
+    let file = folder.join(MARKER);
+    let Some(bytes) = files::read(&file)? else { return Ok(()) };
+    Err(Error::Diverged { folder: folder.into(), index: files::unseal(&bytes, &file)? })
+}
+
+/// One comparison, as this member sees it.
+struct Round {
+    index: u64,
+    voters: BTreeSet<u64>,
+    /// This member's own comes from its state, and never from the log.
+    digests: BTreeMap<u64, Digest>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    /// A majority of the voters has this member's digest.
+    Agreed,
+    /// A majority has another.
+    Outvoted,
+    /// There is no majority yet, and another digest has as many voters as this member's.
+    Disputed,
+    Open,
+}
+
+impl Round {
+    fn verdict(&self, me: u64) -> Verdict {
+        let Some(mine) = self.digests.get(&me) else { return Verdict::Open };
+        let votes = |digest: &Digest| {
+            self.voters.iter().filter(|voter| self.digests.get(voter) == Some(digest)).count()
+        };
+        let rival = self.digests.values().filter(|it| *it != mine).map(votes).max().unwrap_or(0);
+        match votes(mine) {
+            own if 2 * own > self.voters.len() => Verdict::Agreed,
+            _ if 2 * rival > self.voters.len() => Verdict::Outvoted,
+            own if rival >= own.max(1) => Verdict::Disputed,
+            _ => Verdict::Open,
+        }
+    }
+
+    fn is_unanimous(&self) -> bool {
+        self.digests.values().collect::<BTreeSet<_>>().len() <= 1
+    }
+}
+
+/// Follows the comparisons in the entries that this member applies.
+pub(super) struct Auditor {
+    me: u64,
+    inner: Mutex<Inner>,
+    news: Notify,
+}
+
+#[derive(Default)]
+struct Inner {
+    round: Option<Round>,
+    /// The state as of the round's entry, until it is hashed.
+    unhashed: Option<State>,
+    /// How many rounds in a row have ended in dispute, and the entry of the last.
+    disputes: (u32, u64),
+    has_changed: bool,
+    hash_time: Duration,
+    agreed_index: u64,
+}
+
+impl Auditor {
+    pub fn new(me: u64) -> Self {
+        Self { me, inner: Mutex::default(), news: Notify::new() }
+    }
+
+    /// Takes note of a batch. Returns whether it asks for a digest, which [`Auditor::begin`] takes.
+    pub fn observe(&self, batch: &Batch) -> bool {
+        let (inner, mut asks) = (&mut *self.inner.lock(), false);
+        for command in &batch.commands {
+            match command {
+                Command::TakeDigest => asks = true,
+                Command::Digest { member, index, digest } => {
+                    let round = inner.round.as_mut().filter(|round| round.index == *index);
+                    if let Some(round) = round.filter(|_| *member != self.me) {
+                        round.digests.insert(*member, *digest);
+                        self.news.notify_one();
+                    }
+                }
+                Command::KeepAlive { .. } => {}
+                // A member that starts logs its address, so it is compared even in an idle cluster.
+                _ => inner.has_changed = true,
+            }
+        }
+        asks
+    }
+
+    /// Ends the last round, and begins one for the `state` after entry `index`.
+    pub fn begin(&self, index: u64, state: State, voters: BTreeSet<u64>) {
+        let inner = &mut *self.inner.lock();
+        let last = inner.round.replace(Round { index, voters, digests: BTreeMap::new() });
+        if let Some(last) = last.filter(|last| last.verdict(self.me) == Verdict::Disputed) {
+            inner.disputes = (inner.disputes.0 + 1, last.index);
+        }
+        (inner.unhashed, inner.has_changed) = (Some(state), false);
+        self.news.notify_one();
+    }
+
+    /// The last entry at which a majority had this member's state.
+    pub fn agreed_index(&self) -> u64 {
+        self.inner.lock().agreed_index
+    }
+
+    fn period(&self) -> Duration {
+        SHORTEST_PERIOD.max(self.inner.lock().hash_time * PERIODS_PER_HASH)
+    }
+
+    /// An idle cluster whose members have agreed writes nothing.
+    fn is_due(&self) -> bool {
+        let inner = self.inner.lock();
+        let is_settled =
+            |round: &Round| round.is_unanimous() && round.verdict(self.me) == Verdict::Agreed;
+        inner.has_changed || !inner.round.as_ref().is_some_and(is_settled)
+    }
+
+    /// Hashes the state that waits, if one does, and returns the report for the log.
+    async fn hash(&self) -> Option<Command> {
+        let (index, state) = {
+            let inner = &mut *self.inner.lock();
+            (inner.round.as_ref()?.index, inner.unhashed.take()?)
+        };
+        let (digest, time) = blocking(move || {
+            let started = Instant::now();
+            (digest(&state), started.elapsed())
+        })
+        .await;
+        let inner = &mut *self.inner.lock();
+        inner.hash_time = time;
+        inner.round.as_mut().filter(|round| round.index == index)?.digests.insert(self.me, digest);
+        Some(Command::Digest { member: self.me, index, digest })
+    }
+
+    /// Why this member must stop, if it must, and at which entry.
+    fn judge(&self) -> Option<(Verdict, u64)> {
+        let inner = &mut *self.inner.lock();
+        let round = inner.round.as_ref()?;
+        match round.verdict(self.me) {
+            Verdict::Outvoted => return Some((Verdict::Outvoted, round.index)),
+            Verdict::Agreed => (inner.agreed_index, inner.disputes) = (round.index, (0, 0)),
+            Verdict::Disputed | Verdict::Open => {}
+        }
+        let (count, index) = inner.disputes;
+        (count >= OPEN_DISPUTES).then_some((Verdict::Disputed, index))
+    }
+}
+
+impl Consensus {
+    /// For as long as this node leads: asks for a comparison whenever one is due.
+    pub async fn ask_for_digests(&self, leadership: Leadership) -> Infallible {
+        loop {
+            sleep(self.auditor.period()).await;
+            if self.auditor.is_due()
+                && self.seats().len() > 1
+                && self.machine.state().accepts(&Command::TakeDigest)
+            {
+                let batch = Batch { time_ms: unix_ms(), commands: vec![Command::TakeDigest] };
+                _ = self.commit(leadership, &batch).await;
+            }
+        }
+    }
+
+    /// Gives this member's digests to `report`, for the log, and stops the node if it differs.
+    pub async fn audit(&self, report: impl Fn(Command)) {
+        let (verdict, index) = loop {
+            self.auditor.news.notified().await;
+            self.auditor.hash().await.into_iter().for_each(&report);
+            #[cfg(simulation)]
+            if quorlock_proto::host::planted(quorlock_proto::host::Bug::DigestIgnored) {
+                continue;
+            }
+            if let Some(found) = self.auditor.judge() {
+                break found;
+            }
+        };
+        if verdict == Verdict::Disputed {
+            return self.lifecycle.fail(Error::Disputed { index });
+        }
+        let folder = self.folder.path().to_owned();
+        let marker = folder.join(MARKER);
+        // Without the marker it would start again, and be stopped at the next comparison.
+        if let Err(fault) = blocking(move || files::replace(&marker, &files::seal(&index))).await {
+            tracing::error!("{fault}");
+        }
+        self.lifecycle.fail(Error::Diverged { folder, index });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict::*;
+    use super::*;
+
+    /// Each letter is the digest of one member, from 1 on, and `-` is none. Capitals do not vote.
+    fn round(digests: &str) -> Round {
+        let members = || (1..).zip(digests.bytes());
+        let reported = members().filter(|(_, it)| *it != b'-');
+        Round {
+            index: 9,
+            voters: members().filter(|(_, it)| !it.is_ascii_uppercase()).map(|it| it.0).collect(),
+            digests: reported.map(|(id, it)| (id, [it.to_ascii_lowercase(); 32])).collect(),
+        }
+    }
+
+    #[test]
+    fn only_a_majority_of_the_voters_condemns_a_member() {
+        for (digests, verdict) in [
+            ("aa-", Agreed),
+            ("aab", Agreed),
+            ("abb", Outvoted),
+            ("Abb-", Outvoted),
+            ("aBB", Agreed),
+            ("a--", Open),
+            ("-bb", Open),
+            ("aab--", Open),
+            ("aB--", Open),
+            ("ab", Disputed),
+            ("ab-", Disputed),
+            ("abc", Disputed),
+            ("abb--", Disputed),
+        ] {
+            assert_eq!(round(digests).verdict(1), verdict, "{digests}");
+        }
+    }
+
+    #[test]
+    fn a_dispute_stops_a_member_only_if_it_comes_twice_with_no_agreement_between() {
+        let auditor = Auditor::new(1);
+        let compare = |digests| {
+            auditor.inner.lock().round = Some(round(digests));
+            auditor.judge();
+            auditor.begin(10, State::default(), BTreeSet::new());
+            auditor.judge()
+        };
+        assert_eq!(["ab-", "aa-", "ab-", "a--"].map(compare), [None, None, None, None]);
+        assert_eq!(compare("ab-"), Some((Disputed, 9)));
+    }
+}
