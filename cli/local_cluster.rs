@@ -54,7 +54,7 @@ impl Member {
 
 /// Dropping it kills the nodes. They also stop by themselves if this process dies.
 pub struct LocalCluster {
-    program: PathBuf,
+    pub program: PathBuf,
     folder: PathBuf,
     pub members: Vec<Member>,
     /// Further flags for `serve`.

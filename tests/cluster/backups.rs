@@ -106,14 +106,17 @@ fn fixture(name: &str) -> String {
 async fn a_file_that_is_no_whole_backup_of_a_known_format_restores_nothing() {
     let (cluster, whole) = (Cluster::new(&[]), std::fs::read(fixture("format-1/backup")).unwrap());
     let (magic, mut flipped, mut later) =
-        (b"quorlock backup\n", whole.clone(), vec![2, 0, 0, 0, 42]);
+        (b"quorlock backup\n", whole.clone(), b"\x63\0\0\0\x059.1.0*".to_vec());
     flipped[100] ^= 1;
     later.extend(crc32fast::hash(&later).to_le_bytes());
     for (bytes, words) in [
         (&b""[..], "is not a quorlock backup"),
         (&whole[..whole.len() - 1], "is damaged"),
         (&flipped, "is damaged"),
-        (&[magic, &later[..]].concat(), "has format 2, from a later quorlock"),
+        (
+            &[magic, &later[..]].concat(),
+            "has format 99, from a later quorlock; install quorlock 9.1.0",
+        ),
     ] {
         std::fs::write(cluster.folder.path().join("backup"), bytes).unwrap();
         cluster.run(&["snapshot", "inspect", "backup"]).await.failed(1, words);

@@ -132,6 +132,29 @@ async fn a_snapshot_transfer_that_is_cut_off_changes_nothing_and_is_made_again()
     assert!(cluster.status(follower).await.counters.snapshots_received > 0);
 }
 
+#[tokio::test]
+async fn a_leader_does_not_read_its_snapshot_for_a_follower_that_is_down() {
+    let mut cluster = Cluster::start_with(&["--snapshot-after", "1KiB"]).await;
+    let (leader, follower) = leave_a_follower_behind(&mut cluster).await;
+    let counts = format!("/proc/{}/io", cluster.pid(leader));
+    let bytes_read = || {
+        let counts = fs::read_to_string(&counts).unwrap();
+        counts.lines().find_map(|it| it.strip_prefix("rchar: ")?.parse::<usize>().ok()).unwrap()
+    };
+    // The port takes each of the leader's tries, and answers none.
+    let listener = TcpListener::bind(cluster.member(follower).peer.address).await.unwrap();
+    let before = bytes_read();
+    for _ in 0..20 {
+        soon(listener.accept()).await.unwrap();
+    }
+    assert!(bytes_read() - before < VALUE_BYTES, "{}", bytes_read() - before);
+
+    drop(listener);
+    cluster.start(follower).unwrap();
+    check_caught_up(&cluster, follower).await;
+    assert!(bytes_read() - before > VALUE_BYTES, "the count does show a snapshot that is read");
+}
+
 fn flip_a_byte(file: &Path) {
     let mut bytes = fs::read(file).unwrap();
     bytes[VALUE_BYTES] ^= 1;

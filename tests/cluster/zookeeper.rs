@@ -16,12 +16,6 @@ const GET_DATA: i32 = 4;
 const SET_DATA: i32 = 5;
 const GET_CHILDREN: i32 = 8;
 
-async fn zookeeper(hosts: &str) -> zookeeper_client::Client {
-    soon(zookeeper_client::Client::connector().with_session_timeout(LONG).connect(hosts))
-        .await
-        .unwrap()
-}
-
 #[tokio::test]
 async fn the_rust_client_creates_watches_reconnects_and_deletes() {
     let mut cluster = Cluster::start().await;

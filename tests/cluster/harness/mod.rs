@@ -79,6 +79,12 @@ pub async fn connect(endpoints: impl AsRef<str>, timeout: Duration) -> Client {
     Client::connect_with(endpoints, patient(timeout).discovery(false)).await.unwrap()
 }
 
+pub async fn zookeeper(hosts: &str) -> zookeeper_client::Client {
+    soon(zookeeper_client::Client::connector().with_session_timeout(LONG).connect(hosts))
+        .await
+        .unwrap()
+}
+
 pub struct Cluster {
     nodes: LocalCluster,
     pub folder: TempDir,

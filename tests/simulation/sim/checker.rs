@@ -64,6 +64,8 @@ struct Register {
 pub struct Checker {
     states: BTreeMap<u64, State>,
     applied: BTreeMap<usize, u64>,
+    /// The node that has been made to differ.
+    excused: Option<usize>,
     holdings: Vec<Holding>,
     granted: BTreeMap<&'static str, Vec<(u32, Token)>>,
     taken_until: BTreeMap<&'static str, (Token, Duration)>,
@@ -93,7 +95,26 @@ impl Checker {
         self.applied.values().filter(|applied| **applied >= index).count()
     }
 
+    pub fn version(&self) -> u32 {
+        self.newest().version()
+    }
+
+    pub fn members(&self) -> Vec<usize> {
+        self.newest().directory().members.keys().map(|id| *id as usize).collect()
+    }
+
+    pub fn excuse(&mut self, node: usize) {
+        self.excused = Some(node);
+    }
+
+    pub fn is_excused(&self, node: usize) -> bool {
+        self.excused == Some(node)
+    }
+
     pub fn applied(&mut self, node: usize, index: u64, state: &State) -> Result<(), String> {
+        if self.is_excused(node) {
+            return Ok(());
+        }
         self.applied.insert(node, index);
         if let Some(first) = self.states.get(&index) {
             require!(first == state, "nothing lost: node {node} has another state at {index}");

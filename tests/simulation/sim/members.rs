@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::network::address;
 use super::scenario::{Cluster, PEER_PORT};
+use super::versions;
 
 /// It takes about `length`, and longer if the faults hold it up.
 pub async fn change(cluster: Arc<Cluster>, admin: Admin, length: Duration) {
@@ -26,7 +27,10 @@ pub async fn change(cluster: Arc<Cluster>, admin: Admin, length: Duration) {
             Some(at) => admin.add_member(id as u64, at.to_string()).await,
             None => admin.remove_member(id as u64).await,
         } {
-            if failure.code().is_some_and(|code| code != Code::MembersDown) {
+            if failure.to_string().contains("too old for cluster version") {
+                world.note("newcomers refused as too old", id);
+                tokio::spawn(versions::upgrade(cluster.clone(), id));
+            } else if failure.code().is_some_and(|code| code != Code::MembersDown) {
                 return world.violate(format_args!("a change of node {id} was refused: {failure}"));
             }
             sleep(world.millis(0..300)).await;

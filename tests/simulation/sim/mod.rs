@@ -7,6 +7,7 @@ mod members;
 mod network;
 mod process;
 mod scenario;
+mod versions;
 mod workload;
 mod world;
 
@@ -24,7 +25,7 @@ use quorlock_proto::host::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 8] = [
+const BUGS: [(Bug, u64); 12] = [
     (Bug::ValidFromReply, 152),
     (Bug::RenewedWithoutCommit, 263),
     (Bug::ExpiryForwarded, 120),
@@ -33,6 +34,10 @@ const BUGS: [(Bug, u64); 8] = [
     (Bug::HandOffByAWaiter, 1),
     (Bug::HandOffPastAWrite, 1),
     (Bug::PassNotShown, 54),
+    (Bug::SilenceTakenForSupport, 0),
+    (Bug::FolderNotMarked, 0),
+    (Bug::OldNewcomerAdded, 0),
+    (Bug::DigestIgnored, 0),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub struct Host {
     /// Also the last number of its address.
     pub id: usize,
     pub disk: Disk,
+    /// The highest cluster version of the build that the next process runs.
+    pub installed_version: AtomicU32,
     /// Against the nodes' clocks. The client allows for 5%.
     clock_rate: f64,
     wall_ms: u64,
@@ -32,13 +35,17 @@ impl Host {
     pub fn new(id: usize, world: &World) -> Arc<Self> {
         let clock_rate = world.pick(&[0.952, 0.97, 1.0, 1.05]);
         let wall_ms = 1_800_000_000_000 + world.roll(0..WALL_SKEW_MS);
-        Arc::new(Self { id, disk: Disk::default(), clock_rate, wall_ms })
+        let installed_version = quorlock_core::LATEST_VERSION.into();
+        Arc::new(Self { id, disk: Disk::default(), installed_version, clock_rate, wall_ms })
     }
 }
 
 pub struct Process {
     pub host: Arc<Host>,
     pub world: Arc<World>,
+    pub highest_version: u32,
+    /// Whether its state is to differ from what the log says.
+    pub has_strayed: AtomicBool,
     tasks: Mutex<Tasks>,
 }
 
@@ -52,7 +59,13 @@ struct Tasks {
 
 impl Process {
     pub fn new(host: &Arc<Host>, world: &Arc<World>) -> Arc<Self> {
-        Arc::new(Self { host: host.clone(), world: world.clone(), tasks: Mutex::default() })
+        Arc::new(Self {
+            host: host.clone(),
+            world: world.clone(),
+            highest_version: host.installed_version.load(Relaxed),
+            has_strayed: false.into(),
+            tasks: Mutex::default(),
+        })
     }
 
     pub fn spawn(
@@ -144,6 +157,14 @@ impl host::Process for Process {
         let state = state.downcast_ref().expect("a node shows its state");
         self.world.note("replica states compared", format_args!("{index} on {}", self.host.id));
         self.world.check(|checker| checker.applied(self.host.id, index, state));
+    }
+
+    fn highest_version(&self) -> u32 {
+        self.highest_version
+    }
+
+    fn takes_wrong_turn(&self) -> bool {
+        self.has_strayed.load(Relaxed)
     }
 
     fn planted(&self) -> Option<Bug> {

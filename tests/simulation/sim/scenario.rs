@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use quorlock_client::{Admin, Client, Event, Options, Scope};
+use quorlock_core::LATEST_VERSION;
 use quorlock_node::{Config, Error, Members, Node};
 use quorlock_proto::host::{self, Bug};
 use tempfile::TempDir;
@@ -20,7 +21,7 @@ use super::network::address;
 use super::process::{Host, Process};
 use super::workload::{self, MUTEXES, Worker};
 use super::world::{Report, World};
-use super::{faults, members};
+use super::{faults, members, versions};
 
 /// For how many seconds faults start. Many short runs find more than a few long ones.
 const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
@@ -79,7 +80,7 @@ pub struct Cluster {
     pub world: Arc<World>,
     pub nodes: usize,
     /// If some nodes are no founders, the members change during the faults.
-    founders: usize,
+    pub founders: usize,
     /// Whether most of the work is on one mutex.
     pub is_crowded: bool,
     running: Mutex<Vec<Running>>,
@@ -132,6 +133,10 @@ impl Cluster {
         }
     }
 
+    pub async fn stopped(&self, node: usize) {
+        self.running(node).done.cancelled().await;
+    }
+
     pub async fn shut_down(&self, node: usize) {
         let Running { stop, done, .. } = self.running(node);
         stop.cancel();
@@ -167,6 +172,13 @@ impl Cluster {
         match served.await {
             Ok(()) => done.cancel(),
             Err(Error::Removed(_)) if self.founders < self.nodes => done.cancel(),
+            Err(Error::Diverged { .. }) if self.world.checker.lock().is_excused(id) => {
+                done.cancel()
+            }
+            Err(Error::NewerFormat { .. }) if process.highest_version < LATEST_VERSION => {
+                self.world.note("old builds refused by their folder", id);
+                tokio::spawn(versions::upgrade(self.clone(), id));
+            }
             Err(fault) => self.world.violate(format_args!("node {id} failed: {fault}")),
         }
     }
@@ -207,7 +219,7 @@ impl Cluster {
         std::future::pending().await
     }
 
-    async fn expect(&self, failure: &str, work: impl Future) {
+    pub async fn expect(&self, failure: &str, work: impl Future) {
         if timeout(PATIENCE, work).await.is_err() {
             self.world.violate(failure);
             std::future::pending().await
@@ -244,6 +256,10 @@ impl Cluster {
 
     async fn live(self: &Arc<Self>) {
         let checker = &self.world.checker;
+        let is_upgraded = self.world.chance(0.4);
+        if is_upgraded {
+            versions::install_some_old(self);
+        }
         (0..self.nodes).for_each(|node| self.start(node));
         let (ready, seen) = (CancellationToken::new(), Arc::new(Mutex::new(Some(0))));
         let watcher = Process::new(&Host::new(self.hosts(), &self.world), &self.world);
@@ -256,7 +272,9 @@ impl Cluster {
         let admin = Admin::new(self.addresses(0..self.nodes, CLIENT_PORT), Options::new()).unwrap();
         let changes = (self.founders < self.nodes)
             .then(|| watcher.spawn(members::change(self.clone(), admin, length)));
-        faults::inflict(self, length).await;
+        let roll_out = is_upgraded.then(|| versions::roll_out(self.clone(), length));
+        tokio::join!(faults::inflict(self, length), join_all(roll_out));
+        join_all((0..self.nodes).map(|node| versions::upgrade(self.clone(), node))).await;
         self.expect("a change of the members did not end", join_all(changes)).await;
         self.healed.cancel();
         for client in self.nodes..self.hosts() {
@@ -270,6 +288,16 @@ impl Cluster {
         self.until("a watch missed or repeated a change, and told of no gap", has_all).await;
         if seen.lock().is_some() {
             self.world.note("watches without a gap", "");
+        }
+        self.until("the version did not rise", || checker.lock().version() == LATEST_VERSION).await;
+        if self.world.chance(0.05) {
+            let cluster = self.clone();
+            let stray = async move {
+                let options = Options::new().connect_timeout(PATIENCE);
+                let all = cluster.addresses(0..cluster.nodes, CLIENT_PORT);
+                versions::diverge(cluster, Client::connect_with(all, options).await.unwrap()).await;
+            };
+            _ = watcher.spawn(stray).await;
         }
         watcher.kill();
     }

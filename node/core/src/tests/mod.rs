@@ -7,6 +7,7 @@ mod quotas;
 mod restore;
 mod scripts;
 mod survey;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -89,7 +89,7 @@ impl Admin for Front {
         let consensus =
             self.authorize(&request, "save a backup".into(), &request.get_ref().reason).await?;
         let chunks = consensus.backup().map(|chunk| match chunk {
-            Ok(data) => Ok(Chunk { data: data.into() }),
+            Ok(data) => Ok(Chunk { data }),
             Err(CutOff) => Err(Status::unavailable("the node stops, or the backup was not read")),
         });
         Ok(Response::new(chunks.boxed()))

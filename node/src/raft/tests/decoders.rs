@@ -5,16 +5,18 @@ use std::path::Path;
 use proptest::prelude::*;
 use quorlock_core::State;
 
-use super::formats::{commands, log, state};
+use super::formats::{commands, fixture, log, snapshot_of, state, state_in};
 use crate::arbitrary::{bytes_like, config};
 use crate::raft::folder::{Identity, Roster};
 use crate::raft::log::Record;
-use crate::raft::records::{Content, Coverage, RaftEntry, RaftMeta};
+use crate::raft::records::{Content, RaftEntry};
 use crate::raft::{Batch, files};
-use crate::{Members, codec};
+use crate::{Error, Members, codec};
 
-fn snapshot() -> (Coverage, State) {
-    (Coverage::from(&RaftMeta::default()), state())
+/// A snapshot of each format, without its checksum.
+fn snapshots() -> Vec<Vec<u8>> {
+    let whole = [std::fs::read(fixture("format-1/snapshot")).unwrap(), snapshot_of(&state())];
+    whole.map(|bytes| bytes[..bytes.len() - 4].to_vec()).into()
 }
 
 fn identity() -> Identity {
@@ -34,16 +36,24 @@ proptest! {
     #[test]
     fn what_passes_a_checksum_decodes_or_is_refused(
         bytes in bytes_like(
-            log().iter().map(codec::encode).chain([codec::encode(&snapshot()), codec::encode(&identity())]).collect()
+            log().iter().map(codec::encode).chain([codec::encode(&identity())]).collect()
         ),
     ) {
         _ = codec::decode::<Identity>(&bytes);
-        _ = codec::decode::<(Coverage, State)>(&bytes).map(|(covered, _)| RaftMeta::from(covered));
         if let Ok(Record::Entry(entry)) = codec::decode(&bytes) {
             if let Content::Batch(payload) = &entry.content {
                 _ = payload.batch();
             }
             prop_assert_eq!(RaftEntry::from(entry.clone()).log_id.index, entry.id.index);
+        }
+    }
+
+    #[test]
+    fn a_snapshot_that_passes_its_checksum_loads_or_is_refused(mut bytes in bytes_like(snapshots())) {
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        match state_in(&bytes) {
+            Ok(state) => _ = crate::raft::audit::digest(&state),
+            Err(fault) => prop_assert!(matches!(fault, Error::Damaged { .. } | Error::NewerFormat { .. }), "{}", fault),
         }
     }
 
@@ -55,7 +65,7 @@ proptest! {
         let Ok(Batch { time_ms, commands }) = codec::decode(&bytes) else { return Ok(()) };
         let mut state = State::default();
         commands.into_iter().for_each(|command| state.apply(command, time_ms, &mut Vec::new()));
-        prop_assert_eq!(codec::decode::<State>(&codec::encode(&state)).unwrap(), state);
+        prop_assert_eq!(state_in(&snapshot_of(&state)).unwrap(), state);
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! Golden bytes. bincode names no fields, so only these notice that a stored type has changed.
 //!
-//! A change here is a new format, which needs a new version number and a migration.
+//! A change here is a new format, which needs a new cluster version: see docs/maintaining.md.
 
 use quorlock_core::*;
 use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Token, Zxid};
 
 use crate::raft::log::Record;
 use crate::raft::records::{Content, Entry, LogId, Payload, RaftMeta, RaftVote};
-use crate::raft::{Batch, files, records};
+use crate::raft::{Batch, files, records, state_file};
 
 /// Every kind of command, which between them leave every kind of thing in the state.
 pub(super) fn commands() -> Vec<Command> {
@@ -174,23 +174,70 @@ pub(super) fn log() -> Vec<Record> {
     records
 }
 
+/// What version 2 adds.
+pub(super) fn commands_of_version_2() -> Vec<Command> {
+    let limits = Limits::default().to_list().into_iter().map(|(limit, value)| (limit, value + 1));
+    vec![
+        Command::Upgrade(2),
+        Command::SetLimits(limits.collect()),
+        Command::TakeDigest,
+        Command::Digest { member: 2, index: 300, digest: [5; 32] },
+    ]
+}
+
+pub(super) fn fixture(name: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+pub(super) fn snapshot_of(state: &State) -> Vec<u8> {
+    state_file::chunks(&records::Coverage::from(&RaftMeta::default()), state).flatten().collect()
+}
+
+pub(super) fn state_in(snapshot: &[u8]) -> Result<State, crate::Error> {
+    let source = std::io::Cursor::new(snapshot);
+    state_file::read::<records::Coverage>(source, "snapshot".as_ref()).map(|(_, state)| state)
+}
+
+/// Rewrites a fixture when asked to, unless its format has been released.
+fn update(name: &str, bytes: Vec<u8>) {
+    let is_released = fixture(name).with_file_name("replays").exists();
+    if std::env::var_os("UPDATE_GOLDENFILES").is_some() && !is_released {
+        std::fs::write(fixture(name), bytes).unwrap();
+    }
+}
+
 fn check<T>(name: &str, value: &T)
 where
     T: serde::Serialize + serde::de::DeserializeOwned + PartialEq + std::fmt::Debug,
 {
-    let file =
-        std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1").join(name);
-    let stored = std::fs::read(&file).unwrap();
-    assert_eq!(files::unseal::<T>(&stored, &file).unwrap(), *value);
+    let stored = std::fs::read(fixture(name)).unwrap();
+    assert_eq!(files::unseal::<T>(&stored, name.as_ref()).unwrap(), *value);
     assert_eq!(files::seal(value), stored);
 }
 
 #[test]
 fn log_records_keep_their_bytes() {
-    check("records", &log());
+    check("format-1/records", &log());
+    update("format-2/commands", files::seal(&commands_of_version_2()));
+    check("format-2/commands", &commands_of_version_2());
 }
 
 #[test]
-fn a_snapshot_keeps_its_bytes() {
-    check("snapshot", &(records::Coverage::from(&RaftMeta::default()), state()));
+fn a_snapshot_of_format_1_opens_whole() {
+    let loaded = state_in(&std::fs::read(fixture("format-1/snapshot")).unwrap()).unwrap();
+    // It has its refusals as sentences, where a state that applied the log has them as codes.
+    let records =
+        |state: &State| state.records().map(|it| it.without_wording()).collect::<Vec<_>>();
+    assert_eq!(records(&loaded), records(&state()));
+    assert_eq!(loaded.counters(), state().counters());
+}
+
+#[test]
+fn a_snapshot_of_format_2_keeps_its_bytes() {
+    let mut state = state();
+    commands_of_version_2().into_iter().for_each(|it| state.apply(it, 1000, &mut Vec::new()));
+    update("format-2/snapshot", snapshot_of(&state));
+    let stored = std::fs::read(fixture("format-2/snapshot")).unwrap();
+    assert_eq!(state_in(&stored).unwrap(), state);
+    assert_eq!(snapshot_of(&state), stored);
 }

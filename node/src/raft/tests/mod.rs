@@ -4,6 +4,7 @@ mod decoders;
 mod formats;
 mod removal;
 mod reopening;
+mod replay;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,7 +30,8 @@ fn open(folder: &Path) -> Result<Storage, Error> {
 fn state_machine(storage: &Storage) -> StateMachine {
     let replica = Arc::new(Replica::default());
     let never = super::Compaction::new(storage.snapshots.clone(), u64::MAX);
-    StateMachine::new(replica, storage.snapshots.clone(), never, Lifecycle::default())
+    let auditor = Arc::new(super::audit::Auditor::new(1));
+    StateMachine::new(replica, storage.snapshots.clone(), never, auditor, Lifecycle::default())
 }
 
 /// Oldest first.

@@ -217,9 +217,12 @@ async fn damage_is_refused_by_name_and_never_rolls_back() {
 async fn a_later_format_is_refused_untouched() {
     let (folder, _) = used_folder().await;
     let file = folder.path().join("identity");
-    let mut later = vec![2, 0, 0, 0, 42];
+    let mut later = b"\x63\0\0\0\x059.1.0*".to_vec();
     later.extend(crc32fast::hash(&later).to_le_bytes());
     fs::write(&file, &later).unwrap();
-    assert!(matches!(open(folder.path()), Err(Error::NewerFormat { found: 2, .. })));
+    let Err(refusal @ Error::NewerFormat { found: 99, .. }) = open(folder.path()) else {
+        panic!("it is not refused for its format");
+    };
+    assert!(refusal.to_string().ends_with("install quorlock 9.1.0 or later"), "{refusal}");
     assert_eq!(fs::read(&file).unwrap(), later);
 }

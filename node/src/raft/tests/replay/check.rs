@@ -1,0 +1,95 @@
+//! Replays each release's recordings.
+
+use std::collections::BTreeSet;
+
+use quorlock_core::{Command, Limits, Operation, State};
+
+use super::{Heard, Recording, Stretch, apply};
+use crate::codec;
+use crate::raft::audit::digest;
+use crate::raft::tests::formats::{fixture, snapshot_of, state_in};
+
+fn recordings_of(version: u32) -> Vec<Recording> {
+    codec::decode(&std::fs::read(fixture(&format!("format-{version}/replays"))).unwrap()).unwrap()
+}
+
+/// Those of every format that has been released.
+fn recordings() -> impl Iterator<Item = Recording> {
+    let is_released = |version: &u32| fixture(&format!("format-{version}/replays")).exists();
+    [1].into_iter().chain((2..).take_while(is_released)).flat_map(recordings_of)
+}
+
+fn replay(state: &mut State, stretch: &Stretch) {
+    for (batch, heard) in &stretch.entries {
+        let effects = apply(state, batch);
+        assert_eq!(Heard::of(&effects), *heard, "{batch:#?} gave {effects:#?}");
+    }
+}
+
+#[track_caller]
+fn assert_alike(replayed: &State, stored: &State) {
+    for (ours, theirs) in replayed.records().zip(stored.records()) {
+        assert_eq!(ours.without_wording(), theirs.without_wording());
+    }
+    assert_eq!((digest(replayed), replayed.counters()), (digest(stored), stored.counters()));
+}
+
+#[test]
+fn a_released_log_gives_the_same_answers_and_states_from_its_start_and_from_each_snapshot() {
+    for Recording { first_snapshot, stretches } in recordings() {
+        let mut unbroken = state_in(&first_snapshot).unwrap();
+        let mut loaded = unbroken.clone();
+        for stretch in &stretches {
+            let stored = state_in(&stretch.snapshot_after).unwrap();
+            for state in [&mut unbroken, &mut loaded] {
+                replay(state, stretch);
+                assert_alike(state, &stored);
+            }
+            loaded = stored;
+        }
+    }
+}
+
+#[test]
+fn each_state_along_a_released_log_comes_back_whole_from_its_records() {
+    for Recording { first_snapshot, stretches } in recordings() {
+        let mut state = state_in(&first_snapshot).unwrap();
+        for entries in stretches.iter().flat_map(|it| it.entries.chunks(10)) {
+            entries.iter().for_each(|(batch, _)| _ = apply(&mut state, batch));
+            assert_eq!(state_in(&snapshot_of(&state)).unwrap(), state);
+        }
+    }
+}
+
+#[test]
+fn version_2_answers_the_commands_of_version_1_alike() {
+    for Recording { first_snapshot, stretches } in recordings_of(1) {
+        let mut state = state_in(&first_snapshot).unwrap();
+        for command in [Command::Upgrade(2), Command::SetLimits(Limits::default().to_list())] {
+            state.apply(command, 0, &mut Vec::new());
+        }
+        stretches.iter().for_each(|stretch| replay(&mut state, stretch));
+    }
+}
+
+#[test]
+fn the_first_releases_logs_have_every_command_operation_step_and_timer() {
+    let mut seen = [(); 4].map(|()| BTreeSet::new());
+    // An encoding starts with the number of its variant.
+    let mut see = |kind: usize, bytes: Vec<u8>| _ = seen[kind].insert(bytes[0]);
+    let stretches = recordings_of(1).into_iter().flat_map(|it| it.stretches);
+    for command in stretches.flat_map(|it| it.entries).flat_map(|(batch, _)| batch.commands) {
+        see(0, codec::encode(&command));
+        match &command {
+            Command::Request { operation, .. } => {
+                see(1, codec::encode(operation));
+                if let Operation::Transact { steps, .. } = operation {
+                    steps.iter().for_each(|step| see(2, codec::encode(step)));
+                }
+            }
+            Command::Fire(timer) => see(3, codec::encode(timer)),
+            _ => {}
+        }
+    }
+    assert_eq!(seen.map(|variants| variants.len()), [10, 9, 6, 8]);
+}

@@ -1,0 +1,69 @@
+//! An operator who installs builds, old and new, and a replica that goes its own way.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use quorlock_client::Client;
+use quorlock_core::{FIRST_VERSION, LATEST_VERSION};
+use tokio::time::sleep;
+
+use super::scenario::Cluster;
+use super::workload;
+
+/// Has a node start with a build that supports `version` from now on.
+fn install(cluster: &Cluster, node: usize, version: u32) {
+    cluster.process(node).host.installed_version.store(version, Relaxed);
+}
+
+/// Before the first start.
+pub fn install_some_old(cluster: &Cluster) {
+    let share = cluster.world.pick(&[0.3, 1.0]);
+    for node in (0..cluster.nodes).filter(|_| cluster.world.chance(share)) {
+        install(cluster, node, FIRST_VERSION);
+    }
+}
+
+/// Restarts a node on the new build, unless it runs that.
+pub async fn upgrade(cluster: Arc<Cluster>, node: usize) {
+    install(&cluster, node, LATEST_VERSION);
+    if cluster.process(node).highest_version < LATEST_VERSION {
+        cluster.world.note("nodes upgraded", node);
+        cluster.crash(node, cluster.world.millis(0..300)).await;
+    }
+}
+
+/// Upgrades each node within about `length`, and goes back on some.
+pub async fn roll_out(cluster: Arc<Cluster>, length: Duration) {
+    let world = &cluster.world;
+    let each = async |node| {
+        sleep(length.mul_f64(world.roll(0.0..0.6))).await;
+        upgrade(cluster.clone(), node).await;
+        if world.chance(0.3) {
+            sleep(length.mul_f64(world.roll(0.0..0.6))).await;
+            world.note("nodes put back on the old build", node);
+            install(&cluster, node, FIRST_VERSION);
+            cluster.crash(node, world.millis(0..300)).await;
+            sleep(length.mul_f64(world.roll(0.0..0.6))).await;
+            upgrade(cluster.clone(), node).await;
+        }
+    };
+    // A newcomer is left until the cluster refuses it, or the faults end.
+    join_all((0..cluster.founders).map(each)).await;
+}
+
+/// One member's state changes with no entry. It must stop for good, and the others go on.
+pub async fn diverge(cluster: Arc<Cluster>, client: Client) {
+    let world = &cluster.world;
+    let node = world.pick(&world.checker.lock().members());
+    world.note("replicas made to differ", node);
+    world.checker.lock().excuse(node);
+    cluster.process(node).has_strayed.store(true, Relaxed);
+    workload::ensure(&client, "before").await;
+    cluster.expect("a replica that differs goes on", cluster.stopped(node)).await;
+    cluster.crash(node, Duration::ZERO).await;
+    cluster.expect("a replica that differed is back", cluster.stopped(node)).await;
+    let write = workload::ensure(&client, "after");
+    cluster.expect("the cluster stopped with the replica that differs", write).await;
+}
