@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use quorlock_client::{Client, Create};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
-use zookeeper_client::{Acls, Error, LockPrefix, OwnedLockClient};
+use zookeeper_client::{Acls, Client as ZooKeeper, CreateMode, Error};
 
 use super::{Release, command};
 use crate::harness::*;
@@ -15,44 +15,66 @@ use crate::harness::*;
 pub struct MixedLoad {
     client: Client,
     native: Running,
-    held_throughout: OwnedLockClient,
+    held_throughout: (ZooKeeper, String),
     zookeeper_sales: Arc<AtomicU64>,
     stop: Arc<AtomicBool>,
     zookeeper_buyers: Vec<JoinHandle<()>>,
 }
 
-/// ZooKeeper's protocol fails the calls of a connection that closes, and its clients ask again.
+/// ZooKeeper's protocol fails the calls of a connection that closes. This client reports a reset
+/// as an I/O error, which its own lock recipe does not expect.
+fn is_disconnection(error: &Error) -> bool {
+    matches!(error, Error::ConnectionLoss | Error::Custom(_))
+}
+
 async fn answered<T, F>(call: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
     loop {
         match call().await {
-            Err(Error::ConnectionLoss) => {}
+            Err(error) if is_disconnection(&error) => {}
             other => return other,
         }
     }
 }
 
-async fn lock(zk: &zookeeper_client::Client, path: &str) -> OwnedLockClient {
-    let prefix = LockPrefix::new_curator(path, "lock-").unwrap();
-    zk.lock(prefix, b"", Acls::anyone_all()).await.unwrap().into_owned()
+/// Curator's mutex. Returns the path of its entry.
+async fn lock(zk: &ZooKeeper, path: &str) -> String {
+    let stem = format!("_c_00000000-0000-0000-0000-{:012x}-lock-", zk.session_id().0);
+    let mode = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
+    loop {
+        let mut queue = answered(|| zk.list_children(path)).await.unwrap();
+        queue.sort_by_key(|name| name[name.len() - 10..].to_owned());
+        match queue.iter().position(|name| name.starts_with(&stem)) {
+            None => {
+                let created = zk.create(&format!("{path}/{stem}"), b"", &mode).await;
+                assert!(created.as_ref().err().is_none_or(is_disconnection), "{created:?}");
+            }
+            Some(0) => return format!("{path}/{}", queue[0]),
+            Some(place) => {
+                let ahead = format!("{path}/{}", queue[place - 1]);
+                match answered(|| zk.get_and_watch_data(&ahead)).await {
+                    Err(Error::NoNode) => {}
+                    other => _ = other.unwrap().2.changed().await,
+                }
+            }
+        }
+    }
 }
 
-/// As `buyers.rs` does.
-async fn buy(zk: &zookeeper_client::Client) {
-    let guard = lock(zk, "/stock").await;
-    let token = answered(|| zk.check_stat(guard.lock_path())).await.unwrap().unwrap().czxid;
+/// As `buyers.rs` does. A write whose answer was lost may have worked, and is then refused.
+async fn buy(zk: &ZooKeeper) {
+    let entry = lock(zk, "/stock").await;
+    let token = answered(|| zk.check_stat(&entry)).await.unwrap().unwrap().czxid;
     let (last, count) = answered(|| zk.get_data("/count")).await.unwrap();
     assert!(str::from_utf8(&last).unwrap().parse::<i64>().unwrap() < token);
     let value = token.to_string().into_bytes();
-    match answered(|| guard.set_data("/count", &value, Some(count.version))).await {
-        // A try whose answer was lost may have worked.
-        Err(Error::BadVersion) => {
-            assert_eq!(answered(|| zk.get_data("/count")).await.unwrap().0, value);
-        }
-        other => _ = other.unwrap(),
-    }
+    let set = answered(|| zk.set_data("/count", &value, Some(count.version))).await;
+    assert!(matches!(set, Ok(_) | Err(Error::BadVersion)), "{set:?}");
+    assert_eq!(answered(|| zk.get_data("/count")).await.unwrap().0, value);
+    let deleted = answered(|| zk.delete(&entry, None)).await;
+    assert!(matches!(deleted, Ok(()) | Err(Error::NoNode)), "{deleted:?}");
 }
 
 impl MixedLoad {
@@ -64,7 +86,8 @@ impl MixedLoad {
         let buyers = release.programs.join("examples/released_buyers");
         let native = Running::start(command(buyers, cluster, &[]).stdin(Stdio::piped()));
         let hosts = cluster.zookeeper_hosts();
-        let held_throughout = lock(&zookeeper(&hosts).await, "/also-held").await;
+        let holder = zookeeper(&hosts).await;
+        let held_throughout = (holder.clone(), lock(&holder, "/also-held").await);
         let (zookeeper_sales, stop) = <(Arc<AtomicU64>, Arc<AtomicBool>)>::default();
         let mut zookeeper_buyers = Vec::new();
         for _ in 0..2 {
@@ -108,7 +131,7 @@ impl MixedLoad {
         }
         let count = self.client.get("count").await.unwrap().stat.version;
         assert_eq!(count, native_sales + self.zookeeper_sales.load(Relaxed));
-        let (zk, entry) = (self.held_throughout.client(), self.held_throughout.lock_path());
+        let (zk, entry) = &self.held_throughout;
         assert!(answered(|| zk.check_stat(entry)).await.unwrap().is_some());
     }
 }

@@ -20,7 +20,7 @@ async fn lead(cluster: &mut Cluster, id: u64, load: &mut MixedLoad) {
 async fn until_upgraded(cluster: &mut Cluster) {
     let leader = cluster.leader().await.unwrap();
     let now = cluster.status(leader).await.applied_index;
-    cluster.client(LONG).await.lock("a change").await.unwrap();
+    cluster.client(LONG).await.create(Create::new("a-change")).await.unwrap();
     for id in 1..=3 {
         until("the version has risen, and the states agree", async || {
             cluster.check_running().unwrap();

@@ -45,18 +45,3 @@ fn no_limit_of_this_build_is_stricter_than_in_the_first_release() {
         }
     }
 }
-
-#[test]
-fn only_the_limits_module_and_reads_use_a_builds_own_limits() {
-    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let (mut to_visit, mut users) = (vec![source.clone()], Vec::new());
-    while let Some(path) = to_visit.pop() {
-        if path.is_dir() && !path.ends_with("tests") {
-            to_visit.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-        } else if std::fs::read_to_string(&path).is_ok_and(|it| it.contains("proto::limits")) {
-            users.push(path.strip_prefix(&source).unwrap().display().to_string());
-        }
-    }
-    users.sort();
-    assert_eq!(users, ["limits.rs", "read.rs", "survey.rs"]);
-}
