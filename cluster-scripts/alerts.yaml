@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: Node {{ $labels.member }} does not answer the leader. Start or replace it.
 
+      - alert: QuorlockUpgradeIsUnfinished
+        expr: max(quorlock_member_highest_cluster_version) > max(quorlock_cluster_version)
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Some members still run an old release. `quorlock member list` names them.
+
       - alert: QuorlockLeaderKeepsChanging
         expr: max(delta(quorlock_raft_term[15m])) > 4
         labels: { severity: warning }
