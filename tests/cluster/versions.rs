@@ -9,9 +9,7 @@ use crate::harness::*;
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
-#[tokio::test]
-async fn the_version_rises_by_itself_and_is_shown_with_each_members_build() {
-    let cluster = Cluster::start().await;
+async fn until_risen(cluster: &Cluster) {
     for id in 1..=3 {
         until("it knows the version and the builds", async || {
             let node = cluster.status(id).await;
@@ -20,6 +18,12 @@ async fn the_version_rises_by_itself_and_is_shown_with_each_members_build() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn the_version_rises_by_itself_and_is_shown_with_each_members_build() {
+    let cluster = Cluster::start().await;
+    until_risen(&cluster).await;
     for command in [&["status"][..], &["member", "list"]] {
         let json = cluster.run(&[command, &["--json"]].concat()).await.json();
         assert_eq!(json["cluster_version"], LATEST_VERSION);
@@ -36,9 +40,8 @@ async fn the_version_rises_by_itself_and_is_shown_with_each_members_build() {
     }
 }
 
-#[tokio::test]
-async fn a_replica_that_differs_stops_names_the_entry_and_is_replaced() {
-    let mut cluster = Cluster::start_with(&["--snapshot-after", "1KiB"]).await;
+/// Kills a follower, and changes a value in its snapshot. Returns its id.
+async fn plant_a_difference(cluster: &mut Cluster) -> u64 {
     let load = Load::start(&cluster.endpoints()).await;
     let (client, stray) = (cluster.client(LONG).await, cluster.follower().await);
     client.create(Create::new("price").value("100 yuan")).await.unwrap();
@@ -46,6 +49,7 @@ async fn a_replica_that_differs_stops_names_the_entry_and_is_replaced() {
     let find = |bytes: &[u8]| bytes.windows(8).position(|it| it == b"100 yuan");
     until("a snapshot has it", async || fs::read(&file).is_ok_and(|it| find(&it).is_some())).await;
     load.finish().await;
+    until_risen(cluster).await;
     cluster.kill(stray);
 
     // With a good checksum, as a wrong rule or bad memory would leave it.
@@ -55,7 +59,39 @@ async fn a_replica_that_differs_stops_names_the_entry_and_is_replaced() {
     let (content, checksum) = bytes.split_last_chunk_mut().unwrap();
     *checksum = crc32fast::hash(content).to_le_bytes();
     fs::write(&file, bytes).unwrap();
+    stray
+}
 
+#[tokio::test]
+async fn two_replicas_that_differ_stop_until_the_third_says_which_is_right() {
+    let mut cluster = Cluster::start_with(&["--snapshot-after", "1KiB"]).await;
+    let stray = plant_a_difference(&mut cluster).await;
+    let leader = cluster.leader().await.unwrap();
+    cluster.kill(6 - stray - leader);
+    cluster.start(stray).unwrap();
+    // The first to stop takes the quorum with it, so the other may not learn of the last round.
+    let mut running = Ok(());
+    until("one stops", async || {
+        running = cluster.check_running();
+        running.is_err()
+    })
+    .await;
+    assert!(running.unwrap_err().to_string().contains("Start all members"));
+
+    for id in 1..=3 {
+        cluster.kill(id);
+        cluster.start(id).unwrap();
+    }
+    assert!(cluster.exited(stray).await.contains("differed from that of the other members"));
+    assert_eq!(cluster.client(LONG).await.get("price").await.unwrap().value, "100 yuan");
+    let folder = format!("--data-dir=node{stray}");
+    cluster.run(&["snapshot", "save", "evidence", &folder]).await.succeeded();
+}
+
+#[tokio::test]
+async fn a_replica_that_differs_stops_names_the_entry_and_is_replaced() {
+    let mut cluster = Cluster::start_with(&["--snapshot-after", "1KiB"]).await;
+    let (stray, client) = (plant_a_difference(&mut cluster).await, cluster.client(LONG).await);
     let held = client.lock("kept").await.unwrap();
     let mut last_words = Vec::new();
     for _ in 0..2 {

@@ -80,9 +80,13 @@ impl Limits {
         Self(std::array::from_fn(|at| value_of(Limit::ALL[at])))
     }
 
-    /// As they are logged and stored.
-    pub fn to_list(&self) -> Vec<(Limit, u64)> {
-        Limit::ALL.iter().map(|limit| (*limit, self[*limit])).collect()
+    /// As they are logged and stored at a cluster `version`, without those that it does not know.
+    pub fn to_list(&self, version: u32) -> Vec<(Limit, u64)> {
+        Limit::ALL
+            .iter()
+            .filter(|limit| limit.since() <= version)
+            .map(|limit| (*limit, self[*limit]))
+            .collect()
     }
 
     pub(crate) fn update(&mut self, values: &[(Limit, u64)]) {

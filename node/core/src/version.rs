@@ -52,6 +52,12 @@ impl Command {
 }
 
 impl Limit {
+    /// The first version that has it.
+    pub(crate) fn since(self) -> u32 {
+        const { assert!(Self::ALL.len() == 20, "give the new limit its version here") };
+        FIRST_VERSION
+    }
+
     /// Its value until the log gives another. Old logs are replayed with these, so they never change.
     pub(crate) fn first_value(self) -> u64 {
         match self {

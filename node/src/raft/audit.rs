@@ -57,6 +57,9 @@ struct Round {
     voters: BTreeSet<u64>,
     /// This member's own comes from its state, and never from the log.
     digests: BTreeMap<u64, Digest>,
+    /// Whether this process's own report is in the log. A round that it only replays was held without
+    /// it, and members that were down then may be up now. So that round's dispute does not count.
+    took_part: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -93,6 +96,8 @@ impl Round {
 /// Follows the comparisons in the entries that this member applies.
 pub(super) struct Auditor {
     me: u64,
+    /// The last entry in the log when this process started.
+    last_old_index: u64,
     inner: Mutex<Inner>,
     news: Notify,
 }
@@ -110,8 +115,8 @@ struct Inner {
 }
 
 impl Auditor {
-    pub fn new(me: u64) -> Self {
-        Self { me, inner: Mutex::default(), news: Notify::new() }
+    pub fn new(me: u64, last_old_index: u64) -> Self {
+        Self { me, last_old_index, inner: Mutex::default(), news: Notify::new() }
     }
 
     /// Takes note of a batch. Returns whether it asks for a digest, which [`Auditor::begin`] takes.
@@ -121,10 +126,15 @@ impl Auditor {
             match command {
                 Command::TakeDigest => asks = true,
                 Command::Digest { member, index, digest } => {
-                    let round = inner.round.as_mut().filter(|round| round.index == *index);
-                    if let Some(round) = round.filter(|_| *member != self.me) {
-                        round.digests.insert(*member, *digest);
-                        self.news.notify_one();
+                    match inner.round.as_mut().filter(|round| round.index == *index) {
+                        Some(round) if *member == self.me => {
+                            round.took_part = *index > self.last_old_index;
+                        }
+                        Some(round) => {
+                            round.digests.insert(*member, *digest);
+                            self.news.notify_one();
+                        }
+                        None => {}
                     }
                 }
                 Command::KeepAlive { .. } => {}
@@ -138,8 +148,11 @@ impl Auditor {
     /// Ends the last round, and begins one for the `state` after entry `index`.
     pub fn begin(&self, index: u64, state: State, voters: BTreeSet<u64>) {
         let inner = &mut *self.inner.lock();
-        let last = inner.round.replace(Round { index, voters, digests: BTreeMap::new() });
-        if let Some(last) = last.filter(|last| last.verdict(self.me) == Verdict::Disputed) {
+        let round = Round { index, voters, digests: BTreeMap::new(), took_part: false };
+        if let Some(last) = inner.round.replace(round)
+            && last.took_part
+            && last.verdict(self.me) == Verdict::Disputed
+        {
             inner.disputes = (inner.disputes.0 + 1, last.index);
         }
         (inner.unhashed, inner.has_changed) = (Some(state), false);
@@ -246,6 +259,7 @@ mod tests {
         let reported = members().filter(|(_, it)| *it != b'-');
         Round {
             index: 9,
+            took_part: true,
             voters: members().filter(|(_, it)| !it.is_ascii_uppercase()).map(|it| it.0).collect(),
             digests: reported.map(|(id, it)| (id, [it.to_ascii_lowercase(); 32])).collect(),
         }
@@ -274,7 +288,7 @@ mod tests {
 
     #[test]
     fn a_dispute_stops_a_member_only_if_it_comes_twice_with_no_agreement_between() {
-        let auditor = Auditor::new(1);
+        let auditor = Auditor::new(1, 0);
         let compare = |digests| {
             auditor.inner.lock().round = Some(round(digests));
             auditor.judge();
@@ -283,5 +297,25 @@ mod tests {
         };
         assert_eq!(["ab-", "aa-", "ab-", "a--"].map(compare), [None, None, None, None]);
         assert_eq!(compare("ab-"), Some((Disputed, 9)));
+    }
+
+    /// Whether member 1 stops after rounds at entries 10 and 20, in which member 2 differs, and these report.
+    async fn stops_for_dispute(last_old_index: u64, reporters: &[u64]) -> bool {
+        let auditor = Auditor::new(1, last_old_index);
+        for index in [10, 20, 30] {
+            auditor.begin(index, State::default(), [1, 2, 3].into());
+            auditor.hash().await;
+            let report = |member: &u64| Command::Digest { member: *member, index, digest: [0; 32] };
+            auditor
+                .observe(&Batch { time_ms: 0, commands: reporters.iter().map(report).collect() });
+        }
+        auditor.judge().is_some()
+    }
+
+    #[tokio::test]
+    async fn a_dispute_that_is_only_replayed_stops_nobody() {
+        assert!(stops_for_dispute(0, &[1, 2]).await);
+        assert!(!stops_for_dispute(30, &[1, 2]).await, "after a restart");
+        assert!(!stops_for_dispute(0, &[2]).await, "while catching up");
     }
 }

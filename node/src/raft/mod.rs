@@ -131,11 +131,15 @@ impl Consensus {
         lifecycle: &Lifecycle,
     ) -> Result<(Self, Storage), Error> {
         let (peers, mine, tasks) = (config.peers_to_join()?, config.clone(), lifecycle.clone());
-        let open = move || Storage::open(Folder::open(&mine, peer_address, log::create)?, tasks);
+        let open = move || {
+            let folder = Folder::open(&mine, peer_address, log::create)?;
+            audit::check_not_diverged(folder.path())?;
+            Storage::open(folder, tasks)
+        };
         let storage = blocking(open).await?;
         let (folder, snapshots) = (storage.folder.clone(), storage.snapshots.clone());
         let compaction = Compaction::new(snapshots.clone(), config.snapshot_after_bytes);
-        let auditor = Arc::new(Auditor::new(config.id));
+        let auditor = Arc::new(Auditor::new(config.id, storage.log.last_index()));
         let state_machine = StateMachine::new(
             machine.clone(),
             snapshots.clone(),

@@ -18,7 +18,6 @@ pub(crate) struct Storage {
 
 impl Storage {
     pub(super) fn open(folder: Folder, lifecycle: Lifecycle) -> Result<Self, Error> {
-        super::audit::check_not_diverged(folder.path())?;
         let folder = Arc::new(folder);
         let snapshots = Arc::new(Snapshots::open(folder.path())?);
         let log = LogStore::open(folder.path(), snapshots.last_entry(), lifecycle)?;

@@ -117,7 +117,7 @@ impl Consensus {
             }
         }
         let (state, limits) = (self.machine.state(), Limits::of_this_build());
-        let commands = vec![Command::SetLimits(limits.to_list())];
+        let commands = vec![Command::SetLimits(limits.to_list(state.version()))];
         let is_due = *state.limits() != limits && state.accepts(&commands[0]);
         drop(state);
         if is_due {
@@ -154,8 +154,10 @@ impl Consensus {
             return None;
         }
         *proposed = version.max(*proposed);
-        let commands =
-            vec![Command::Upgrade(version), Command::SetLimits(Limits::of_this_build().to_list())];
+        let commands = vec![
+            Command::Upgrade(version),
+            Command::SetLimits(Limits::of_this_build().to_list(version)),
+        ];
         self.commit(leadership, &Batch { time_ms: unix_ms(), commands }).await.ok()?;
         tracing::info!("every member supports cluster version {version}, which now holds");
         Some(())

@@ -26,18 +26,18 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
 const BUGS: [(Bug, u64); 12] = [
-    (Bug::ValidFromReply, 152),
-    (Bug::RenewedWithoutCommit, 263),
-    (Bug::ExpiryForwarded, 120),
-    (Bug::ShortGrace, 107),
-    (Bug::NoDeduplication, 25),
+    (Bug::ValidFromReply, 781),
+    (Bug::RenewedWithoutCommit, 39),
+    (Bug::ExpiryForwarded, 321),
+    (Bug::ShortGrace, 16),
+    (Bug::NoDeduplication, 7),
     (Bug::HandOffByAWaiter, 1),
     (Bug::HandOffPastAWrite, 1),
-    (Bug::PassNotShown, 54),
-    (Bug::SilenceTakenForSupport, 0),
-    (Bug::FolderNotMarked, 0),
-    (Bug::OldNewcomerAdded, 0),
-    (Bug::DigestIgnored, 0),
+    (Bug::PassNotShown, 7),
+    (Bug::SilenceTakenForSupport, 6),
+    (Bug::FolderNotMarked, 18),
+    (Bug::OldNewcomerAdded, 369),
+    (Bug::DigestIgnored, 19),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

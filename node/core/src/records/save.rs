@@ -33,7 +33,7 @@ impl State {
     fn cluster_record(&self) -> Cluster {
         Cluster {
             version: self.version,
-            limits: self.limits.to_list(),
+            limits: self.limits.to_list(self.version),
             quotas: self.quotas,
             zxid: self.zxid,
             cursor: self.tree.cursor(),

@@ -152,6 +152,10 @@ impl LogStore {
         Ok(store)
     }
 
+    pub fn last_index(&self) -> u64 {
+        self.contents.lock().last().index().unwrap_or(0)
+    }
+
     /// Counting back from entry `last`, the first that does not fit into `count` and `bytes`.
     pub fn overflow(&self, last: u64, count: usize, bytes: u64) -> Option<u64> {
         let (contents, mut total) = (self.contents.lock(), 0);

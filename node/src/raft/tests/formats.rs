@@ -7,7 +7,7 @@ use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Token, Zxid
 
 use crate::raft::log::Record;
 use crate::raft::records::{Content, Entry, LogId, Payload, RaftMeta, RaftVote};
-use crate::raft::{Batch, files, records, state_file};
+use crate::raft::{Batch, audit, files, records, state_file};
 
 /// Every kind of command, which between them leave every kind of thing in the state.
 pub(super) fn commands() -> Vec<Command> {
@@ -176,7 +176,7 @@ pub(super) fn log() -> Vec<Record> {
 
 /// What version 2 adds.
 pub(super) fn commands_of_version_2() -> Vec<Command> {
-    let limits = Limits::default().to_list().into_iter().map(|(limit, value)| (limit, value + 1));
+    let limits = Limits::default().to_list(2).into_iter().map(|(limit, value)| (limit, value + 1));
     vec![
         Command::Upgrade(2),
         Command::SetLimits(limits.collect()),
@@ -233,11 +233,14 @@ fn a_snapshot_of_format_1_opens_whole() {
 }
 
 #[test]
-fn a_snapshot_of_format_2_keeps_its_bytes() {
+fn a_snapshot_and_a_digest_of_format_2_keep_their_bytes() {
     let mut state = state();
     commands_of_version_2().into_iter().for_each(|it| state.apply(it, 1000, &mut Vec::new()));
     update("format-2/snapshot", snapshot_of(&state));
     let stored = std::fs::read(fixture("format-2/snapshot")).unwrap();
     assert_eq!(state_in(&stored).unwrap(), state);
     assert_eq!(snapshot_of(&state), stored);
+    // Members of two builds compare these.
+    update("format-2/digest", files::seal(&audit::digest(&state)));
+    check("format-2/digest", &audit::digest(&state));
 }

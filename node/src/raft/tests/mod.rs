@@ -30,7 +30,7 @@ fn open(folder: &Path) -> Result<Storage, Error> {
 fn state_machine(storage: &Storage) -> StateMachine {
     let replica = Arc::new(Replica::default());
     let never = super::Compaction::new(storage.snapshots.clone(), u64::MAX);
-    let auditor = Arc::new(super::audit::Auditor::new(1));
+    let auditor = Arc::new(super::audit::Auditor::new(1, 0));
     StateMachine::new(replica, storage.snapshots.clone(), never, auditor, Lifecycle::default())
 }
 

@@ -65,7 +65,7 @@ fn each_state_along_a_released_log_comes_back_whole_from_its_records() {
 fn version_2_answers_the_commands_of_version_1_alike() {
     for Recording { first_snapshot, stretches } in recordings_of(1) {
         let mut state = state_in(&first_snapshot).unwrap();
-        for command in [Command::Upgrade(2), Command::SetLimits(Limits::default().to_list())] {
+        for command in [Command::Upgrade(2), Command::SetLimits(Limits::default().to_list(2))] {
             state.apply(command, 0, &mut Vec::new());
         }
         stretches.iter().for_each(|stretch| replay(&mut state, stretch));
