@@ -113,6 +113,8 @@ def test_a_follower_shows_the_members_the_queues_and_each_change(site, open_page
     )
     assert sorted(column(page, "members", 2).all_inner_texts()) == ["follower"] * 2 + ["leader"]
     expect(column(page, "members", 3)).to_have_text([re.compile(r"^\d+$")] * 3)
+    expect(column(page, "members", 5)).to_have_text([re.compile(r"^\d+\.\d+\.\d+$")] * 3)
+    expect(page.locator("#node")).to_contain_text(re.compile(r"cluster version [2-9]"))
     expect(column(page, "history", 6)).to_have_text(["hung on a dead mount"])
     for kind in ["grants", "waits"]:
         expect(page.locator(f"#plots .{kind}")).to_have_attribute("d", re.compile("^M"))
