@@ -73,7 +73,7 @@ impl Writer {
             state,
             dice: SmallRng::seed_from_u64(seed),
             opening,
-            has_users: seed % 2 == 0,
+            has_users: seed.is_multiple_of(2),
             time_ms: 1000,
             clients: BTreeMap::new(),
             timers,
