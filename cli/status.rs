@@ -23,9 +23,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let answers =
         quorlock_client::status_with(&args.nodes.endpoints, &args.nodes.options()?).await?;
     let reached: Vec<_> = answers.iter().flat_map(|(_, answer)| answer).collect();
-    // For a moment after an election, a node that is cut off may still name the old leader.
-    let newest =
-        reached.iter().max_by_key(|node| (node.leader.is_some(), node.term, node.applied_index));
+    // For a moment after an election, a node that is cut off may still name the old leader. Only the
+    // leader itself knows the members' lag.
+    let newest = reached.iter().max_by_key(|node| {
+        (node.leader.is_some(), node.term, node.leader == Some(node.id), node.applied_index)
+    });
     let leader = newest.and_then(|node| node.leader);
     let members = newest.into_iter().flat_map(|node| &node.members);
     let json = json!({

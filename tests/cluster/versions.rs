@@ -27,6 +27,7 @@ async fn the_version_rises_by_itself_and_is_shown_with_each_members_build() {
     for command in [&["status"][..], &["member", "list"]] {
         let json = cluster.run(&[command, &["--json"]].concat()).await.json();
         assert_eq!(json["cluster_version"], LATEST_VERSION);
+        assert!(json["members"][2]["lag"].is_u64(), "the members are as the leader sees them");
         assert_eq!(json["members"][2]["version"], RELEASE);
         assert_eq!(json["members"][2]["highest_cluster_version"], LATEST_VERSION);
         let text = cluster.run(command).await.succeeded();
