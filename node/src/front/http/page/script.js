@@ -143,7 +143,8 @@ function plot(kind, values, describe) {
 /** @param {Cluster} cluster */
 function showCluster({ id, node, version, cluster_version, members, recent, now_ms }) {
   const cluster = `cluster …${id?.slice(-8) ?? "(not formed)"}`;
-  show("node", `node ${node} of ${cluster}, version ${version}, cluster version ${cluster_version}`);
+  const versions = `version ${version}, cluster version ${cluster_version}`;
+  show("node", `node ${node} of ${cluster}, ${versions}`);
   const rows = members.map((it) => [
     it.id,
     badge(it.role),
