@@ -1,4 +1,4 @@
-//! The six promises, held against what clients see and against the true clock. It knows nothing of
+//! The promises, held against what clients see and against the true clock. It knows nothing of
 //! queues, sessions or deadlines, and reads the state only as a tree of nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
