@@ -5,7 +5,6 @@ use std::io::{self, Cursor, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use futures_util::{Stream, stream};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{LogIdOptionExt, RaftLogReader};
@@ -23,8 +22,6 @@ use crate::host::unix_ms;
 const MAGIC: &[u8] = b"quorlock backup\n";
 
 const SENT: &str = "what the cluster sent";
-
-const LARGEST_PIECE: usize = 1 << 20;
 
 /// A caller that stops reading keeps a copy of the state alive, so it is given up.
 const READER_PATIENCE: Duration = Duration::from_secs(60);
@@ -49,7 +46,7 @@ pub(crate) struct CutOff;
 
 impl Consensus {
     /// The bytes of a backup of what this node has applied. They are made as they are taken.
-    pub fn backup(&self) -> impl Stream<Item = Result<Bytes, CutOff>> + use<> {
+    pub fn backup(&self) -> impl Stream<Item = Result<Vec<u8>, CutOff>> + use<> {
         let head = Head {
             cluster: self.folder.identity().cluster().unwrap_or_default(),
             taken_ms: unix_ms(),
@@ -59,12 +56,7 @@ impl Consensus {
         let backup = Backup { head, state: self.machine.state() };
         let (sender, chunks) = mpsc::channel(1);
         self.lifecycle.spawn(async move {
-            // One record can be larger than a message that a client takes.
-            let pieces = backup.chunks().map(Bytes::from).flat_map(|chunk| {
-                let starts = (0..chunk.len()).step_by(LARGEST_PIECE);
-                starts.map(move |at| chunk.slice(at..chunk.len().min(at + LARGEST_PIECE)))
-            });
-            for chunk in pieces.map(Some).chain([None]) {
+            for chunk in backup.chunks().map(Some).chain([None]) {
                 if sender.send_timeout(chunk, READER_PATIENCE).await.is_err() {
                     return;
                 }

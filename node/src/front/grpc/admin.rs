@@ -1,8 +1,9 @@
 //! The `Admin` service.
 
+use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use quorlock_proto::limits::{MAX_LABEL_BYTES, check_size};
+use futures_util::stream::{self, BoxStream, TryStreamExt};
+use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_LABEL_BYTES, check_size};
 use quorlock_proto::wire::admin_server::Admin;
 use quorlock_proto::wire::{
     AddMemberReply, AddMemberRequest, Chunk, RemoveMemberReply, RemoveMemberRequest,
@@ -88,10 +89,14 @@ impl Admin for Front {
     ) -> Answer<Self::SaveSnapshotStream> {
         let consensus =
             self.authorize(&request, "save a backup".into(), &request.get_ref().reason).await?;
-        let chunks = consensus.backup().map(|chunk| match chunk {
-            Ok(data) => Ok(Chunk { data }),
-            Err(CutOff) => Err(Status::unavailable("the node stops, or the backup was not read")),
-        });
+        let messages = |bytes: Vec<u8>| {
+            let bytes = Bytes::from(bytes);
+            let chunks =
+                bytes.chunks(FRAME_FILL_BYTES).map(|it| Ok(Chunk { data: bytes.slice_ref(it) }));
+            stream::iter(chunks.collect::<Vec<_>>())
+        };
+        let cut_off = |CutOff| Status::unavailable("the node stops, or the backup was not read");
+        let chunks = consensus.backup().map_err(cut_off).map_ok(messages).try_flatten();
         Ok(Response::new(chunks.boxed()))
     }
 }
