@@ -166,13 +166,7 @@ fn remove(file: &Path) {
 }
 
 async fn check_exits_naming(cluster: &mut Cluster, file: &Path) {
-    let mut running = Ok(());
-    until("a node exits", async || {
-        running = cluster.check_running();
-        running.is_err()
-    })
-    .await;
-    let words = running.unwrap_err().to_string();
+    let words = cluster.any_exited().await;
     assert!(words.contains("exit status: 1") && words.contains(file.to_str().unwrap()), "{words}");
 }
 

@@ -71,13 +71,7 @@ async fn two_replicas_that_differ_stop_until_the_third_says_which_is_right() {
     cluster.kill(6 - stray - leader);
     cluster.start(stray).unwrap();
     // The first to stop takes the quorum with it, so the other may not learn of the last round.
-    let mut running = Ok(());
-    until("one stops", async || {
-        running = cluster.check_running();
-        running.is_err()
-    })
-    .await;
-    assert!(running.unwrap_err().to_string().contains("Start all members"));
+    assert!(cluster.any_exited().await.contains("Start all members"));
 
     for id in 1..=3 {
         cluster.kill(id);

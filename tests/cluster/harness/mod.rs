@@ -135,6 +135,17 @@ impl Cluster {
         std::fs::read_to_string(self.log_file(id)).unwrap()
     }
 
+    /// Waits for any node to exit by itself, and returns its status and last words.
+    pub async fn any_exited(&mut self) -> String {
+        let mut running = Ok(());
+        until("a node exits", async || {
+            running = self.check_running();
+            running.is_err()
+        })
+        .await;
+        running.unwrap_err().to_string()
+    }
+
     pub async fn client(&self, timeout: Duration) -> Client {
         connect(self.endpoints(), timeout).await
     }
