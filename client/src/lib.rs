@@ -31,24 +31,24 @@ mod clock;
 mod dial;
 mod driver;
 mod error;
+mod lock_listing;
 mod locks;
 mod options;
 mod session;
 mod status;
-mod survey;
 mod znodes;
 
 pub use admin::{Access, Admin, NewSecret, User};
 pub use client::Client;
 pub use dial::DEFAULT_ENDPOINTS;
 pub use error::{Error, Loss};
+pub use lock_listing::{
+    Contender, Incident, IncidentKind, Mode, Party, Phase, Queue, SessionSummary, Survey,
+};
 pub use locks::{Election, Guard, Holder, Leadership, Lock, Observer, Owner, ReentrantGuard};
 pub use options::{Options, Tls};
 pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, limits};
 pub use status::{Counters, Member, NodeStatus, status, status_with};
-pub use survey::{
-    Contender, Incident, IncidentKind, Mode, Party, Phase, Queue, SessionSummary, Survey,
-};
 pub use znodes::{
     Applied, Change, ChangeKind, Create, Event, Page, Scope, Stat, Transaction, Watch, Znode,
 };

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use quorlock_core::{Command, ConnectionId, Effect, Operation, Outcome, Secret, State};
+use quorlock_core::{Command, ConnectionId, Effect, LogEntry, Operation, Outcome, Secret, State};
 use quorlock_proto::SessionId;
 
 pub(crate) fn config() -> ProptestConfig {
@@ -32,7 +32,7 @@ pub(crate) fn bytes_like(samples: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>
 
 /// Applies the operations in a new session. Each that is refused must leave the tree as it was.
 pub(crate) fn outcomes(operations: impl IntoIterator<Item = Operation>) -> Vec<Outcome> {
-    let (mut state, mut effects, session) = (State::default(), Vec::new(), SessionId::new(1));
+    let (mut state, session) = (State::default(), SessionId::new(1));
     let (connection, secret, identity) = (ConnectionId(0), Secret([0; 16]), <_>::default());
     let open = Command::Open {
         connection,
@@ -42,15 +42,14 @@ pub(crate) fn outcomes(operations: impl IntoIterator<Item = Operation>) -> Vec<O
         login: quorlock_core::Login::Unchecked,
         principals: vec![],
     };
-    state.apply(open, 0, &mut effects);
+    LogEntry::new(0).apply(&mut state, open);
     let each = (1..).zip(operations).filter_map(|(number, operation)| {
         let before = (state.counters(), state.zxid(), state.cursor());
         let request = Command::Request { session, epoch: 0, number, acknowledged: 0, operation };
-        state.apply(request, 0, &mut effects);
+        let mut effects = LogEntry::new(0).apply_all(&mut state, [request]);
         let Some(Effect::Reply { outcome, .. }) = effects.pop() else { return None };
         let is_unchanged = before == (state.counters(), state.zxid(), state.cursor());
         assert!(is_unchanged || !matches!(outcome, Outcome::Refused(_)), "{outcome:?}");
-        effects.clear();
         Some(outcome)
     });
     each.collect()

@@ -23,3 +23,8 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(Err(_)) => std::future::pending().await,
     }
 }
+
+/// Drops a value that may take long to drop, off the runtime's threads.
+pub(crate) fn discard(value: impl Send + 'static) {
+    tokio::task::spawn_blocking(move || drop(value));
+}

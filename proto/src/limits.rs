@@ -93,8 +93,8 @@ pub const MAX_UNACKNOWLEDGED: u64 = 4096;
 /// What those replies may weigh. The client crate's window keeps it well below this.
 pub const MAX_UNACKNOWLEDGED_BYTES: u64 = 64 << 20;
 
-/// Queue entries and ephemeral nodes of one session, which all go in one step when it ends, and
-/// which one frame lists when it resumes. An entry of a semaphore counts once for each permit.
+/// Queue entries and ephemeral nodes of one session, which one frame lists when it resumes. Its
+/// ephemeral nodes all go in one step when it ends. An entry of a semaphore counts once for each permit.
 pub const MAX_OWNED_PER_SESSION: usize = 65_536;
 
 /// Watches on one connection.
@@ -106,7 +106,12 @@ pub const MAX_TRIGGER_BYTES: usize = 128 << 20;
 /// What a node keeps for a client that is not reading. Past it, the connection is closed.
 pub const MAX_UNREAD_BYTES: usize = 128 << 20;
 
-/// Roughly what a node takes in memory beside its path and value. It counts towards the data quota.
+/// The queue entries, grants and nodes that one log entry deals with for the end of a session, a
+/// wake-up or a clean-up. The rest follows in later entries, so that other clients are served between.
+#[doc(hidden)]
+pub const WORK_PER_ENTRY: usize = if cfg!(simulation) { 2 } else { 8192 };
+
+/// Roughly what a node takes in memory beside its name and value. It counts towards the data quota.
 pub const NODE_OVERHEAD_BYTES: usize = 256;
 
 /// Likewise for each permit of a semaphore that is in use, whether it is taken or free.

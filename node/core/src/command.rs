@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use quorlock_proto::{Path, Refusal, SequencePrefix, SessionId, Token, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Limit, Login, Pass, Permission, Principal, Quotas, Rule, UserChange};
+use crate::credentials::{Login, Permission, Principal, Rule, UserChange};
+use crate::limits::Limit;
 
 /// One input of the state machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +61,8 @@ pub enum Command {
     TakeDigest,
     /// A member's digest of its state at the entry `index`. It changes nothing.
     Digest { member: u64, index: u64, digest: [u8; 32] },
+    /// Does the next slice of the work that earlier commands had to leave.
+    Continue,
 }
 
 /// What a request asks for.
@@ -125,6 +129,18 @@ pub enum Mode {
     Permits { take: u32, of: u32 },
     /// Nothing is ahead, in a queue that only candidates of an election may join.
     Candidate,
+}
+
+impl Mode {
+    /// How many permits an entry asks for. One of any other kind counts as one.
+    pub fn units(self) -> usize {
+        if let Self::Permits { take, .. } = self { take as usize } else { 1 }
+    }
+
+    /// That of the semaphore, or zero for any other kind.
+    pub(crate) fn size(self) -> usize {
+        if let Self::Permits { of, .. } = self { of as usize } else { 0 }
+    }
 }
 
 /// One step of a transaction. A `value` of `None` is ZooKeeper's null, which is not the empty one.
@@ -214,6 +230,26 @@ pub enum Lifetime {
     LingeringContainer,
 }
 
+/// The limits that an operator sets. Each leader logs its own, so all members refuse alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Quotas {
+    /// Open sessions.
+    pub sessions: u64,
+    /// The memory of znodes and locks.
+    pub data_bytes: u64,
+}
+
+impl Default for Quotas {
+    fn default() -> Self {
+        Self { sessions: u64::MAX, data_bytes: u64::MAX }
+    }
+}
+
+/// A random number that a waiter is told only with an early grant. Showing it proves that grant, so
+/// nobody can take a lock by claiming one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pass(pub NonZeroU64);
+
 /// Something that the leader times.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Timer {
@@ -231,7 +267,7 @@ pub enum Timer {
     Sweep(Path, Zxid),
     /// One step has passed of the wait after a restore, of which this many milliseconds were left.
     Quarantine(u64),
-    /// The barred session's client must have stopped, and may soon open another.
+    /// The blocked session's client must have stopped, and may soon open another.
     Dismissal(SessionId),
 }
 

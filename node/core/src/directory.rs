@@ -1,10 +1,6 @@
 //! Where clients find the members, and which ids can never be used again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-
-use crate::state::Context;
-use crate::{Effect, State};
 
 /// The members, as of the last applied entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,24 +12,16 @@ pub struct Directory {
     pub retired: BTreeSet<u64>,
 }
 
-impl State {
-    /// The members.
-    pub fn directory(&self) -> &Arc<Directory> {
-        &self.directory
+impl Directory {
+    pub(crate) fn set_members(&mut self, ids: &BTreeSet<u64>) {
+        let gone = self.members.extract_if(.., |id, _| !ids.contains(id));
+        self.retired.extend(gone.map(|(id, _)| id));
+        ids.iter().for_each(|id| _ = self.members.entry(*id).or_default());
     }
 
-    pub(crate) fn set_members(&mut self, ids: &BTreeSet<u64>, cx: &mut Context) {
-        let Directory { members, retired } = Arc::make_mut(&mut self.directory);
-        retired.extend(members.extract_if(.., |id, _| !ids.contains(id)).map(|(id, _)| id));
-        ids.iter().for_each(|id| _ = members.entry(*id).or_default());
-        cx.emit(Effect::Directory);
-    }
-
-    pub(crate) fn advertise(&mut self, member: u64, address: String, cx: &mut Context) {
-        let address = Some(address);
-        if self.directory.members.get(&member).is_some_and(|known| *known != address) {
-            Arc::make_mut(&mut self.directory).members.insert(member, address);
-            cx.emit(Effect::Directory);
-        }
+    /// Says whether that is news.
+    pub(crate) fn advertise(&mut self, member: u64, address: String) -> bool {
+        let known = self.members.get_mut(&member).filter(|it| it.as_ref() != Some(&address));
+        known.map(|known| *known = Some(address)).is_some()
     }
 }

@@ -4,11 +4,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 use serde::{Deserialize, Serialize};
 
-use crate::{Acl, ConnectionId, Identity, Incident, Secret, Timer};
+use crate::change::Change;
+use crate::command::{ConnectionId, Secret, Timer};
+use crate::incident::{Holder, Incident};
 
 /// One consequence of a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,13 +24,15 @@ pub enum Effect {
     /// The answer to a request.
     Reply { session: SessionId, number: u64, outcome: Outcome },
     /// An acquisition was granted after a wait, or was revoked.
-    Update { session: SessionId, standing: Standing },
+    Update { session: SessionId, status: AcquisitionStatus },
     /// The client numbered its requests wrongly, so its connection is of no more use.
     Misnumbered { session: SessionId, problem: String },
     /// The session is left to expire, and gets no further answer.
-    Barred(SessionId),
+    Blocked(SessionId),
     /// The members, or their addresses, have changed.
     Directory,
+    /// The session gets no further answer. Its end follows when the last of its entries has gone.
+    Ending(SessionId),
     /// The session is over.
     Ended { session: SessionId, refusal: Refusal },
     /// A znode changed.
@@ -66,7 +69,7 @@ pub enum Outcome {
     /// Nothing changed.
     Refused(Refusal),
     /// Where the acquisition stands now, and who heads the queue if it waits.
-    Acquisition(Standing, Option<Box<Holder>>),
+    Acquisition(AcquisitionStatus, Option<Box<Holder>>),
     /// The acquire would have had to wait behind this holder.
     Busy(Box<Holder>),
     /// The result of each step of a transaction.
@@ -75,7 +78,7 @@ pub enum Outcome {
 
 /// An acquisition, as its owner sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct AcquisitionStatus {
     /// The number of the request that made it.
     pub number: u64,
     /// How far it has come.
@@ -97,25 +100,6 @@ pub enum Phase {
     Revoked,
     /// Its owner is done with it. Its entries stay only for a minimum hold.
     Gone,
-}
-
-/// An entry of a queue, as others see it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Holder {
-    pub lock: Path,
-    pub identity: Arc<Identity>,
-    pub label: String,
-    pub token: Token,
-    pub since_ms: u64,
-    pub value: Bytes,
-}
-
-impl Holder {
-    /// The bytes of the texts and the value that it carries.
-    pub fn weight(&self) -> usize {
-        self.lock.as_str().len() + self.label.len() + self.value.len()
-    }
 }
 
 /// The node that a step of a transaction worked on.
@@ -142,30 +126,4 @@ pub struct Stat {
     pub owner: Option<SessionId>,
     pub value_length: u64,
     pub children: u64,
-}
-
-/// One change to one znode.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
-    /// What happened.
-    pub kind: ChangeKind,
-    /// To which node.
-    pub path: Path,
-    /// In which transaction.
-    pub zxid: Zxid,
-    /// Counts changes from 1, with no gaps.
-    pub cursor: u64,
-    /// Decides who may hear of it.
-    pub acl: Acl,
-    /// Decides who may hear of it as a change to the parent's children.
-    pub parent_acl: Acl,
-}
-
-/// What can happen to a znode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum ChangeKind {
-    Created,
-    Set,
-    Deleted,
 }

@@ -1,65 +1,76 @@
 //! The replicated state machine of quorlock: the znode tree, sessions and lock queues.
 //!
-//! [`State::apply`] takes one committed [`Command`] and returns what follows from it as
+//! A [`LogEntry`] applies committed [`Command`]s to the [`State`], and gives what follows from them as
 //! [`Effect`]s. It does no I/O and reads no clock, so equal logs give equal states. Time comes in
-//! twice only: as the leader's stamp on a command, and as [`Command::Fire`], which the leader logs
+//! twice only: as the leader's stamp on an entry, and as [`Command::Fire`], which the leader logs
 //! when one of its [`Deadlines`] passes.
 //!
 //! Commands and [`Record`]s are stored, so the order of their fields and variants is a file format.
 //! This crate is a part of `quorlock-node`, and its API is not for other programs.
 
-mod acl;
-mod acquisitions;
-mod answers;
-mod bars;
-mod command;
-mod deadlines;
-mod directory;
-mod effect;
-mod history;
+// Each module imports only from those above it. The blank lines keep rustfmt from sorting them.
+
+mod credentials;
+mod entry_names;
 mod limits;
-mod ownership;
-mod queues;
-mod quotas;
-mod read;
+mod map;
+
+mod command;
+
 mod reasons;
-mod recipes;
-mod records;
-mod restore;
-mod rights;
-mod sessions;
-mod state;
-mod survey;
-mod transactions;
-mod tree;
-mod users;
+
+mod access;
+
+mod footprint;
+mod incident;
+
+mod backlog;
+mod change;
 mod version;
-mod znode;
+
+mod effect;
+
+mod context;
+
+// The parts of the state. Each owns its data.
+mod directory;
+mod history;
+mod locks;
+mod rules;
+mod sessions;
+mod tree;
+
+mod znodes;
+
+mod state;
+
+mod apply;
+mod read;
+mod records;
+
+mod timers;
 
 #[cfg(test)]
 mod tests;
 
-pub use acl::{Acl, Permission, Principal, Rule};
-pub use acquisitions::{Heir, Pass};
+pub use access::{Acl, FIRST_ADMIN, MEMBER_NAME, Rights, User, Users, check_user_name};
+pub use apply::{LogEntry, heir, is_heavy, restore, work_of};
+pub use change::{Change, ChangeKind, NodePath};
 pub use command::{
     Acquire, AcquisitionId, Claim, Command, ConnectionId, Create, Identity, Lifetime, Mode, Name,
-    Operation, Secret, Step, Timer, Version,
+    Operation, Pass, Quotas, Secret, Step, Timer, Version,
 };
-pub use deadlines::Deadlines;
+pub use credentials::{Access, Login, Permission, Principal, Rule, SecretHash, UserChange};
 pub use directory::Directory;
-pub use effect::{
-    Applied, Attachment, Change, ChangeKind, Effect, Holder, Outcome, Phase, Standing, Stat,
-};
-pub use history::{Incident, IncidentKind, Party};
+pub use effect::{AcquisitionStatus, Applied, Attachment, Effect, Outcome, Phase, Stat};
+pub use incident::{Holder, Incident, IncidentKind, Party};
 pub use limits::{Limit, Limits};
-pub use quotas::Quotas;
-pub use read::{Counters, Page, Reader};
-pub use reasons::Reason;
-pub use records::{Inconsistent, Loader, Record, StateInFormat1};
-pub use rights::{Access, Rights};
-pub use state::State;
-pub use survey::{Bookmark, Contender, Crowd, SessionSummary, Survey, Viewer};
-pub use users::{
-    FIRST_ADMIN, Login, MEMBER_NAME, SecretHash, User, UserChange, Users, check_user_name,
+pub use locks::Heir;
+pub use read::{
+    Bookmark, Contender, LockListing, Page, QueueSummary, Reader, SessionSummary, Viewer, waits,
 };
+pub use reasons::Reason;
+pub use records::{Inconsistent, Loader, Record, StateInFormat1, records};
+pub use state::{Counters, State};
+pub use timers::{Deadlines, running_timers};
 pub use version::{FIRST_VERSION, LATEST_VERSION, RECORDS_VERSION, first_release_with};

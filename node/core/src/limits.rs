@@ -6,8 +6,6 @@ use std::ops::Index;
 use quorlock_proto::limits as built;
 use serde::{Deserialize, Serialize};
 
-use crate::reasons::Reason;
-
 macro_rules! limits {
     ($($name:ident = $built:expr,)*) => {
         /// One limit. Add variants only at the end.
@@ -50,6 +48,30 @@ limits! {
     ShortestSessionMs = built::MIN_SESSION_TIMEOUT.as_millis(),
     LongestSessionMs = built::MAX_SESSION_TIMEOUT.as_millis(),
     TimerMs = built::MAX_TIMER.as_millis(),
+    WorkPerEntry = built::WORK_PER_ENTRY,
+}
+
+impl Limit {
+    /// Its value until the log gives another. Old logs are replayed with these, so they never change.
+    fn first_value(self) -> u64 {
+        match self {
+            Self::Steps => 10_000,
+            Self::NodesPerTransaction | Self::Permits | Self::OwnedPerSession => 65_536,
+            Self::Claims | Self::History | Self::AclRules => 256,
+            Self::LocksPerExpiry | Self::Digests => 16,
+            Self::AclBytes => 32 << 10,
+            Self::AclIdBytes => 1024,
+            Self::Users | Self::AnonymousSessions => 1000,
+            Self::GrantBytes => 1 << 20,
+            Self::UserNameBytes => 64,
+            Self::Unacknowledged => 4096,
+            Self::UnacknowledgedBytes => 64 << 20,
+            Self::ShortestSessionMs => 1000,
+            Self::LongestSessionMs => 600_000,
+            Self::WorkPerEntry => 8192,
+            Self::TimerMs => (1 << 40) - 1,
+        }
+    }
 }
 
 /// A value for each [`Limit`].
@@ -80,21 +102,12 @@ impl Limits {
         Self(std::array::from_fn(|at| value_of(Limit::ALL[at])))
     }
 
-    /// As they are logged and stored at a cluster `version`, without those that it does not know.
-    pub fn to_list(&self, version: u32) -> Vec<(Limit, u64)> {
-        Limit::ALL
-            .iter()
-            .filter(|limit| limit.since() <= version)
-            .map(|limit| (*limit, self[*limit]))
-            .collect()
-    }
-
     pub(crate) fn update(&mut self, values: &[(Limit, u64)]) {
         values.iter().for_each(|(limit, value)| self.0[*limit as usize] = *value);
     }
 
     /// Refuses a `count` that is above `limit`, whose value `reason` is given.
-    pub(crate) fn check(
+    pub(crate) fn check<Reason>(
         &self,
         limit: Limit,
         count: usize,

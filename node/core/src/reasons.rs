@@ -9,7 +9,8 @@ use std::time::Duration;
 use quorlock_proto::{Code, Path, Refusal};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Mode, Permission};
+use crate::command::Mode;
+use crate::credentials::{Access, Permission};
 
 macro_rules! reasons {
     ($($name:ident($($argument:ident: $type:ty),*): $code:ident, $weight:literal, $sentence:literal;)*) => {

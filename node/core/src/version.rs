@@ -6,9 +6,11 @@
 //! | Version | First release | What it adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | |
-//! | 2 | 0.2.0 | limits in the log, digests, and snapshots as records |
+//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, and a data quota that counts memory |
 
-use crate::{Command, Limit, State};
+use crate::command::Command;
+use crate::footprint::Footprint;
+use crate::limits::{Limit, Limits};
 
 /// The version at which every cluster starts.
 pub const FIRST_VERSION: u32 = 1;
@@ -18,12 +20,6 @@ pub const LATEST_VERSION: u32 = 2;
 
 /// From this version on, a snapshot is a stream of [`Record`](crate::Record)s.
 pub const RECORDS_VERSION: u32 = 2;
-
-/// What a node counts towards the data quota, beside its path, value and access list.
-pub(crate) const NODE_OVERHEAD_BYTES: usize = 256;
-
-/// Likewise for each permit of a semaphore that is in use.
-pub(crate) const PERMIT_BYTES: usize = 8;
 
 /// The first release that supports `version`, if this build knows it.
 pub fn first_release_with(version: u32) -> Option<&'static str> {
@@ -45,7 +41,7 @@ impl Command {
             | Self::Members(_)
             | Self::Advertise(..)
             | Self::Administer { .. } => 1,
-            Self::SetLimits(_) | Self::TakeDigest | Self::Digest { .. } => 2,
+            Self::SetLimits(_) | Self::TakeDigest | Self::Digest { .. } | Self::Continue => 2,
             Self::Upgrade(version) => *version,
         }
     }
@@ -53,40 +49,35 @@ impl Command {
 
 impl Limit {
     /// The first version that has it.
-    pub(crate) fn since(self) -> u32 {
-        const { assert!(Self::ALL.len() == 20, "give the new limit its version here") };
-        FIRST_VERSION
-    }
-
-    /// Its value until the log gives another. Old logs are replayed with these, so they never change.
-    pub(crate) fn first_value(self) -> u64 {
-        match self {
-            Self::Steps => 10_000,
-            Self::NodesPerTransaction | Self::Permits | Self::OwnedPerSession => 65_536,
-            Self::Claims | Self::History | Self::AclRules => 256,
-            Self::LocksPerExpiry | Self::Digests => 16,
-            Self::AclBytes => 32 << 10,
-            Self::AclIdBytes => 1024,
-            Self::Users | Self::AnonymousSessions => 1000,
-            Self::GrantBytes => 1 << 20,
-            Self::UserNameBytes => 64,
-            Self::Unacknowledged => 4096,
-            Self::UnacknowledgedBytes => 64 << 20,
-            Self::ShortestSessionMs => 1000,
-            Self::LongestSessionMs => 600_000,
-            Self::TimerMs => (1 << 40) - 1,
-        }
+    fn since(self) -> u32 {
+        const { assert!(Self::ALL.len() == 21, "give the new limit its version here") };
+        if self == Self::WorkPerEntry { 2 } else { FIRST_VERSION }
     }
 }
 
-impl State {
-    /// The cluster version. It never falls.
-    pub fn version(&self) -> u32 {
-        self.version
+impl Limits {
+    /// As they are logged and stored at a cluster `version`, without those that it does not know.
+    pub fn to_list(&self, version: u32) -> Vec<(Limit, u64)> {
+        let known = Limit::ALL.iter().filter(|limit| limit.since() <= version);
+        known.map(|limit| (*limit, self[*limit])).collect()
     }
 
-    /// Whether `command` has an effect at the present version, and so may be logged.
-    pub fn accepts(&self, command: &Command) -> bool {
-        matches!(command, Command::Upgrade(_)) || command.since() <= self.version
+    /// Version 1 finishes every command at once, however long that takes.
+    pub(crate) fn work_per_entry(&self, version: u32) -> Option<usize> {
+        (version >= 2).then(|| self[Limit::WorkPerEntry].clamp(1, u32::MAX.into()) as usize)
+    }
+}
+
+impl Footprint {
+    /// What it counts towards the data quota.
+    pub fn counted(self, version: u32) -> u64 {
+        if version >= 2 { self.memory } else { self.first_nodes.max(0) + self.first_permits }
+            .try_into()
+            .unwrap_or(0)
+    }
+
+    /// What the counters show of that. Version 1 leaves the permits out.
+    pub fn shown(self, version: u32) -> u64 {
+        Self { first_permits: 0, ..self }.counted(version)
     }
 }

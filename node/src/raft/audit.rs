@@ -34,7 +34,7 @@ const MARKER: &str = "diverged";
 /// What all replicas have alike after the same entries.
 pub(super) fn digest(state: &State) -> Digest {
     let (mut hasher, mut bytes) = (Sha256::new(), Vec::new());
-    for record in state.records() {
+    for record in quorlock_core::records(state) {
         bytes.clear();
         codec::encode_into(&mut bytes, &record.without_wording());
         hasher.update(&bytes);

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::{Stream, stream};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{LogIdOptionExt, RaftLogReader};
-use quorlock_core::State;
+use quorlock_core::{LogEntry, State};
 use quorlock_proto::Zxid;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -174,10 +174,7 @@ impl Backup {
         let mut membership = meta.last_membership.membership().clone();
         for entry in entries.map_err(|cause| Error::Raft(cause.to_string()))? {
             if let Some(batch) = records::batch_of(&entry)? {
-                batch
-                    .commands
-                    .into_iter()
-                    .for_each(|it| state.apply(it, batch.time_ms, &mut vec![]));
+                LogEntry::new(batch.time_ms).apply_all(&mut state, batch.commands);
             }
             if let openraft::EntryPayload::Membership(new) = entry.payload {
                 membership = new;

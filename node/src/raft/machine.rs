@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
@@ -19,8 +20,8 @@ use crate::lifecycle::Lifecycle;
 
 /// The owner of the state. None of its methods may block.
 pub(crate) trait Machine: Send + Sync {
-    /// Applies the next committed batch.
-    fn apply(&self, batch: Batch);
+    /// Applies the next committed batch. Others may see the state between two of its commands.
+    fn apply(&self, batch: Batch) -> BoxFuture<'_, ()>;
     /// A copy of the present state.
     fn state(&self) -> State;
     /// Jumps to a later state, whose effects nobody here has seen.
@@ -58,19 +59,30 @@ impl StateMachine {
         }
     }
 
-    fn apply_batch(&self, index: u64, batch: Batch) {
+    async fn apply_batch(&self, index: u64, batch: Batch) {
         let asks_for_digest = self.auditor.observe(&batch);
-        self.machine.apply(batch);
+        #[cfg(simulation)]
+        self.foretell_state(index, &batch);
+        self.machine.apply(batch).await;
         #[cfg(simulation)]
         if quorlock_proto::host::process().takes_wrong_turn() {
             let commands =
                 vec![quorlock_core::Command::SetLimits(vec![(quorlock_core::Limit::Users, 7)])];
-            self.machine.apply(Batch { time_ms: 0, commands });
+            self.machine.apply(Batch { time_ms: 0, commands }).await;
         }
         if asks_for_digest {
             let voters = self.applied.last_membership.voter_ids().collect();
             self.auditor.begin(index, self.machine.state(), voters);
         }
+    }
+
+    /// Clients can hear of an entry before all of it is applied, and the checker must know it by then.
+    /// This also holds the applying in steps against that in one go.
+    #[cfg(simulation)]
+    fn foretell_state(&self, index: u64, batch: &Batch) {
+        let mut state = self.machine.state();
+        quorlock_core::LogEntry::new(batch.time_ms).apply_all(&mut state, batch.commands.clone());
+        quorlock_proto::host::process().applied(index, &state);
     }
 
     #[cfg(simulation)]
@@ -107,7 +119,7 @@ impl RaftStateMachine<Types> for StateMachine {
             self.applied.last_log_id = Some(entry.log_id);
             let batch = records::batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;
             if let Some(batch) = batch {
-                self.apply_batch(entry.log_id.index, batch);
+                self.apply_batch(entry.log_id.index, batch).await;
             }
             if let EntryPayload::Membership(new) = entry.payload {
                 self.applied.last_membership =

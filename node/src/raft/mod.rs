@@ -183,6 +183,7 @@ impl Consensus {
         lifecycle.spawn(consensus.clone().supervise(peers));
         lifecycle.spawn(consensus.clone().pulse());
         lifecycle.spawn(consensus.clone().watch_builds());
+        lifecycle.spawn(storage.log.clone().keep_spilling(storage.folder.path().into()));
         lifecycle.spawn(compaction.run(raft, storage.log.clone()));
         Ok((consensus, storage))
     }

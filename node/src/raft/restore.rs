@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use openraft::type_config::alias::StoredMembershipOf;
-use quorlock_core::Command;
+use quorlock_core::{Command, LogEntry};
 use quorlock_proto::{DEFAULT_PEER_PORT, address};
 
 use super::backup::{Backup, Head};
@@ -100,10 +100,9 @@ impl Backup {
                 "this host's clock is behind the backup, and new tokens rest on it; set it first";
             return Err(Error::Backup(problem.into()));
         }
-        state
-            .restore(now_ms, !restore.no_holder_left)
+        quorlock_core::restore(&mut state, now_ms, !restore.no_holder_left)
             .map_err(|it| Error::Backup(it.to_string()))?;
-        state.apply(Command::Members([*id].into()), now_ms, &mut Vec::new());
+        LogEntry::new(now_ms).apply(&mut state, Command::Members([*id].into()));
 
         // The snapshot stands for the log's first entry, so whoever joins is sent it.
         let first = Some(LogId { term: 0, index: 0 }.into());

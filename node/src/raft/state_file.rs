@@ -29,7 +29,7 @@ pub(super) fn chunks<'a, H: Serialize>(
 ) -> impl Iterator<Item = Vec<u8>> + use<'a, H> {
     let mut opening = files::opening(format_of(state));
     append(&mut opening, head);
-    let (mut records, mut checksum) = (state.records(), crc32fast::Hasher::new());
+    let (mut records, mut checksum) = (quorlock_core::records(state), crc32fast::Hasher::new());
     let mut next = Some(opening);
     std::iter::from_fn(move || {
         let mut chunk = next.take()?;

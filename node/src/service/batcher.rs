@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use quorlock_core::{Claim, Command, Create, Name, Operation, Step};
+use quorlock_core::{Command, Operation};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -30,37 +30,23 @@ const MEMORY: usize = 8;
 
 const NODE_WEIGHT: usize = 256;
 
-/// This many permits take about as long to hand out and get back as one node.
-const PERMITS_PER_NODE: usize = 8;
-
-/// What a command costs: its bytes, and as much for each node that it may make as applying it takes.
-fn weight(command: &Command) -> usize {
-    match command {
-        Command::Request { operation, .. } => weight_of(operation),
-        _ => codec::encoded_size(command) + NODE_WEIGHT,
-    }
+/// What an operation costs, as far as it shows by itself: its bytes, and as much for each node that it
+/// may make as applying that takes.
+pub(super) fn weight_of(operation: &Operation) -> usize {
+    codec::encoded_size(operation) + NODE_WEIGHT * operation.work()
 }
 
-pub(super) fn weight_of(operation: &Operation) -> usize {
-    let made_by_step = |step: &Step| match step {
-        Step::Create(Create { parents: true, name: Name::Exact(path), .. }) => path.depth(),
-        Step::Create(Create { parents: true, name: Name::Sequential(prefix), .. }) => {
-            prefix.parent().depth() + 1
-        }
-        _ => 1,
-    };
-    let made_by_claim = |claim: &Claim| claim.path.depth() + claim.mode.units() / PERMITS_PER_NODE;
-    let nodes = match operation {
-        Operation::Transact { steps, .. } => steps.iter().map(made_by_step).sum(),
-        Operation::Acquire(acquire) => acquire.claims.iter().map(made_by_claim).sum(),
-        _ => 1,
-    };
-    codec::encoded_size(operation) + NODE_WEIGHT * nodes.max(1)
+/// What the leader's state says of a command that has just arrived.
+pub(super) struct Arrival {
+    /// The nodes that it will make or touch.
+    pub work: usize,
+    /// To go into the log right behind it.
+    pub hand_off: Option<Command>,
 }
 
 pub(super) struct Batcher<F> {
-    /// Sees each release as it arrives, and may add a command behind it.
-    hand_off: F,
+    /// Sees each command but renewals, as it arrives.
+    on_arrival: F,
     arrivals: mpsc::UnboundedReceiver<Vec<Command>>,
     /// They pass the others, so that a flood of requests expires nobody.
     renewals: VecDeque<Command>,
@@ -71,13 +57,13 @@ pub(super) struct Batcher<F> {
     recent_sizes: VecDeque<usize>,
 }
 
-impl<F: Fn(&Command) -> Option<Command>> Batcher<F> {
+impl<F: Fn(&Command) -> Arrival> Batcher<F> {
     /// The route closes when the batcher is dropped.
-    pub fn new(hand_off: F) -> (Route, Self) {
+    pub fn new(on_arrival: F) -> (Route, Self) {
         let (route, arrivals) = mpsc::unbounded_channel();
         let (renewals, hellos, others) = Default::default();
         let recent_sizes = [0; MEMORY].into();
-        (route, Self { hand_off, arrivals, renewals, hellos, others, weight: 0, recent_sizes })
+        (route, Self { on_arrival, arrivals, renewals, hellos, others, weight: 0, recent_sizes })
     }
 
     fn len(&self) -> usize {
@@ -88,17 +74,17 @@ impl<F: Fn(&Command) -> Option<Command>> Batcher<F> {
         for command in commands {
             match command {
                 Command::KeepAlive { .. } => self.renewals.push_back(command),
-                Command::Request { operation: Operation::Release { .. }, .. } => {
-                    let hand_off = (self.hand_off)(&command);
-                    [command].into_iter().chain(hand_off).for_each(|each| self.queue(each));
+                _ => {
+                    let Arrival { work, hand_off } = (self.on_arrival)(&command);
+                    self.queue(command, work);
+                    hand_off.into_iter().for_each(|hand_off| self.queue(hand_off, 1));
                 }
-                _ => self.queue(command),
             }
         }
     }
 
-    fn queue(&mut self, command: Command) {
-        let weight = weight(&command);
+    fn queue(&mut self, command: Command, work: usize) {
+        let weight = codec::encoded_size(&command) + NODE_WEIGHT * work;
         self.weight += weight;
         let is_hello = matches!(command, Command::Open { .. } | Command::Resume { .. });
         let queue = if is_hello { &mut self.hellos } else { &mut self.others };
@@ -155,7 +141,7 @@ impl<F: Fn(&Command) -> Option<Command>> Batcher<F> {
 
 #[cfg(test)]
 mod tests {
-    use quorlock_core::{Acquire, ConnectionId, Mode, Secret};
+    use quorlock_core::{Acquire, Claim, ConnectionId, Mode, Secret};
 
     use super::*;
 
@@ -192,7 +178,7 @@ mod tests {
             operation: Operation::Barrier,
         };
         let flood: Vec<_> = (0..10_000).map(barrier).collect();
-        let (route, mut batcher) = Batcher::new(|_| None);
+        let (route, mut batcher) = Batcher::new(|_| Arrival { work: 1, hand_off: None });
         route.send(flood.clone()).unwrap();
         route.send(vec![renewal.clone(), resume.clone()]).unwrap();
 

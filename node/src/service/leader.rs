@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::Replica;
 use super::batcher::Batcher;
 use super::routing::Routing;
-use crate::host::unix_ms;
+use crate::host::{poll_sockets, unix_ms};
 use crate::raft::{Batch, Consensus, Leadership, NotCommitted};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
@@ -35,13 +35,15 @@ pub(super) async fn lead(
         // Once an entry of its own is applied, a leader has the whole state and a quorum.
         if commit([timing.decided(), vec![Command::Configure(quotas)]].concat()).await.is_ok() {
             timing.restart(unix_ms());
-            let (route, mut batcher) = Batcher::new(|release| timing.hand_off(release));
+            let (route, mut batcher) = Batcher::new(|arrived| timing.on_arrival(arrived));
             routing.send_replace(Routing::Open { leader: leadership.leader, route });
             let propose = async {
                 loop {
                     let arrived = batcher.gather(timing.until_due()).await;
                     let commands = timing.next_entry(arrived);
                     if commands.is_empty() {
+                        // It may be starting many timers, a slice each time round.
+                        poll_sockets().await;
                         continue;
                     }
                     tokio::select! {

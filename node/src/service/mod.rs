@@ -10,21 +10,18 @@
 
 mod admin;
 mod batcher;
-mod connection;
 pub(crate) mod credentials;
-mod history;
 mod hub;
 mod leader;
-mod lookups;
-mod meter;
+mod lock_metrics;
 mod outbox;
 #[cfg(simulation)]
 #[path = "../simulated/planted.rs"]
 mod planted;
-mod queries;
+mod reads;
 mod replica;
 mod routing;
-mod triggers;
+mod session_channel;
 mod watches;
 
 use std::collections::BTreeMap;
@@ -42,16 +39,16 @@ use tokio::sync::{Semaphore, watch};
 use tokio_stream::wrappers::WatchStream;
 
 pub(crate) use self::admin::Denied;
-pub(crate) use self::connection::{Closed, Connection, Notices, Request, Submitter, Welcome};
 pub(crate) use self::hub::WakeupsSent;
-pub(crate) use self::lookups::{Awaited, Found, Lookup};
-pub(crate) use self::meter::Meter;
-pub(crate) use self::outbox::Notice;
-pub(crate) use self::queries::{Answer, Query};
+pub(crate) use self::lock_metrics::LockMetrics;
+pub(crate) use self::outbox::{Answer, Notice};
+pub(crate) use self::reads::{Awaited, Found, Read, locate};
 pub(crate) use self::replica::Replica;
 use self::routing::Routing;
-pub(crate) use self::triggers::{Event, EventKind, Trigger};
-pub(crate) use self::watches::Scope;
+pub(crate) use self::session_channel::{
+    Closed, Notices, Request, SessionChannel, Submitter, Welcome,
+};
+pub(crate) use self::watches::{Event, EventKind, Scope, Trigger, Watch};
 use crate::host::{blocking, random};
 use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route};
@@ -172,7 +169,7 @@ impl Service {
         hello: Hello,
         login: Login,
         principals: Vec<Principal>,
-    ) -> Result<Connection, Closed> {
+    ) -> Result<SessionChannel, Closed> {
         let mut routing = self.routing.clone();
         let open = routing.wait_for(|now| matches!(now, Routing::Open { .. }));
         _ = tokio::time::timeout(ROUTE_PATIENCE, open).await;
@@ -195,7 +192,7 @@ impl Service {
                 early_grants,
             },
         };
-        Connection::establish(self.replica.clone(), route, connection, command).await
+        SessionChannel::establish(self.replica.clone(), route, connection, command).await
     }
 
     pub fn status(&self) -> Status {
@@ -214,8 +211,8 @@ impl Service {
         }
     }
 
-    pub fn meter(&self) -> Meter {
-        self.replica.meter()
+    pub fn lock_metrics(&self) -> LockMetrics {
+        self.replica.lock_metrics()
     }
 
     /// The members with their lag, which only the leader knows. None if it does not tell.

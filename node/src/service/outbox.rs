@@ -3,12 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use quorlock_core::{Change, Directory, Pass, Standing};
+use quorlock_core::{AcquisitionStatus, Directory, Outcome, Pass};
 use quorlock_proto::limits::MAX_UNREAD_BYTES;
 use quorlock_proto::{Refusal, Zxid};
 use tokio::sync::mpsc;
 
-use super::{Answer, Closed, Event, Found, Welcome};
+use super::{Closed, Event, Found, Welcome, reads};
+
+pub(crate) enum Answer {
+    Outcome(Outcome),
+    Found(Result<Found, Refusal>),
+}
 
 /// A `zxid` is that of the latest change on this node.
 pub(crate) enum Notice {
@@ -17,26 +22,16 @@ pub(crate) enum Notice {
         ticket: u64,
         cursor: u64,
     },
-    /// To a write or a query.
+    /// A local read has no number.
     Reply {
-        number: u64,
+        number: Option<u64>,
         answer: Answer,
-        zxid: Zxid,
-    },
-    /// To a lookup.
-    Found {
-        found: Result<Found, Refusal>,
         zxid: Zxid,
     },
     Directory(Arc<Directory>),
     /// An early grant has a pass.
-    Update(Standing, Option<Pass>),
-    Change {
-        watch: u64,
-        change: Change,
-    },
-    /// Of a trigger.
-    Fired(Event),
+    Update(AcquisitionStatus, Option<Pass>),
+    Event(Event),
 }
 
 impl Notice {
@@ -45,11 +40,10 @@ impl Notice {
         size_of::<Self>()
             + match self {
                 Self::Welcome(_) | Self::Alive { .. } | Self::Directory(_) => 0,
-                Self::Reply { answer, .. } => answer.weight(),
-                Self::Found { found, .. } => Found::weight(found),
-                Self::Update(standing, _) => size_of_val(&standing.slots[..]),
-                Self::Change { change, .. } => change.path.as_str().len(),
-                Self::Fired(event) => event.path.len(),
+                Self::Reply { answer: Answer::Outcome(outcome), .. } => outcome.weight(),
+                Self::Reply { answer: Answer::Found(found), .. } => reads::weight(found),
+                Self::Update(status, _) => size_of_val(&status.slots[..]),
+                Self::Event(event) => event.path.len(),
             }
     }
 }

@@ -1,16 +1,27 @@
 //! This node's copy of the state, and those who must hear of each change to it.
 
 use std::time::Duration;
+use std::{mem, vec};
 
+use futures_util::future::BoxFuture;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use quorlock_core::{Command, ConnectionId, Counters, Deadlines, State};
+use quorlock_core::{
+    Command, ConnectionId, Counters, Deadlines, LogEntry, State, is_heavy, work_of,
+};
 use quorlock_proto::Zxid;
 use tokio::time::Instant;
 
+use super::batcher::Arrival;
 use super::hub::{Hub, Pending, WakeupsSent};
-use super::meter::Meter;
-use crate::host::unix_ms;
+use super::lock_metrics::LockMetrics;
+use crate::host::{blocking, discard, poll_sockets, unix_ms};
 use crate::raft::{Batch, Machine};
+
+/// After applying commands for this long, the thread turns to its sockets and timers.
+const SLICE: Duration = Duration::from_millis(4);
+
+/// The clock is read after this many commands.
+const COMMANDS_PER_LOOK: usize = 16;
 
 pub(crate) struct Replica {
     /// One lock, so that a read or a new watch falls between two commands and misses nothing.
@@ -24,7 +35,9 @@ pub(crate) struct Replica {
 struct Inner {
     state: State,
     hub: Hub,
-    meter: Meter,
+    lock_metrics: LockMetrics,
+    /// For how long commands have been applied since the last pause.
+    busy: Duration,
     /// Only while this node leads.
     deadlines: Option<Deadlines>,
 }
@@ -51,8 +64,8 @@ impl Replica {
         (state.counters(), state.zxid(), hub.wakeups_sent(), hub.watches())
     }
 
-    pub(super) fn meter(&self) -> Meter {
-        self.inner.lock().meter.clone()
+    pub(super) fn lock_metrics(&self) -> LockMetrics {
+        self.inner.lock().lock_metrics.clone()
     }
 
     pub(super) fn start_timing(&self) -> Timing<'_> {
@@ -61,28 +74,105 @@ impl Replica {
     }
 }
 
-impl Machine for Replica {
-    fn apply(&self, batch: Batch) {
-        let Inner { state, hub, meter, deadlines } = &mut *self.inner.lock();
-        let (now, now_ms) = (self.started.elapsed(), unix_ms());
-        // What a restarted node replays has been counted and logged before.
-        let is_news = batch.time_ms >= self.started_ms || !hub.is_empty();
-        let mut effects = Vec::new();
-        for command in batch.commands {
-            let heir = if let Command::HandOff(heir, _) = command { Some(heir) } else { None };
-            state.apply(command, batch.time_ms, &mut effects);
-            for effect in effects.drain(..) {
-                if let Some(deadlines) = deadlines {
-                    deadlines.observe(&effect, now);
+/// Why [`Replica::apply_slice`] has stopped.
+enum Stop {
+    Finished,
+    Pause,
+    /// With a copy of the state to apply it to.
+    Heavy(Box<(Command, State)>),
+}
+
+impl Replica {
+    fn apply_slice(
+        &self,
+        (entry, time_ms): (&mut LogEntry, u64),
+        commands: &mut vec::IntoIter<Command>,
+    ) -> Stop {
+        let inner = &mut *self.inner.lock();
+        let (moment, was_busy) = (self.moment(time_ms, inner), inner.busy);
+        loop {
+            for command in commands.by_ref().take(COMMANDS_PER_LOOK) {
+                if is_heavy(&inner.state, &command) {
+                    return Stop::Heavy((command, inner.state.clone()).into());
                 }
-                if is_news {
-                    meter.observe(&effect, now_ms);
-                }
-                hub.deliver(effect, state);
+                let heir = if let Command::HandOff(heir, _) = command { Some(heir) } else { None };
+                entry.apply(&mut inner.state, command);
+                inner.pass_on_effects(entry, moment);
+                // Only now: if a resume has voided the release, it is this command that grants.
+                heir.into_iter().for_each(|heir| inner.hub.settle_hand_off(heir));
             }
-            // Only now: if a resume has voided the release, it is this command that grants.
-            heir.into_iter().for_each(|heir| hub.settle_hand_off(heir));
+            inner.busy = was_busy + (self.started.elapsed() - moment.steady);
+            if inner.busy >= SLICE {
+                inner.busy = Duration::ZERO;
+                return Stop::Pause;
+            }
+            if commands.as_slice().is_empty() {
+                return Stop::Finished;
+            }
         }
+    }
+
+    /// Meanwhile the node answers its peers, and reads see the state as it was before the command.
+    async fn apply_elsewhere(
+        &self,
+        (mut entry, time_ms): (LogEntry, u64),
+        (command, mut copy): (Command, State),
+    ) -> LogEntry {
+        let (mut entry, copy) = blocking(move || {
+            entry.apply(&mut copy, command);
+            (entry, copy)
+        })
+        .await;
+        let inner = &mut *self.inner.lock();
+        let old = mem::replace(&mut inner.state, copy);
+        inner.pass_on_effects(&mut entry, self.moment(time_ms, inner));
+        discard(old);
+        entry
+    }
+
+    fn moment(&self, entry_ms: u64, inner: &Inner) -> Moment {
+        // What a restarted node replays has been counted and logged before.
+        let is_news = entry_ms >= self.started_ms || !inner.hub.is_empty();
+        Moment { steady: self.started.elapsed(), news_ms: is_news.then(unix_ms) }
+    }
+}
+
+/// When effects are passed on.
+#[derive(Clone, Copy)]
+struct Moment {
+    steady: Duration,
+    /// The Unix time, unless they are only replayed.
+    news_ms: Option<u64>,
+}
+
+impl Inner {
+    fn pass_on_effects(&mut self, entry: &mut LogEntry, moment: Moment) {
+        for effect in entry.effects.drain(..) {
+            if let Some(deadlines) = &mut self.deadlines {
+                deadlines.observe(&effect, moment.steady);
+            }
+            if let Some(now_ms) = moment.news_ms {
+                self.lock_metrics.observe(&effect, now_ms);
+            }
+            self.hub.deliver(effect, &self.state);
+        }
+    }
+}
+
+impl Machine for Replica {
+    fn apply(&self, Batch { time_ms, commands }: Batch) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let (mut entry, mut commands) = (LogEntry::new(time_ms), commands.into_iter());
+            loop {
+                match self.apply_slice((&mut entry, time_ms), &mut commands) {
+                    Stop::Finished => return,
+                    Stop::Pause => poll_sockets().await,
+                    Stop::Heavy(work) => {
+                        entry = self.apply_elsewhere((entry, time_ms), *work).await
+                    }
+                }
+            }
+        })
     }
 
     fn state(&self) -> State {
@@ -91,7 +181,7 @@ impl Machine for Replica {
 
     fn replace(&self, state: State) {
         let mut inner = self.inner.lock();
-        inner.state = state;
+        discard(mem::replace(&mut inner.state, state));
         // Their clients resume, and are told where each acquisition and watch stands now.
         inner.hub.disconnect_all();
     }
@@ -108,12 +198,12 @@ impl Timing<'_> {
     }
 
     pub fn restart(&self, unix_ms: u64) {
-        self.with(|deadlines, state, now| deadlines.restart(state, now, unix_ms));
+        discard(self.with(|deadlines, state, now| deadlines.restart(state, now, unix_ms)));
     }
 
     pub fn until_due(&self) -> Duration {
-        self.with(|deadlines, _, now| {
-            deadlines.next_due().map_or(Duration::MAX, |due| due.saturating_sub(now))
+        self.with(|deadlines, state, now| {
+            deadlines.next_due(state).map_or(Duration::MAX, |due| due.saturating_sub(now))
         })
     }
 
@@ -121,11 +211,11 @@ impl Timing<'_> {
         self.with(|deadlines, state, now| deadlines.next_entry(state, arrived, now))
     }
 
-    /// If `arrived` hands a lock off early, tells the heir and returns the command that records it.
-    /// That must go into the log before anything that arrives later.
-    pub fn hand_off(&self, arrived: &Command) -> Option<Command> {
+    /// If `arrived` hands a lock off early, this tells the heir. The command that records that must go
+    /// into the log before anything that arrives later.
+    pub fn on_arrival(&self, arrived: &Command) -> Arrival {
         let Inner { state, hub, .. } = &mut *self.0.inner.lock();
-        hub.hand_off(arrived, state)
+        Arrival { work: work_of(state, arrived), hand_off: hub.hand_off(arrived, state) }
     }
 
     pub fn decided(&self) -> Vec<Command> {
@@ -139,6 +229,6 @@ impl Timing<'_> {
 
 impl Drop for Timing<'_> {
     fn drop(&mut self) {
-        self.0.inner.lock().deadlines = None;
+        discard(self.0.inner.lock().deadlines.take());
     }
 }

@@ -35,3 +35,5 @@ pub(crate) async fn blocking<T>(work: impl FnOnce() -> T) -> T {
     process().append_log(Vec::new()).await;
     work()
 }
+
+pub(crate) fn discard<T>(_: T) {}

@@ -72,6 +72,14 @@ pub enum Bug {
     OldNewcomerAdded,
     /// A replica goes on although its digest differs.
     DigestIgnored,
+    /// A waiter that has come to the head waits for the backlog, although it may have an early grant.
+    HeadLeftWaiting,
+    /// The end of a session stops where its entry's work runs out.
+    EndLeftUnfinished,
+    /// A snapshot leaves the backlog out.
+    BacklogNotStored,
+    /// A new leader starts only the first slice of the timers.
+    TimersLeftUnloaded,
 }
 
 pub fn planted(bug: Bug) -> bool {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use quorlock_client::{Guard, Path, Token};
-use quorlock_core::{Stat, State};
+use quorlock_core::{Reader, Stat, State};
 use quorlock_proto::host;
 use quorlock_proto::wire::{Acquisition, Phase};
 
@@ -77,7 +77,7 @@ pub struct Checker {
 }
 
 fn children(state: &State, parent: &str) -> Vec<(Path, bytes::Bytes, Stat)> {
-    let tree = state.reader(<_>::default());
+    let tree = Reader::new(state, <_>::default());
     let read = |path| tree.get(&path).map(|(value, stat)| (path, value.unwrap(), stat)).unwrap();
     tree.children(&parent.parse().unwrap()).into_iter().flat_map(|all| all.0).map(read).collect()
 }
@@ -294,7 +294,7 @@ impl Checker {
     /// How many writes have taken effect on all registers.
     pub fn writes(&self) -> Result<u64, String> {
         let each = self.registers().into_iter().map(|(name, least)| {
-            let node = self.newest().peek(&name.parse().unwrap());
+            let node = Reader::new(self.newest(), <_>::default()).peek(&name.parse().unwrap());
             let version = node.ok_or_else(|| format!("nothing lost: {name} is gone"))?.version;
             self.read(&name, least, version).map(|()| version)
         });
@@ -304,7 +304,8 @@ impl Checker {
     /// Whether no entry and no lock node is left.
     pub fn is_clean(&self) -> bool {
         let counters = self.newest().counters();
-        self.newest().peek(&"locks".parse().unwrap()).is_none()
+        Reader::new(self.newest(), <_>::default()).peek(&"locks".parse().unwrap()).is_none()
+            && !self.newest().has_backlog()
             && (counters.entries, counters.waiters) == (0, 0)
     }
 }

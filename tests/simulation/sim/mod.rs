@@ -25,7 +25,7 @@ use quorlock_proto::host::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 12] = [
+const BUGS: [(Bug, u64); 16] = [
     (Bug::ValidFromReply, 781),
     (Bug::RenewedWithoutCommit, 39),
     (Bug::ExpiryForwarded, 321),
@@ -38,6 +38,10 @@ const BUGS: [(Bug, u64); 12] = [
     (Bug::FolderNotMarked, 18),
     (Bug::OldNewcomerAdded, 369),
     (Bug::DigestIgnored, 19),
+    (Bug::HeadLeftWaiting, 1),
+    (Bug::EndLeftUnfinished, 1),
+    (Bug::BacklogNotStored, 1),
+    (Bug::TimersLeftUnloaded, 1),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

@@ -154,8 +154,11 @@ impl host::Process for Process {
     }
 
     fn applied(&self, index: u64, state: &dyn Any) {
-        let state = state.downcast_ref().expect("a node shows its state");
+        let state: &quorlock_core::State = state.downcast_ref().expect("a node shows its state");
         self.world.note("replica states compared", format_args!("{index} on {}", self.host.id));
+        if state.has_backlog() {
+            self.world.note("replica states with a backlog", index);
+        }
         self.world.check(|checker| checker.applied(self.host.id, index, state));
     }
 

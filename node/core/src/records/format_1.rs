@@ -9,15 +9,16 @@ use bytes::Bytes;
 use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
 use serde::Deserialize;
 
-use super::{Cluster, Fact, Inconsistent, Life, Loader, Record};
-use crate::answers::Answer;
-use crate::bars::Bar;
-use crate::ownership::Ownership;
-use crate::queues::Watch;
-use crate::{
-    Acl, AcquisitionId, Applied, FIRST_VERSION, Holder, Identity, Incident, Mode, Outcome, Pass,
-    Phase, Principal, Quotas, Secret, State, User,
-};
+use super::{Cluster, Content, Fact, Inconsistent, Life, Loader, Queued, Record};
+use crate::access::{Acl, User};
+use crate::command::{AcquisitionId, Identity, Mode, Pass, Quotas, Secret};
+use crate::credentials::Principal;
+use crate::effect::{Applied, Outcome, Phase};
+use crate::incident::{Holder, Incident};
+use crate::locks::{Options, StoredAcquisition, StoredEntry};
+use crate::sessions::{Answer, Block, Ownership};
+use crate::state::State;
+use crate::version::FIRST_VERSION;
 
 /// A state as release 0.1.0 stored it.
 #[derive(Deserialize)]
@@ -53,7 +54,7 @@ type Semaphore = (u32, Vec<u32>, Option<u64>);
 
 #[derive(Deserialize)]
 struct Znode {
-    id: u64,
+    _id: u64,
     kind: Kind,
     value: Option<Bytes>,
     version: u64,
@@ -87,7 +88,7 @@ struct Session {
     opened_ms: u64,
     identity: Arc<Identity>,
     ownership: Ownership,
-    bar: Option<Box<Bar>>,
+    block: Option<Box<Block>>,
     principals: Vec<Principal>,
     epoch: u64,
     applied: u64,
@@ -131,10 +132,16 @@ struct Entry {
     plain_since_ms: u64,
 }
 
+#[derive(Deserialize)]
+enum Watch {
+    Entry { _number: u64 },
+    Lock,
+}
+
 impl TryFrom<StateInFormat1> for State {
     type Error = Inconsistent;
 
-    fn try_from(old: StateInFormat1) -> Result<Self, Inconsistent> {
+    fn try_from(mut old: StateInFormat1) -> Result<Self, Inconsistent> {
         let mut loader = Loader::default();
         let mut load = |fact| loader.push(Record(fact));
         let entry_at = |place| {
@@ -157,11 +164,27 @@ impl TryFrom<StateInFormat1> for State {
         for (id, session) in old.sessions {
             session.facts(id).try_for_each(&mut load)?;
         }
-        for ((_, path), node) in old.nodes {
-            load(node.fact(path, entry_at)?)?;
+        old.nodes
+            .sort_by(|((_, a), _), ((_, b), _)| a.as_str().split('/').cmp(b.as_str().split('/')));
+        let mut entry_nodes = BTreeMap::new();
+        for ((depth, path), node) in old.nodes {
+            let entry = node.kind.place().map(entry_at).transpose()?;
+            match entry.and_then(|entry| entry.owner) {
+                Some(owner) => _ = entry_nodes.insert(owner, (node.created_ms, node.value)),
+                None => load(node.fact(depth as u32, &path, entry))?,
+            }
         }
+        let mut last_owner = None;
         for (id, acquisition) in old.acquisitions {
-            load(acquisition.fact(id, entry_at)?)?;
+            if last_owner.replace(id.session) != Some(id.session) {
+                let Acquisition { identity, session_timeout_ms, .. } = &acquisition;
+                load(Fact::Owner(id.session, identity.clone(), *session_timeout_ms))?;
+            }
+            let (asked_ms, value) = entry_nodes.remove(&id).unwrap_or_default();
+            load(acquisition.fact(id, asked_ms, value.unwrap_or_default(), entry_at)?)?;
+        }
+        if !entry_nodes.is_empty() {
+            return Err(Inconsistent("an entry lacks its owner".into()));
         }
         old.incidents.into_iter().flatten().map(Fact::Incident).try_for_each(load)?;
         loader.finish()
@@ -186,7 +209,7 @@ impl Session {
             opened_ms: self.opened_ms,
             identity: self.identity,
             ownership: self.ownership,
-            bar: self.bar,
+            block: self.block,
             principals: self.principals,
             epoch: self.epoch,
             applied: self.applied,
@@ -196,70 +219,81 @@ impl Session {
     }
 }
 
+impl Kind {
+    fn place(&self) -> Option<Place> {
+        match *self {
+            Self::Ephemeral(_, place) => place,
+            Self::Contender(place) => Some(place),
+            _ => None,
+        }
+    }
+}
+
 impl Znode {
-    fn fact<'a>(
-        self,
-        path: Path,
-        entry_at: impl Fn(Place) -> Result<&'a Entry, Inconsistent>,
-    ) -> Result<Fact, Inconsistent> {
-        let (life, place) = match self.kind {
-            Kind::Persistent => (Life::Persistent, None),
-            Kind::Ephemeral(owner, place) => (Life::Ephemeral(owner), place),
-            Kind::Container => (Life::Container, None),
-            Kind::Implicit => (Life::Implicit, None),
-            Kind::Ttl { ttl_ms, lapsed } => (Life::Ttl { ttl_ms, lapsed }, None),
-            Kind::LingeringContainer => (Life::LingeringContainer, None),
-            Kind::Contender(place) => (Life::Persistent, Some(place)),
+    fn fact(self, depth: u32, path: &Path, entry: Option<&Entry>) -> Fact {
+        let life = match self.kind {
+            Kind::Persistent | Kind::Contender(_) => Some(Life::Persistent),
+            Kind::Ephemeral(owner, _) => Some(Life::Ephemeral(owner)),
+            Kind::Container => Some(Life::Container),
+            Kind::Implicit => None,
+            Kind::Ttl { ttl_ms, lapsed } => Some(Life::Ttl { ttl_ms, lapsed }),
+            Kind::LingeringContainer => Some(Life::LingeringContainer),
         };
-        let entry = place.map(|place @ (_, number)| {
-            entry_at(place).map(|entry| super::Entry {
-                number,
-                mode: entry.mode,
-                acquisition: entry.owner.map(|id| id.number),
-                watch: entry.watch,
-                slots: entry.slots.clone(),
-                plain_since_ms: entry.plain_since_ms,
-            })
-        });
-        Ok(Fact::Node(super::Node {
-            path,
-            id: self.id,
+        let content = life.map(|life| Content {
             life,
             value: self.value,
-            acl: self.acl,
             version: self.version,
+            acl: self.acl,
             acl_version: self.acl_version,
+            modified_zxid: self.modified_zxid,
+            modified_ms: self.modified_ms,
+            queued: entry
+                .map(|it| Queued { is_admitted: it.watch.is_none(), since_ms: it.plain_since_ms }),
+        });
+        Fact::Node(super::Node {
+            depth,
+            name: path.name().into(),
+            created_zxid: self.created_zxid,
+            created_ms: self.created_ms,
+            children_zxid: self.children_zxid,
             children_version: self.children_version,
             children_created: self.children_created,
-            created_zxid: self.created_zxid,
-            modified_zxid: self.modified_zxid,
-            children_zxid: self.children_zxid,
-            created_ms: self.created_ms,
-            modified_ms: self.modified_ms,
-            entry: entry.transpose()?,
-        }))
+            content,
+        })
     }
 }
 
 impl Acquisition {
+    /// `asked_ms` and `value` are those of its entries' nodes.
     fn fact<'a>(
         self,
         id: AcquisitionId,
+        asked_ms: u64,
+        value: Bytes,
         entry_at: impl Fn(Place) -> Result<&'a Entry, Inconsistent>,
     ) -> Result<Fact, Inconsistent> {
-        let entries = self.places.into_iter().map(|place| Ok(entry_at(place)?.path.clone()));
-        Ok(Fact::Acquisition(super::Acquisition {
+        let Self { phase, label, since_ms, token, at_least_ms, at_most_ms, pass, .. } = self;
+        let entries = self.places.into_iter().map(|place @ (_, number)| {
+            let Entry { path, mode, watch, slots, .. } = entry_at(place)?;
+            let lock = path.parent().unwrap_or_else(Path::root);
+            Ok(StoredEntry {
+                lock,
+                number,
+                mode: *mode,
+                admitted: watch.is_none().then(|| slots.clone()),
+            })
+        });
+        let entries = entries.collect::<Result<_, _>>()?;
+        let options = Options { label, value, at_least_ms, at_most_ms };
+        Ok(Fact::Acquisition(StoredAcquisition {
             id,
-            phase: self.phase,
-            identity: self.identity,
-            label: self.label,
-            since_ms: self.since_ms,
-            token: self.token,
-            entries: entries.collect::<Result<_, _>>()?,
-            at_least_ms: self.at_least_ms,
-            at_most_ms: self.at_most_ms,
-            session_timeout_ms: self.session_timeout_ms,
-            pass: self.pass,
+            phase,
+            token,
+            asked_ms,
+            since_ms,
+            pass,
+            options,
+            entries,
         }))
     }
 }

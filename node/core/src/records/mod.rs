@@ -10,20 +10,21 @@ mod save;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorlock_proto::{Path, Refusal, SessionId, Token, Zxid};
+use quorlock_proto::{Refusal, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 
 pub use self::format_1::StateInFormat1;
 pub use self::load::{Inconsistent, Loader};
-use crate::answers::Answer;
-use crate::bars::Bar;
-use crate::ownership::Ownership;
-use crate::queues::Watch;
-use crate::reasons::Refused;
-use crate::{
-    Acl, AcquisitionId, Identity, Incident, Limit, Mode, Pass, Phase, Principal, Quotas, Reason,
-    Secret, User,
-};
+pub use self::save::records;
+use crate::access::{Acl, User};
+use crate::backlog::Chore;
+use crate::command::{Identity, Quotas, Secret};
+use crate::credentials::Principal;
+use crate::incident::Incident;
+use crate::limits::Limit;
+use crate::locks::StoredAcquisition;
+use crate::reasons::{Reason, Refused};
+use crate::sessions::{Answer, Block, Ownership};
 
 /// One fact about the state. It refers only to records that come before it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,8 +41,11 @@ enum Fact {
     /// To the session's request of this number.
     Answer(SessionId, u64, Answer),
     Node(Node),
-    Acquisition(Acquisition),
+    /// A session that has acquisitions, with its identity and its timeout in milliseconds.
+    Owner(SessionId, Arc<Identity>, u64),
+    Acquisition(StoredAcquisition),
     Incident(Arc<Incident>),
+    Chore(Chore),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,32 +69,38 @@ struct Session {
     opened_ms: u64,
     identity: Arc<Identity>,
     ownership: Ownership,
-    bar: Option<Box<Bar>>,
+    block: Option<Box<Block>>,
     principals: Vec<Principal>,
     epoch: u64,
     applied: u64,
     acknowledged: u64,
 }
 
+/// A child of the last node before it that is one level up. The entries of native locks are not
+/// among the nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Node {
-    path: Path,
-    /// The cursor of its creation.
-    id: u64,
-    life: Life,
-    value: Option<Bytes>,
-    acl: Acl,
-    version: u64,
-    acl_version: u64,
+    depth: u32,
+    name: String,
+    created_zxid: Zxid,
+    created_ms: u64,
+    children_zxid: Zxid,
     children_version: u64,
     children_created: u64,
-    created_zxid: Zxid,
+    /// None if an acquire made it, and it has not been written since.
+    content: Option<Content>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Content {
+    life: Life,
+    value: Option<Bytes>,
+    version: u64,
+    acl: Acl,
+    acl_version: u64,
     modified_zxid: Zxid,
-    children_zxid: Zxid,
-    created_ms: u64,
     modified_ms: u64,
-    /// Its place in its parent's queue.
-    entry: Option<Entry>,
+    queued: Option<Queued>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,40 +108,15 @@ enum Life {
     Persistent,
     Ephemeral(SessionId),
     Container,
-    /// Made by an acquire, and not written since.
-    Implicit,
-    Ttl {
-        ttl_ms: u64,
-        lapsed: bool,
-    },
+    Ttl { ttl_ms: u64, lapsed: bool },
     LingeringContainer,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Entry {
-    number: u64,
-    mode: Mode,
-    /// The number of the acquire, in the node's session, that made it.
-    acquisition: Option<u64>,
-    watch: Option<Watch>,
-    slots: Vec<u32>,
-    plain_since_ms: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Acquisition {
-    id: AcquisitionId,
-    phase: Phase,
-    identity: Arc<Identity>,
-    label: String,
+/// A node's place in its parent's queue. Its name ends with its number there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Queued {
+    is_admitted: bool,
     since_ms: u64,
-    token: Token,
-    /// The nodes of its entries, in the order of its claims.
-    entries: Vec<Path>,
-    at_least_ms: u64,
-    at_most_ms: Option<u64>,
-    session_timeout_ms: u64,
-    pass: Option<Pass>,
 }
 
 impl Record {

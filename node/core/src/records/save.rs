@@ -2,62 +2,83 @@
 
 use quorlock_proto::{Path, SessionId};
 
-use super::{Acquisition, Cluster, Entry, Fact, Life, Node, Record, Session};
-use crate::znode::{Kind, Znode};
-use crate::{AcquisitionId, State, acquisitions, queues, sessions};
+use super::{Cluster, Content, Fact, Life, Node, Queued, Record, Session};
+use crate::command::AcquisitionId;
+use crate::state::State;
+use crate::tree::Kind;
+use crate::znodes::{Znodes, place_of};
+use crate::{sessions, tree};
 
-impl State {
-    /// The whole state. Each record is made when it is asked for, and equal states give equal streams.
-    pub fn records(&self) -> impl Iterator<Item = Record> {
-        let members = self.directory.members.iter();
-        let sessions = self.sessions.iter().flat_map(|(id, session)| {
-            let answers = session.answers.iter();
-            std::iter::once(Fact::Session(Session::of(*id, session)))
-                .chain(answers.map(|(number, answer)| Fact::Answer(*id, *number, answer.clone())))
+/// The whole state. Each record is made when it is asked for, and equal states give equal streams.
+pub fn records(state: &State) -> impl Iterator<Item = Record> {
+    let State { directory, users, sessions, znodes, history, backlog, .. } = state;
+    let sessions = sessions.iter().flat_map(|(id, session)| {
+        let answers = session.answers.iter();
+        std::iter::once(Fact::Session(Session::of(id, session)))
+            .chain(answers.map(move |(number, answer)| Fact::Answer(id, number, answer.clone())))
+    });
+    let acquisitions = znodes.locks.owners().flat_map(move |&(session, ref owner)| {
+        let theirs = owner.acquisitions().iter().map(move |&(number, ref each)| {
+            Fact::Acquisition(znodes.locks.store(AcquisitionId { session, number }, each))
         });
-        let nodes = self.tree.iter().map(|(path, node)| {
-            let entry = node.kind.place().map(|at| Entry::of(at.number, self.queues.get(at)));
-            Fact::Node(Node::of(path, node, entry))
-        });
-        std::iter::once(Fact::Cluster(self.cluster_record()))
-            .chain(members.map(|(id, address)| Fact::Member(*id, address.clone())))
-            .chain(self.directory.retired.iter().copied().map(Fact::RetiredMember))
-            .chain(self.users.iter().map(|(name, user)| Fact::User(name.clone(), user.clone())))
-            .chain(sessions)
-            .chain(nodes)
-            .chain(self.acquisitions.iter().map(|(id, each)| self.acquisition_record(*id, each)))
-            .chain(self.history.iter().cloned().map(Fact::Incident))
-            .map(Record)
-    }
+        std::iter::once(Fact::Owner(session, owner.identity.clone(), owner.timeout_ms))
+            .chain(theirs)
+    });
+    let chores = backlog.iter().cloned().map(Fact::Chore);
+    #[cfg(simulation)]
+    let chores = chores
+        .filter(|_| !quorlock_proto::host::planted(quorlock_proto::host::Bug::BacklogNotStored));
+    std::iter::once(Fact::Cluster(Cluster::of(state)))
+        .chain(directory.members.iter().map(|(id, address)| Fact::Member(*id, address.clone())))
+        .chain(directory.retired.iter().copied().map(Fact::RetiredMember))
+        .chain(users.iter().map(|(name, user)| Fact::User(name.clone(), user.clone())))
+        .chain(sessions)
+        .chain(nodes(znodes).map(Fact::Node))
+        .chain(acquisitions)
+        .chain(history.iter().cloned().map(Fact::Incident))
+        .chain(chores)
+        .map(Record)
+}
 
-    fn cluster_record(&self) -> Cluster {
-        Cluster {
-            version: self.version,
-            limits: self.limits.to_list(self.version),
-            quotas: self.quotas,
-            zxid: self.zxid,
-            cursor: self.tree.cursor(),
-            releases: self.releases,
-            wakeups: self.wakeups,
-            quarantine_ms: self.quarantine_ms,
-            last_incident: self.history.last_number,
+fn nodes(znodes: &Znodes) -> impl Iterator<Item = Node> {
+    let mut names = Vec::new();
+    znodes.tree.nodes().map(move |(depth, name, node)| {
+        names.truncate(depth);
+        names.push(name);
+        let queued = node.kind().is_some_and(Kind::is_queued).then(|| {
+            let path = Path::well_formed(&names.join("/")).expect("stored names are valid");
+            let (queue, entry) = znodes.entry_at(&place_of(&path));
+            Queued {
+                is_admitted: queue.is_admitted(entry.number),
+                since_ms: znodes.since_ms(entry),
+            }
+        });
+        Node {
+            depth: depth as u32,
+            name: name.into(),
+            created_zxid: node.created_zxid,
+            created_ms: node.created_ms,
+            children_zxid: node.children_zxid,
+            children_version: node.children_version,
+            children_created: node.children_created,
+            content: node.content.as_ref().map(|content| Content::of(content, queued)),
         }
-    }
+    })
+}
 
-    fn acquisition_record(&self, id: AcquisitionId, of: &acquisitions::Acquisition) -> Fact {
-        Fact::Acquisition(Acquisition {
-            id,
-            phase: of.phase,
-            identity: of.identity.clone(),
-            label: of.label.clone(),
-            since_ms: of.since_ms,
-            token: of.token,
-            entries: of.places.iter().map(|place| self.queues.get(*place).path.clone()).collect(),
-            at_least_ms: of.at_least_ms,
-            at_most_ms: of.at_most_ms,
-            session_timeout_ms: of.session_timeout_ms,
-            pass: of.pass,
-        })
+impl Cluster {
+    fn of(state @ State { rules, znodes, .. }: &State) -> Self {
+        Self {
+            version: rules.version,
+            limits: rules.limits.to_list(rules.version),
+            quotas: rules.quotas,
+            zxid: state.zxid,
+            cursor: state.cursor(),
+            releases: znodes.locks.releases,
+            wakeups: znodes.locks.wakeups,
+            quarantine_ms: rules.quarantine_ms,
+            last_incident: state.history.last_number,
+        }
     }
 }
 
@@ -70,7 +91,7 @@ impl Session {
             opened_ms: session.opened_ms,
             identity: session.identity.clone(),
             ownership: session.ownership.clone(),
-            bar: session.bar.clone(),
+            block: session.block.clone(),
             principals: session.principals.clone(),
             epoch: session.epoch,
             applied: session.applied,
@@ -79,44 +100,23 @@ impl Session {
     }
 }
 
-impl Node {
-    fn of(path: &Path, node: &Znode, entry: Option<Entry>) -> Self {
+impl Content {
+    fn of(content: &tree::Content, queued: Option<Queued>) -> Self {
         Self {
-            path: path.clone(),
-            id: node.id,
-            life: match node.kind {
-                Kind::Persistent | Kind::Contender(_) => Life::Persistent,
+            life: match content.kind {
+                Kind::Persistent | Kind::Contender => Life::Persistent,
                 Kind::Ephemeral { owner, .. } => Life::Ephemeral(owner),
                 Kind::Container => Life::Container,
-                Kind::Implicit => Life::Implicit,
                 Kind::Ttl { ttl_ms, lapsed } => Life::Ttl { ttl_ms, lapsed },
                 Kind::LingeringContainer => Life::LingeringContainer,
             },
-            value: node.value.clone(),
-            acl: node.acl.clone(),
-            version: node.version,
-            acl_version: node.acl_version,
-            children_version: node.children_version,
-            children_created: node.children_created,
-            created_zxid: node.created_zxid,
-            modified_zxid: node.modified_zxid,
-            children_zxid: node.children_zxid,
-            created_ms: node.created_ms,
-            modified_ms: node.modified_ms,
-            entry,
-        }
-    }
-}
-
-impl Entry {
-    fn of(number: u64, entry: &queues::Entry) -> Self {
-        Self {
-            number,
-            mode: entry.mode,
-            acquisition: entry.owner.map(|id| id.number),
-            watch: entry.watch,
-            slots: entry.slots.clone(),
-            plain_since_ms: entry.plain_since_ms,
+            value: content.value.clone(),
+            version: content.version,
+            acl: content.acl.clone(),
+            acl_version: content.acl_version,
+            modified_zxid: content.modified_zxid,
+            modified_ms: content.modified_ms,
+            queued,
         }
     }
 }

@@ -35,7 +35,7 @@ fn a_keep_alive_moves_the_deadline_before_it_commits() {
     let mut leader = leader_since(&bench, secs(0), 0);
     let entry = leader.next_entry(&bench.state, vec![keep_alive(session)], secs(12));
     assert_eq!(entry, [keep_alive(session)]);
-    assert_eq!(leader.next_due(), Some(secs(22)));
+    assert_eq!(leader.next_due(&bench.state), Some(secs(22)));
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_resume_renews_only_with_the_right_secret_and_if_it_asks_to() {
             early_grants: vec![],
         };
         leader.next_entry(&bench.state, vec![resume], secs(5));
-        assert_eq!(leader.next_due(), Some(secs(due)));
+        assert_eq!(leader.next_due(&bench.state), Some(secs(due)));
     }
 }
 
@@ -82,13 +82,17 @@ fn a_new_leader_continues_a_hold_but_restarts_a_revocation() {
     let session = bench.open("a");
     let limited = Acquire { at_most_ms: Some(8000), ..exclusive("x") };
     let (number, _) = bench.request(session, Operation::Acquire(limited));
-    assert_eq!(leader_since(&bench, secs(0), 55_000).next_due(), Some(secs(3)));
-    assert_eq!(leader_since(&bench, secs(0), 0).next_due(), Some(secs(8)), "a clock set back");
+    assert_eq!(leader_since(&bench, secs(0), 55_000).next_due(&bench.state), Some(secs(3)));
+    assert_eq!(
+        leader_since(&bench, secs(0), 0).next_due(&bench.state),
+        Some(secs(8)),
+        "a clock set back"
+    );
 
     let id = AcquisitionId { session, number };
     bench.apply(Command::Fire(Timer::MaximumHold(id)));
-    let timers: Vec<_> = bench.state.timers(u64::MAX).collect();
-    assert!(timers.contains(&(Timer::Revocation(id), secs(10))), "{timers:?}");
+    let timers: Vec<_> = running_timers(&bench.state, u64::MAX).collect();
+    assert!(timers.contains(&(Timer::Revocation(id), 10_000)), "{timers:?}");
 }
 
 #[test]
@@ -123,11 +127,57 @@ fn a_session_that_never_logs_in_ends_however_it_is_renewed_and_a_login_starts_it
         Command::KeepAlive { session, epoch: 0, ticket: 1, acknowledged: 0 },
     );
     leader.next_entry(&bench.state, vec![renewal], now);
-    assert_eq!(leader.next_due(), Some(Duration::from_secs(30)));
+    assert_eq!(leader.next_due(&bench.state), Some(Duration::from_secs(30)));
 
     let login = Login::Secret(FIRST_ADMIN.into(), hash);
     let (_, effects) =
         bench.request(session, Operation::Authenticate(Principal::Digest("a:b".into()), login));
     effects.iter().for_each(|effect| leader.observe(effect, now));
-    assert_eq!(leader.next_due(), Some(Duration::from_secs(39)));
+    assert_eq!(leader.next_due(&bench.state), Some(Duration::from_secs(39)));
+}
+
+#[test]
+fn a_leader_goes_on_with_the_backlog_at_once_and_behind_what_has_arrived() {
+    let mut bench = Bench::default();
+    bench.bound_work(1);
+    let [large, other] = ["large", "other"].map(|host| bench.open(host));
+    (0..3).for_each(|_| _ = bench.request(large, Operation::Acquire(exclusive("x"))));
+    bench.request(large, Operation::Close);
+    let mut leader = leader_since(&bench, secs(5), 0);
+    assert_eq!(leader.next_due(&bench.state), Some(Duration::ZERO));
+    let entry = leader.next_entry(&bench.state, vec![keep_alive(other)], secs(5));
+    assert_eq!(entry, [keep_alive(other), Command::Continue]);
+    bench.finish();
+    assert_eq!(leader.next_due(&bench.state), Some(secs(15)));
+}
+
+#[test]
+fn a_new_leader_starts_every_timer_in_slices_and_shortens_no_renewal_meanwhile() {
+    let mut bench = Bench::default();
+    let sessions: Vec<_> = (0..5000).map(|_| bench.open("a")).collect();
+    for (at, session) in sessions.iter().enumerate() {
+        let name = format!("lock-{at}");
+        bench.request(
+            *session,
+            Operation::Acquire(Acquire { at_most_ms: Some(9), ..exclusive(&name) }),
+        );
+        let node = create(Name::Exact(path(&format!("node-{at}"))), Lifetime::Ttl(9));
+        bench.request(*session, alone(Step::Create(node)));
+    }
+    let (mut leader, last) = (leader_since(&bench, secs(0), 0), sessions[4999]);
+    leader.observe(&Effect::StartTimer(Timer::Session(last), secs(50)), secs(0));
+    let mut slices = 1;
+    while leader.next_due(&bench.state) == Some(Duration::ZERO) {
+        assert_eq!(leader.next_entry(&bench.state, vec![], secs(0)), []);
+        slices += 1;
+    }
+    assert_eq!(slices, 8);
+
+    let mut fired = Vec::new();
+    while let entry @ [_, ..] = &leader.next_entry(&bench.state, vec![], secs(49))[..] {
+        fired.extend_from_slice(entry);
+        leader.committed();
+    }
+    assert_eq!(fired.len(), 3 * 5000 - 1);
+    assert_eq!(leader.next_due(&bench.state), Some(secs(50)));
 }

@@ -1,12 +1,16 @@
 //! Tests of the state machine, and the bench that they share.
 
+mod bounds;
 mod counters;
 mod deadlines;
+mod layers;
+mod lock_listing;
+mod map;
+mod memory;
 mod model;
 mod quotas;
 mod restore;
 mod scripts;
-mod survey;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -28,10 +32,32 @@ struct Bench {
 }
 
 impl Bench {
+    fn at_latest_version() -> Self {
+        let mut bench = Self::default();
+        bench.apply(Command::Upgrade(LATEST_VERSION));
+        bench
+    }
+
+    fn bound_work(&mut self, per_entry: u64) {
+        self.apply(Command::Upgrade(LATEST_VERSION));
+        self.apply(Command::SetLimits(vec![(Limit::WorkPerEntry, per_entry)]));
+    }
+
+    /// Works off the backlog, as a leader would.
+    fn finish(&mut self) -> Vec<Effect> {
+        let next = || self.state.has_backlog().then(|| self.apply(Command::Continue));
+        std::iter::from_fn(next).flatten().collect()
+    }
+
+    /// The state as a snapshot brings it back.
+    fn reloaded(&self) -> State {
+        let mut loader = Loader::default();
+        records(&self.state).for_each(|record| loader.push(record).unwrap());
+        loader.finish().unwrap()
+    }
+
     fn apply(&mut self, command: Command) -> Vec<Effect> {
-        let mut effects = Vec::new();
-        self.state.apply(command, self.time_ms, &mut effects);
-        effects
+        LogEntry::new(self.time_ms).apply_all(&mut self.state, [command])
     }
 
     fn open(&mut self, host: &str) -> SessionId {
@@ -97,4 +123,20 @@ fn exclusive(name: &str) -> Acquire {
         claims: vec![Claim { path: path(name), mode: Mode::Exclusive }],
         ..Acquire::default()
     }
+}
+
+fn claim(name: &str, mode: Mode) -> Operation {
+    let claims = vec![Claim { path: path(name), mode }];
+    Operation::Acquire(Acquire { claims, ..Acquire::default() })
+}
+
+fn release(acquisition: u64) -> Operation {
+    Operation::Release { acquisition, cancel: false, hands_off: false }
+}
+
+/// An entry of kazoo's lock.
+fn plain_contender(lock: &str) -> Operation {
+    let prefix = quorlock_proto::SequencePrefix::parse(&format!("{lock}/{:032}__lock__", 0));
+    let node = create(Name::Sequential(prefix.unwrap()), Lifetime::Ephemeral);
+    alone(Step::Create(Create { parents: true, ..node }))
 }

@@ -152,6 +152,8 @@ struct Run {
     /// As a leader would have them, from effects alone.
     hold_timers: BTreeSet<Timer>,
     last_token: u64,
+    /// Which slots a waiter gets then depends on how far the backlog has come.
+    is_sliced: bool,
 }
 
 impl Run {
@@ -167,7 +169,8 @@ impl Run {
             }
             Action::CreatePlain { who, name } => {
                 let prefix = SequencePrefix::parse(&format!("{name}/{:032}__lock__", 0)).unwrap();
-                if self.bench.state.peek(&path(name)).is_none() {
+                if Reader::new(&self.bench.state, SessionId::default()).peek(&path(name)).is_none()
+                {
                     return (vec![], None);
                 }
                 let step = Step::Create(create(Name::Sequential(prefix), Lifetime::Ephemeral));
@@ -213,9 +216,9 @@ impl Run {
         let (number, effects) = self.bench.request(session, operation);
         let Some(Effect::Reply { outcome, .. }) = effects.last() else { panic!("no reply") };
         let (answer, plain) = match outcome {
-            Outcome::Acquisition(standing, _) => {
-                assert!(standing.token.get() > self.last_token);
-                self.last_token = standing.token.get();
+            Outcome::Acquisition(status, _) => {
+                assert!(status.token.get() > self.last_token);
+                self.last_token = status.token.get();
                 (Answer::Accepted, None)
             }
             Outcome::Committed(steps) => (Answer::Accepted, Some(steps[0].path.clone())),
@@ -229,7 +232,7 @@ impl Run {
         assert_eq!(answer, self.model.join(id, request, plain));
         if answer != Answer::Accepted {
             let after = &self.bench.state;
-            assert_eq!((&before.tree, &before.queues), (&after.tree, &after.queues));
+            assert_eq!(before.znodes, after.znodes);
         }
         (effects, Some(id))
     }
@@ -266,8 +269,8 @@ impl Run {
         let mut woken = Vec::new();
         for effect in effects {
             match effect {
-                Effect::Update { session, standing } if standing.phase == Phase::Granted => {
-                    woken.push(AcquisitionId { session, number: standing.number });
+                Effect::Update { session, status } if status.phase == Phase::Granted => {
+                    woken.push(AcquisitionId { session, number: status.number });
                 }
                 Effect::StartTimer(timer, _) => _ = self.hold_timers.insert(timer),
                 Effect::StopTimer(timer) => _ = self.hold_timers.remove(&timer),
@@ -281,14 +284,15 @@ impl Run {
         assert_eq!(woken, expected.collect::<Vec<_>>(), "exactly those let in are woken");
         assert_eq!(self.hold_timers, self.model.timers());
 
+        let slots = |slots: &[u32]| (slots.len(), (!self.is_sliced).then(|| slots.to_vec()));
         for session in &self.sessions {
             let theirs = self.model.tickets.iter().filter(|ticket| ticket.id.session == *session);
             let expected = theirs
                 .filter(|ticket| ticket.plain.is_none() && ticket.phase != Phase::Gone)
-                .map(|ticket| (ticket.id.number, ticket.phase, ticket.slots.clone()));
-            let standings = self.bench.state.standings(*session).into_iter();
+                .map(|ticket| (ticket.id.number, ticket.phase, slots(&ticket.slots)));
+            let standings = Reader::new(&self.bench.state, *session).acquisitions().into_iter();
             let actual =
-                standings.map(|standing| (standing.number, standing.phase, standing.slots));
+                standings.map(|status| (status.number, status.phase, slots(&status.slots)));
             assert_eq!(actual.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
         }
 
@@ -351,24 +355,36 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn the_core_agrees_with_a_plain_list(actions in prop::collection::vec(action(), 1..200)) {
-        let mut run = Run::default();
+    fn the_core_agrees_with_a_plain_list(
+        actions in prop::collection::vec(action(), 1..200),
+        work_per_entry in prop::option::of(1..4u64),
+    ) {
+        let mut run = Run { is_sliced: work_per_entry.is_some(), ..Run::default() };
+        work_per_entry.into_iter().for_each(|work| run.bench.bound_work(work));
         run.sessions = (0..SESSIONS).map(|_| run.bench.open("first")).collect();
         for action in actions {
-            let (effects, newcomer) = run.act(action);
+            let (mut effects, newcomer) = run.act(action);
+            if run.bench.state.has_backlog() {
+                prop_assert_eq!(&run.bench.reloaded(), &run.bench.state);
+                effects.extend(run.bench.finish());
+            }
             run.compare(effects, newcomer);
         }
 
         for session in run.sessions {
             run.bench.apply(Command::Fire(Timer::Session(session)));
         }
-        let lingering: Vec<_> = run.bench.state.timers(0).collect();
+        run.bench.finish();
+        let lingering: Vec<_> = running_timers(&run.bench.state, 0).collect();
         for (timer, _) in lingering {
             run.bench.apply(Command::Fire(timer));
         }
+        run.bench.finish();
         let state = run.bench.state;
         prop_assert_eq!(state.counters().data_bytes, 0);
-        prop_assert_eq!(state.queues, Default::default());
-        prop_assert_eq!((state.tree.len(), state.acquisitions.len(), state.ephemerals.len()), (0, 0, 0));
+        let Counters { znodes, entries, waiters, ephemerals, .. } = state.counters();
+        prop_assert_eq!([znodes, entries, waiters, ephemerals], [0; 4]);
+        prop_assert_eq!(state.znodes.footprint(), Default::default());
+        prop_assert_eq!(state.znodes.locks.owners().count() + state.znodes.locks.queues.iter().count(), 0);
     }
 }

@@ -21,8 +21,7 @@ fn a_session_at_its_quota_is_refused_until_it_releases() {
 }
 
 fn permits(name: &str, take: u32, of: u32) -> Operation {
-    let claims = vec![Claim { path: path(name), mode: Mode::Permits { take, of } }];
-    Operation::Acquire(Acquire { claims, ..Acquire::default() })
+    claim(name, Mode::Permits { take, of })
 }
 
 fn is_past_limit(outcome: Outcome) -> bool {

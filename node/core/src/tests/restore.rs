@@ -25,13 +25,13 @@ fn backup() -> Bench {
 #[test]
 fn a_restore_keeps_the_data_and_nothing_of_any_session() {
     let mut state = backup().state;
-    state.restore(NOW_MS, false).unwrap();
+    restore(&mut state, NOW_MS, false).unwrap();
     let Counters { sessions, znodes, entries, ephemerals, .. } = state.counters();
     assert_eq!([sessions, znodes, entries, ephemerals], [0, 1, 0, 0]);
-    assert!(state.peek(&path("kept")).is_some());
+    assert!(Reader::new(&state, SessionId::default()).peek(&path("kept")).is_some());
     assert_eq!(state.zxid().get(), NOW_MS << 16);
     for wrong_clock in [0, NOW_MS - 1, u64::MAX] {
-        assert!(state.restore(wrong_clock, false).is_err());
+        assert!(restore(&mut state, wrong_clock, false).is_err());
     }
 }
 
@@ -45,15 +45,15 @@ fn a_restore_keeps_the_persistent_contenders_that_hold_and_no_others() {
         let contender = Create { parents: true, ..create(name, Lifetime::Persistent) };
         bench.request(session, alone(Step::Create(contender)));
     }
-    bench.state.restore(NOW_MS, true).unwrap();
-    let kept = bench.state.tree.children(&path("x"), "").map(|it| &it.name()[32..]);
+    restore(&mut bench.state, NOW_MS, true).unwrap();
+    let kept = bench.state.znodes.tree.get(&path("x")).unwrap().names_after("").map(|it| &it[32..]);
     assert!(kept.eq(["__rlock__0000000000", "__rlock__0000000001"]));
 }
 
 #[test]
 fn locks_wait_for_the_longest_session_timeout_however_often_the_leader_changes() {
     let mut bench = backup();
-    bench.state.restore(NOW_MS, true).unwrap();
+    restore(&mut bench.state, NOW_MS, true).unwrap();
     let (mut leader, mut now) = (Deadlines::default(), Duration::ZERO);
     let is_refused = |state: &State, operation| {
         let mut trial = Bench { state: state.clone(), ..Bench::default() };
@@ -77,4 +77,34 @@ fn locks_wait_for_the_longest_session_timeout_however_often_the_leader_changes()
     }
     assert_eq!(now.as_secs(), 600);
     assert!(!is_refused(&bench.state, node(Lifetime::Ephemeral)));
+}
+
+#[test]
+fn a_running_minimum_hold_survives_a_restore_and_a_waiters_never_starts() {
+    const DAY_MS: u64 = 24 * 3600 * 1000;
+    let for_a_day = |name| Operation::Acquire(Acquire { at_least_ms: DAY_MS, ..exclusive(name) });
+    let mut bench = Bench { time_ms: NOW_MS - 1000, ..Bench::default() };
+    let [holder, waiter] = ["holder", "waiter"].map(|host| bench.open(host));
+    bench.request(holder, Operation::Acquire(exclusive("native")));
+    bench.request(holder, plain_contender("plain"));
+    let (number, _) = bench.request(holder, for_a_day("ran"));
+    for name in ["native", "plain", "ran"] {
+        bench.request(waiter, for_a_day(name));
+    }
+    restore(&mut bench.state, NOW_MS, false).unwrap();
+    let running = Timer::MinimumHold(AcquisitionId { session: holder, number });
+    assert_eq!(Vec::from_iter(running_timers(&bench.state, NOW_MS)), [(running, DAY_MS - 1000)]);
+    assert_eq!(bench.state.counters().entries, 1);
+}
+
+#[test]
+fn a_restore_finishes_the_backlog_of_its_backup() {
+    let mut bench = Bench::default();
+    bench.bound_work(1);
+    let session = bench.open("a");
+    (0..5).for_each(|_| _ = bench.request(session, Operation::Acquire(exclusive("a/b/c"))));
+    bench.request(session, Operation::Close);
+    assert!(bench.state.has_backlog());
+    restore(&mut bench.state, NOW_MS, false).unwrap();
+    assert_eq!((bench.state.has_backlog(), bench.state.counters().znodes), (false, 0));
 }

@@ -10,7 +10,7 @@ use goldenscript::{ArgumentConsumer, Runner};
 use quorlock_proto::{SequencePrefix, Token};
 
 use super::*;
-use crate::queues::Watch;
+use crate::locks::Entry;
 use crate::tree::is_built_in;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -225,14 +225,14 @@ impl Script {
     }
 
     fn arrive(&mut self, command: &Command) -> String {
-        let heir = self.bench.state.heir(command, |id| self.heirs.contains(&id));
-        let Some(Heir { id, standing, pass }) = heir else { return "no heir".into() };
+        let heir = heir(&self.bench.state, command, |id| self.heirs.contains(&id));
+        let Some(Heir { id, status, pass }) = heir else { return "no heir".into() };
         self.heirs.push(id);
         format!(
             "tell {}#{} token={} pass={}",
             self.name(id.session),
             id.number,
-            standing.token,
+            status.token,
             pass.0
         )
     }
@@ -240,11 +240,14 @@ impl Script {
     /// Lets time pass, and fires the holds and times to live that run out.
     fn pass(&mut self, milliseconds: u64) -> Vec<Effect> {
         self.bench.time_ms += milliseconds;
-        let due = self.bench.state.timers(self.bench.time_ms).filter(|(timer, left)| match timer {
-            Timer::Revocation(_) => milliseconds >= TIMEOUT_MS.into(),
-            Timer::Sweep(..) => u128::from(milliseconds) >= left.as_millis(),
-            _ => left.is_zero(),
-        });
+        let due =
+            running_timers(&self.bench.state, self.bench.time_ms).filter(
+                |(timer, left)| match timer {
+                    Timer::Revocation(_) => milliseconds >= TIMEOUT_MS.into(),
+                    Timer::Sweep(..) => milliseconds >= *left,
+                    _ => *left == 0,
+                },
+            );
         let due: Vec<_> = due.collect();
         due.into_iter().flat_map(|(timer, _)| self.bench.apply(Command::Fire(timer))).collect()
     }
@@ -255,21 +258,23 @@ impl Script {
 
     fn describe(&self, effect: &Effect) -> Option<String> {
         let holder = |holder: &Holder| format!("{} {:?}", holder.identity.host, holder.label);
-        let standing = |Standing { phase, token, slots, .. }: &Standing| match slots[..] {
-            [] => format!("{phase:?} token={token}"),
-            _ => format!("{phase:?} token={token} slots={slots:?}"),
-        };
+        let status =
+            |AcquisitionStatus { phase, token, slots, .. }: &AcquisitionStatus| match slots[..] {
+                [] => format!("{phase:?} token={token}"),
+                _ => format!("{phase:?} token={token} slots={slots:?}"),
+            };
         Some(match effect {
             Effect::Attached(_, to) => format!("{} attached", self.name(to.session)),
             Effect::Rejected { refusal, .. } => format!("rejected: {refusal}"),
             Effect::Alive { session, .. } => format!("{} alive", self.name(*session)),
-            Effect::Barred(session) => format!("{} barred", self.name(*session)),
+            Effect::Blocked(session) => format!("{} blocked", self.name(*session)),
+            Effect::Ending(session) => format!("{} ending", self.name(*session)),
             Effect::Misnumbered { problem, .. } => format!("disconnected: {problem}"),
             Effect::Ended { session, refusal } => {
                 format!("{} ended: {refusal}", self.name(*session))
             }
-            Effect::Update { session, standing: new } => {
-                format!("wake {}#{} {}", self.name(*session), new.number, standing(new))
+            Effect::Update { session, status: new } => {
+                format!("wake {}#{} {}", self.name(*session), new.number, status(new))
             }
             Effect::Reply { session, number, outcome } => {
                 let text = match outcome {
@@ -278,9 +283,9 @@ impl Script {
                         Some(step @ 1..) => format!("{:?} at step {step}: {why}", why.code()),
                         _ => format!("{:?}: {why}", why.code()),
                     },
-                    Outcome::Acquisition(now, None) => standing(now),
+                    Outcome::Acquisition(now, None) => status(now),
                     Outcome::Acquisition(now, Some(head)) => {
-                        format!("{} behind {}", standing(now), holder(head))
+                        format!("{} behind {}", status(now), holder(head))
                     }
                     Outcome::Busy(head) => format!("busy: {}", holder(head)),
                     Outcome::Committed(steps) => {
@@ -291,31 +296,38 @@ impl Script {
                 format!("{}#{number} {text}", self.name(*session))
             }
             Effect::Change(change) if self.show_changes => {
-                format!("{:?} {} zxid={}", change.kind, change.path, change.zxid)
+                format!("{:?} {} zxid={}", change.kind, change.node.text(), change.zxid)
             }
             _ => return None,
         })
     }
 
     fn draw(&self, parent: &Path, out: &mut String) -> Result<()> {
-        for child in self.bench.state.tree.children(parent, "").filter(|it| !is_built_in(it)) {
-            let node =
-                self.bench.state.tree.require(child).map_err(quorlock_proto::Refusal::from)?;
+        let znodes = &self.bench.state.znodes;
+        let children = znodes.children((znodes.get(parent).ok_or("no node")?, parent), "");
+        for child in children.filter(|it| !is_built_in(it.as_str())) {
+            let node = znodes.get(&child).ok_or("no node")?;
             write!(out, "{child}")?;
-            if let Some(value) = node.value.as_ref().filter(|value| !value.is_empty()) {
-                write!(out, " = {}", String::from_utf8_lossy(value))?;
+            if let Some(value) = node.value().filter(|value| !value.is_empty()) {
+                write!(out, " = {}", String::from_utf8_lossy(&value))?;
             }
-            if let crate::znode::Kind::Ephemeral { owner, place: Some(place) } = node.kind {
-                let entry = self.bench.state.queues.get(place);
-                write!(out, " {} {:?}", self.name(owner), entry.mode)?;
-                match entry.watch {
-                    Some(Watch::Entry(number)) => write!(out, " watches {number}")?,
-                    Some(Watch::Lock) => write!(out, " watches the lock")?,
+            let is_it = |entry: &&Entry| match entry.as_plain() {
+                Some(plain) => plain.path == child,
+                None => entry_names::name(entry.number) == child.name(),
+            };
+            if let Some(owner) = node.stat().owner
+                && let Some(queue) = znodes.locks.queues.get(parent.as_str())
+                && let Some(entry) = queue.starting_at(0).find(is_it)
+            {
+                write!(out, " {} {:?}", self.name(owner), entry.mode())?;
+                match queue.watched_by(entry) {
+                    Some(number) => write!(out, " watches {number}")?,
+                    None if !queue.is_admitted(entry.number) => write!(out, " watches the lock")?,
                     None => {}
                 }
             }
             writeln!(out)?;
-            self.draw(child, out)?;
+            self.draw(&child, out)?;
         }
         Ok(())
     }
@@ -326,12 +338,15 @@ impl Runner for Script {
         let (mut args, mut out) = (line.consume_args(), String::new());
         let mut effects = Vec::new();
         match line.name.as_str() {
-            "tree" if self.bench.state.tree.len() == 0 => out.push_str("empty"),
+            "tree" if self.bench.state.znodes.tree.len() == 0 => out.push_str("empty"),
             "tree" => self.draw(&Path::root(), &mut out)?,
             "stat" => {
-                let node = self.bench.state.tree.require(&positional(&mut args)?);
+                let node = self.bench.state.znodes.require(&positional(&mut args)?);
                 write!(out, "{:?}", node.map_err(quorlock_proto::Refusal::from)?.stat())?
             }
+            "work_per_entry" => self.bench.bound_work(positional(&mut args)?),
+            "continue" if !self.bench.state.has_backlog() => out.push_str("nothing is left"),
+            "continue" => effects = self.bench.apply(Command::Continue),
             "show_changes" => self.show_changes = true,
             "open" => {
                 let client = line.prefix.clone().ok_or("no client")?;
@@ -346,7 +361,7 @@ impl Runner for Script {
                 let session =
                     *self.clients.entry(client).or_insert_with_key(|name| self.bench.open(name));
                 self.epochs.entry(session).or_default();
-                let reader = self.bench.state.reader(session);
+                let reader = Reader::new(&self.bench.state, session);
                 if verb == "look" {
                     let at: Path = positional(&mut args)?;
                     let answers = [
@@ -365,11 +380,11 @@ impl Runner for Script {
                     let seen = answers.iter().filter(|(_, is_seen)| *is_seen).map(|(what, _)| what);
                     write!(out, "sees {:?}", seen.collect::<Vec<_>>())?;
                 } else if verb == "who" {
-                    out = super::survey::show(reader.viewer(), &positional(&mut args)?);
+                    out = super::lock_listing::show(reader.viewer(), &positional(&mut args)?);
                 } else if verb == "sessions" {
-                    out = super::survey::show_sessions(reader.viewer());
+                    out = super::lock_listing::show_sessions(reader.viewer());
                 } else if verb == "acl" {
-                    match self.bench.state.reader(session).acl(&positional(&mut args)?) {
+                    match Reader::new(&self.bench.state, session).acl(&positional(&mut args)?) {
                         Ok((rules, _)) => {
                             rules.iter().try_for_each(|it| writeln!(out, "{it:?}"))?
                         }
@@ -415,5 +430,6 @@ scripts!(
     access,
     users,
     who,
-    recipes
+    recipes,
+    backlog
 );

@@ -12,7 +12,7 @@ use quorlock_proto::limits::{
 use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Token, wire};
 
 use crate::host::random;
-use crate::service::{Closed, Hello, Query, Request, Scope, credentials};
+use crate::service::{Closed, Hello, Read, Request, Scope, Watch, credentials};
 
 pub(super) fn hello(frame: wire::ClientFrame) -> Result<(Hello, Vec<Principal>), Closed> {
     use wire::client_frame::Hello as Wire;
@@ -59,12 +59,13 @@ pub(super) fn request(request: wire::Request) -> Request {
     let number = request.number;
     let translated = check_size("the request", request.encoded_len(), MAX_REQUEST_BYTES)
         .and_then(|()| operation(number, request.operation.ok_or_else(|| unknown("operation"))?));
-    translated.unwrap_or_else(|refusal| Request::Query(number, Query::Refuse(refusal)))
+    translated.unwrap_or_else(|refusal| Request::LinearizableRead(number, Read::Refuse(refusal)))
 }
 
 fn operation(number: u64, operation: wire::request::Operation) -> Result<Request, Refusal> {
     use wire::request::Operation as Wire;
-    let (write, query) = (|it| Request::Write(number, it), |it| Request::Query(number, it));
+    let (write, read) =
+        (|it| Request::Write(number, it), |it| Request::LinearizableRead(number, it));
     Ok(match operation {
         Wire::Barrier(_) => write(Operation::Barrier),
         Wire::Close(_) => write(Operation::Close),
@@ -77,14 +78,15 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
             write(Operation::Evict { lock, token: Token::new(token), reason })
         }
         Wire::Who(wire::Who { path, from, limit }) => {
-            let from = (!from.is_empty()).then(|| super::survey::bookmark(&from)).transpose()?;
-            query(Query::Who { path: path.parse()?, from, limit: limit as usize })
+            let from =
+                (!from.is_empty()).then(|| super::lock_listing::bookmark(&from)).transpose()?;
+            read(Read::Locks { path: path.parse()?, from, limit: limit as usize })
         }
         Wire::ListSessions(wire::ListSessions { after }) => {
-            query(Query::Sessions(SessionId::new(after)))
+            read(Read::Sessions(SessionId::new(after)))
         }
         Wire::ChangeUser(request) => write(change_user(request)?),
-        Wire::ListUsers(_) => query(Query::Users),
+        Wire::ListUsers(_) => read(Read::Users),
         Wire::Downgrade(wire::Downgrade { acquisition }) => {
             write(Operation::Downgrade { acquisition })
         }
@@ -96,22 +98,23 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
             write(Operation::Transact { guard, steps: steps.collect::<Result<_, _>>()? })
         }
         Wire::Get(wire::Get { path, stat_only }) => {
-            query(Query::Get { path: path.parse()?, stat_only })
+            read(if stat_only { Read::Stat } else { Read::Value }(path.parse()?))
         }
         Wire::ListChildren(wire::ListChildren { path, after, limit }) => {
             check_size("the name to start after", after.len(), MAX_PATH_BYTES)?;
-            query(Query::Children { path: path.parse()?, after, limit: limit as usize })
+            read(Read::Children { path: path.parse()?, after, limit: limit as usize })
         }
-        Wire::ListHolders(wire::ListHolders { path }) => query(Query::Holders(path.parse()?)),
+        Wire::ListHolders(wire::ListHolders { path }) => read(Read::Holders(path.parse()?)),
         Wire::Watch(wire::Watch { id, path, scope, after }) => {
             let scope = match scope.try_into().map_err(|_| unknown("scope"))? {
                 wire::Scope::Data => Scope::Data,
                 wire::Scope::Children => Scope::Children,
                 wire::Scope::Subtree => Scope::Subtree,
             };
-            query(Query::Watch { id, path: path.parse()?, scope, after })
+            let path = Path::parse(&path)?.to_string();
+            read(Read::Watch { path, watch: Watch::Numbered(id, scope), after })
         }
-        Wire::Unwatch(wire::Unwatch { id }) => query(Query::Unwatch(id)),
+        Wire::Unwatch(wire::Unwatch { id }) => read(Read::Unwatch(id)),
     })
 }
 

@@ -2,10 +2,10 @@
 
 mod admin;
 mod inbound;
+mod lock_listing;
 mod outbound;
 #[cfg(not(simulation))]
 mod standard;
-mod survey;
 
 #[cfg(test)]
 mod tests;
@@ -27,7 +27,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use super::HELLO_PATIENCE;
 use crate::lifecycle::Lifecycle;
 use crate::service::{
-    Closed, Connection, Denied, Notice, Notices, Service, Submitter, Welcome, credentials,
+    Closed, Denied, Notice, Notices, Service, SessionChannel, Submitter, Welcome, credentials,
 };
 
 type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
@@ -56,7 +56,7 @@ impl Front {
         frames: &mut Streaming<ClientFrame>,
         login: Login,
         peer: Option<SocketAddr>,
-    ) -> Result<Connection, Closed> {
+    ) -> Result<SessionChannel, Closed> {
         let first = tokio::time::timeout(HELLO_PATIENCE, frames.message()).await;
         let first = first.unwrap_or(Ok(None)).map_err(unreadable)?;
         let (hello, mut principals) = inbound::hello(first.unwrap_or_default())?;
@@ -76,7 +76,7 @@ impl Quorlock for Front {
         let login = self.admit(&request)?;
         let (peer, mut frames) = (request.remote_addr(), request.into_inner());
         Ok(Response::new(match self.greet(&mut frames, login, peer).await {
-            Ok(Connection { welcome, submitter, notices }) => {
+            Ok(SessionChannel { welcome, submitter, notices }) => {
                 self.lifecycle.spawn(read(frames, submitter));
                 write(welcome, notices)
             }

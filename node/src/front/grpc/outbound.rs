@@ -1,12 +1,14 @@
 //! From the service to the wire.
 
-use quorlock_core::{Access, ChangeKind, Directory, Holder, Outcome, Phase, Standing, Stat, User};
+use quorlock_core::{
+    Access, AcquisitionStatus, ChangeKind, Directory, Holder, Outcome, Phase, Stat, User,
+};
 use quorlock_proto::Code;
 use quorlock_proto::wire::server_message::Kind;
 use quorlock_proto::wire::{self, reply};
 
-use super::survey;
-use crate::service::{Answer, Closed, Denied, Notice, Status};
+use super::lock_listing;
+use crate::service::{Answer, Closed, Denied, Event, EventKind, Found, Notice, Status};
 
 pub(super) fn message(notice: Notice) -> wire::ServerMessage {
     let kind = match notice {
@@ -23,27 +25,38 @@ pub(super) fn message(notice: Notice) -> wire::ServerMessage {
         Notice::Directory(directory) => Kind::Endpoints(endpoints(&directory)),
         Notice::Alive { ticket, cursor } => Kind::Alive(wire::Alive { keep_alive: ticket, cursor }),
         Notice::Reply { number, answer, .. } => {
-            Kind::Reply(wire::Reply { number, outcome: Some(outcome(answer)) })
+            let outcome = match answer {
+                Answer::Outcome(written) => outcome(written),
+                Answer::Found(Ok(found)) => findings(found),
+                Answer::Found(Err(refusal)) => reply::Outcome::Refusal(refusal.into()),
+            };
+            Kind::Reply(wire::Reply { number: number.unwrap_or(0), outcome: Some(outcome) })
         }
-        Notice::Update(standing, pass) => Kind::Update(wire::Acquisition {
+        Notice::Update(status, pass) => Kind::Update(wire::Acquisition {
             pass: pass.map_or(0, |pass| pass.0.get()),
-            ..acquisition(standing, None)
+            ..acquisition(status, None)
         }),
-        Notice::Change { watch, change } => Kind::Change(wire::Change {
-            watch,
-            kind: match change.kind {
-                ChangeKind::Created => wire::ChangeKind::Created,
-                ChangeKind::Set => wire::ChangeKind::Set,
-                ChangeKind::Deleted => wire::ChangeKind::Deleted,
-            }
-            .into(),
-            path: change.path.to_string(),
-            zxid: change.zxid.get(),
-            cursor: change.cursor,
-        }),
-        Notice::Found { .. } | Notice::Fired(_) => unreachable!("this protocol makes no lookups"),
+        Notice::Event(event) => Kind::Change(change(event)),
     };
     wire::ServerMessage { kind: Some(kind) }
+}
+
+fn change(event: Event) -> wire::Change {
+    let Event {
+        watch: Some(watch),
+        kind: EventKind::Node(kind),
+        path,
+        position: Some((zxid, cursor)),
+    } = event
+    else {
+        unreachable!("this protocol sets no triggers")
+    };
+    let kind = match kind {
+        ChangeKind::Created => wire::ChangeKind::Created,
+        ChangeKind::Set => wire::ChangeKind::Set,
+        ChangeKind::Deleted => wire::ChangeKind::Deleted,
+    };
+    wire::Change { watch, kind: kind.into(), path: path.to_string(), zxid: zxid.get(), cursor }
 }
 
 /// The last item of a connection's stream.
@@ -93,16 +106,16 @@ fn user((name, user): (&String, &User)) -> wire::User {
     }
 }
 
-fn outcome(answer: Answer) -> reply::Outcome {
+fn outcome(outcome: Outcome) -> reply::Outcome {
     use reply::Outcome as Wire;
-    match answer {
-        Answer::Outcome(Outcome::Done) => Wire::Done(wire::Empty {}),
-        Answer::Outcome(Outcome::Refused(refusal)) => Wire::Refusal(refusal.into()),
-        Answer::Outcome(Outcome::Acquisition(standing, behind)) => {
-            Wire::Acquisition(acquisition(standing, behind.map(|head| holder(*head))))
+    match outcome {
+        Outcome::Done => Wire::Done(wire::Empty {}),
+        Outcome::Refused(refusal) => Wire::Refusal(refusal.into()),
+        Outcome::Acquisition(status, behind) => {
+            Wire::Acquisition(acquisition(status, behind.map(|head| holder(*head))))
         }
-        Answer::Outcome(Outcome::Busy(head)) => Wire::Busy(holder(*head)),
-        Answer::Outcome(Outcome::Committed(steps)) => {
+        Outcome::Busy(head) => Wire::Busy(holder(*head)),
+        Outcome::Committed(steps) => {
             let steps = steps.into_iter();
             let steps = steps.map(|step| wire::Applied {
                 path: step.path.to_string(),
@@ -110,22 +123,28 @@ fn outcome(answer: Answer) -> reply::Outcome {
             });
             Wire::Committed(wire::Committed { steps: steps.collect() })
         }
-        Answer::Node(value, metadata) => {
-            Wire::Node(wire::Node { value, stat: Some(stat(*metadata)) })
-        }
-        Answer::Children(page) => Wire::Children(wire::Children {
+    }
+}
+
+fn findings(found: Found) -> reply::Outcome {
+    use reply::Outcome as Wire;
+    let node = |value, metadata| Wire::Node(wire::Node { value, stat: Some(stat(metadata)) });
+    match found {
+        Found::Nothing => Wire::Done(wire::Empty {}),
+        Found::Stat(metadata) => node(<_>::default(), *metadata),
+        Found::Value(value, metadata) => node(value.unwrap_or_default(), *metadata),
+        Found::Children(page) => Wire::Children(wire::Children {
             names: page.children.iter().map(|child| child.name().into()).collect(),
             more: page.more,
         }),
-        Answer::Holders(holders) => {
+        Found::Holders(holders) => {
             Wire::Holders(wire::Holders { holders: holders.into_iter().map(holder).collect() })
         }
-        Answer::Users(users) => {
-            Wire::Users(wire::Users { users: users.iter().map(user).collect() })
-        }
-        Answer::Survey(page) => Wire::Survey(survey::page(page)),
-        Answer::Sessions(page, next) => Wire::Sessions(survey::sessions(page, next)),
-        Answer::Watching { cursor, gap } => Wire::Watching(wire::Watching { cursor, gap }),
+        Found::Users(users) => Wire::Users(wire::Users { users: users.iter().map(user).collect() }),
+        Found::Locks(page) => Wire::Survey(lock_listing::page(page)),
+        Found::Sessions(page, next) => Wire::Sessions(lock_listing::sessions(page, next)),
+        Found::Watching { cursor, gap } => Wire::Watching(wire::Watching { cursor, gap }),
+        _ => unreachable!("this protocol asks for nothing else"),
     }
 }
 
@@ -138,11 +157,11 @@ pub(super) fn phase(phase: Phase) -> wire::Phase {
     }
 }
 
-fn acquisition(standing: Standing, behind: Option<wire::Holder>) -> wire::Acquisition {
-    let Standing { number, token, slots, .. } = standing;
+fn acquisition(status: AcquisitionStatus, behind: Option<wire::Holder>) -> wire::Acquisition {
+    let AcquisitionStatus { number, token, slots, .. } = status;
     wire::Acquisition {
         id: number,
-        phase: phase(standing.phase).into(),
+        phase: phase(status.phase).into(),
         token: token.get(),
         slots,
         behind,

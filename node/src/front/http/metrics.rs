@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 use quorlock_core::IncidentKind;
 
 use crate::host::unix_ms;
-use crate::service::{Meter, Service, Status};
+use crate::service::{LockMetrics, Service, Status};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -26,8 +26,8 @@ pub(super) async fn scrape(State(service): State<Arc<Service>>) -> impl IntoResp
     raft(&mut registry, &status);
     versions(&mut registry, &status);
     contents(&mut registry, &status);
-    traffic(&mut registry, &status, service.meter());
-    service.inspect(|state| Queues::of(state.waits())).await.register(&mut registry);
+    traffic(&mut registry, &status, service.lock_metrics());
+    service.inspect(|state| Queues::of(quorlock_core::waits(state))).await.register(&mut registry);
     let mut text = String::new();
     encode(&mut text, &registry).expect("writing to a string cannot fail");
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
@@ -110,9 +110,9 @@ fn contents(registry: &mut Registry, Status { counters, watches, .. }: &Status) 
     );
 }
 
-fn traffic(registry: &mut Registry, status: &Status, meter: Meter) {
+fn traffic(registry: &mut Registry, status: &Status, locks: LockMetrics) {
     for (name, help, value) in [
-        ("grants", "The cluster's grants since this node started", meter.grants),
+        ("grants", "The cluster's grants since this node started", locks.grants),
         (
             "wakeups_sent",
             "Grants that this node has sent to its native clients after a wait",
@@ -126,10 +126,10 @@ fn traffic(registry: &mut Registry, status: &Status, meter: Meter) {
     ] {
         registry.register(name, help, ConstCounter::new(value));
     }
-    registry.register("wait_seconds", "The time from a request to its grant", meter.waits);
-    registry.register("hold_seconds", "The time from a grant until the lock was free", meter.holds);
+    registry.register("wait_seconds", "The time from a request to its grant", locks.waits);
+    registry.register("hold_seconds", "The time from a grant until the lock was free", locks.holds);
     let incidents = Labelled::<Counter>::default();
-    for (kind, count) in IncidentKind::ALL.into_iter().zip(meter.incidents) {
+    for (kind, count) in IncidentKind::ALL.into_iter().zip(locks.incidents) {
         incidents.get_or_create(&[("kind", kind.name().into())]).inc_by(count);
     }
     registry.register(

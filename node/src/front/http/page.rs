@@ -61,7 +61,7 @@ async fn overview(
 ) -> Response {
     let from = tonic::Request::from_http(request).remote_addr().map(credentials::address);
     let look = move |state: &quorlock_core::State| {
-        locks(state.viewer(&login, from.as_slice(), unix_ms())?, focus)
+        locks(Viewer::new(state, &login, from.as_slice(), unix_ms())?, focus)
     };
     match tokio::join!(service.inspect(look), cluster(&service)) {
         (Ok(locks), cluster) => Json(json!({"cluster": cluster, "locks": locks})).into_response(),
@@ -93,26 +93,26 @@ async fn cluster(service: &Service) -> Value {
         "members": members.collect::<Value>(),
         "sessions": status.counters.sessions,
         "waiters": status.counters.waiters,
-        "recent": service.meter().recent,
+        "recent": service.lock_metrics().recent,
     })
 }
 
 fn locks(viewer: Viewer, Focus { under, lock }: Focus) -> Result<Value, Refusal> {
     let under = under.map_or(Ok(Path::root()), |text| text.parse())?;
-    let (crowds, count) = viewer.crowds(&under, LOCKS_SHOWN);
+    let (longest, count) = viewer.longest_queues(&under, LOCKS_SHOWN);
     let lock = lock.map(|text| text.parse::<Path>()).transpose()?;
-    let lock = lock.or_else(|| crowds.first().map(|crowd| crowd.head.holder.lock.clone()));
+    let lock = lock.or_else(|| longest.first().map(|summary| summary.head.holder.lock.clone()));
     let mut queue = match &lock {
-        Some(lock) => viewer.survey(lock, None, ENTRIES_SHOWN + 1)?.contenders,
+        Some(lock) => viewer.locks(lock, None, ENTRIES_SHOWN + 1)?.contenders,
         None => Vec::new(),
     };
     queue.retain(|entry| Some(&entry.holder.lock) == lock.as_ref());
-    let crowds = crowds.iter().map(|crowd| {
-        json!({"head": contender(&crowd.head), "waiters": crowd.waiters, "waiting_since_ms": crowd.waiting_since_ms})
+    let longest = longest.iter().map(|summary| {
+        json!({"head": contender(&summary.head), "waiters": summary.waiters, "waiting_since_ms": summary.waiting_since_ms})
     });
     Ok(json!({
         "count": count,
-        "crowds": crowds.collect::<Value>(),
+        "crowds": longest.collect::<Value>(),
         "lock": lock,
         "queue": queue.iter().take(ENTRIES_SHOWN).map(contender).collect::<Value>(),
         "has_more": queue.len() > ENTRIES_SHOWN,

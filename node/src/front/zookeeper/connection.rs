@@ -1,4 +1,4 @@
-//! A connection after its handshake: requests in, and replies and events out while [`Voice`] allows.
+//! A connection after its handshake: requests in, and replies and events out while [`SendDeadline`] allows.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -16,25 +16,24 @@ use super::inbound::{self, Ask};
 use super::jute::{self, MAX_FRAME_BYTES, Malformed};
 use super::outbound::{self, Asked, Form};
 use super::request::{Request, opcode};
+use super::send_deadline::SendDeadline;
 use super::socket::Socket;
-use super::traffic::Meter;
-use super::voice::Voice;
-use crate::service::{self, Answer, Closed, Notice, Notices, Service, Submitter};
+use super::traffic::ConnectionTraffic;
+use crate::service::{self, Answer, Closed, Notice, Notices, Service, SessionChannel, Submitter};
 
 /// Unanswered requests. Further ones wait in the input.
 const MAX_ASKED: usize = 1024;
 
-/// Unanswered lookups, each of which can find a megabyte.
-const MAX_LOOKUPS: usize = 64;
+/// Unanswered reads, each of which can find a megabyte.
+const MAX_READS: usize = 64;
 
-/// How many of those a lookup counts as. A listing or a catch-up can find far more, so three go
-/// at a time. A count of descendants visits them all, and goes alone.
-fn lookup_share(opcode: i32) -> usize {
+/// How many of those a read counts as. A listing or a catch-up can find far more, so three go
+/// at a time.
+fn read_share(opcode: i32) -> usize {
     use opcode::*;
     match opcode {
         GET_CHILDREN | GET_CHILDREN_2 | GET_EPHEMERALS | MULTI_READ | SET_WATCHES
-        | SET_WATCHES_2 => MAX_LOOKUPS.div_ceil(3),
-        GET_ALL_CHILDREN_NUMBER => MAX_LOOKUPS,
+        | SET_WATCHES_2 => MAX_READS.div_ceil(3),
         _ => 1,
     }
 }
@@ -68,14 +67,14 @@ enum Stage {
     Closed,
 }
 
-pub(super) struct Connection<'a> {
+pub(super) struct ZooKeeperConnection<'a> {
     socket: &'a mut Socket,
-    meter: &'a Meter,
+    traffic: &'a ConnectionTraffic,
     /// Until it has shown a credential that this service knows.
     stranger_to: Option<&'a Service>,
     submitter: Submitter,
     notices: Notices,
-    voice: Voice,
+    send_deadline: SendDeadline,
     stage: Stage,
     input: BytesMut,
     output: BytesMut,
@@ -83,7 +82,7 @@ pub(super) struct Connection<'a> {
     asked: VecDeque<(Asked, Duration)>,
     /// Taken, and waiting for room in the service.
     queued: VecDeque<service::Request>,
-    lookups: usize,
+    reads: usize,
     /// The output has a reply, and not only events.
     owes_reply: bool,
     last_number: u64,
@@ -91,30 +90,30 @@ pub(super) struct Connection<'a> {
     has_explained: bool,
 }
 
-impl<'a> Connection<'a> {
+impl<'a> ZooKeeperConnection<'a> {
     /// `output` has the reply to the handshake, which arrived at `arrived`.
     pub fn new(
         socket: &'a mut Socket,
-        meter: &'a Meter,
-        session: service::Connection,
+        traffic: &'a ConnectionTraffic,
+        session: SessionChannel,
         stranger_to: Option<&'a Service>,
         [input, output]: [BytesMut; 2],
         arrived: Duration,
     ) -> Self {
-        let service::Connection { welcome, submitter, notices } = session;
+        let SessionChannel { welcome, submitter, notices } = session;
         Self {
             socket,
-            meter,
+            traffic,
             stranger_to,
             submitter,
             notices,
-            voice: Voice::new(welcome.attachment.timeout, arrived),
+            send_deadline: SendDeadline::new(welcome.attachment.timeout, arrived),
             stage: Stage::Open,
             input,
             output,
             asked: VecDeque::new(),
             queued: VecDeque::new(),
-            lookups: 0,
+            reads: 0,
             owes_reply: true,
             last_number: welcome.attachment.applied,
             zxid: welcome.zxid,
@@ -132,13 +131,13 @@ impl<'a> Connection<'a> {
             {
                 self.take(notice)?;
             }
-            let has_voice = self.write()?;
+            let may_send = self.write()?;
             let is_over = match self.stage {
-                Stage::Closed => self.output.is_empty() || !has_voice,
+                Stage::Closed => self.output.is_empty() || !may_send,
                 Stage::Answered => self.output.is_empty(),
                 _ => false,
             };
-            if is_over || self.stage < Stage::Closed && self.voice.is_overdue(now()) {
+            if is_over || self.stage < Stage::Closed && self.send_deadline.is_overdue(now()) {
                 return None;
             }
             if self.can_submit() {
@@ -148,8 +147,8 @@ impl<'a> Connection<'a> {
             }
 
             let due = match self.stage {
-                Stage::Closed => Some(self.voice.silent_from()),
-                _ => self.voice.next_step(),
+                Stage::Closed => Some(self.send_deadline.silent_from()),
+                _ => self.send_deadline.next_step(),
             };
             if let Some(due) = due.filter(|_| due != alarm_at) {
                 alarm.as_mut().reset(Instant::now() + due.saturating_sub(now()));
@@ -160,8 +159,8 @@ impl<'a> Connection<'a> {
                 biased;
                 notice = self.notices.next(), if self.stage < Stage::Closed => self.take(notice)?,
                 _ = self.socket.tcp.readable(), if self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES => {}
-                _ = self.socket.tcp.writable(), if has_voice && !self.output.is_empty() => {}
-                _ = self.socket.tcp.writable(), if !has_voice && self.is_stuck() => self.voice.heard(now()),
+                _ = self.socket.tcp.writable(), if may_send && !self.output.is_empty() => {}
+                _ = self.socket.tcp.writable(), if !may_send && self.is_stuck() => self.send_deadline.heard(now()),
                 () = &mut alarm, if due.is_some() => alarm_at = None,
             }
             self.read()?;
@@ -175,7 +174,7 @@ impl<'a> Connection<'a> {
         shrink(&mut self.input);
         self.input.reserve(READ_BYTES);
         match self.socket.try_read(&mut self.input) {
-            Ok(1..) => self.voice.heard(now()),
+            Ok(1..) => self.send_deadline.heard(now()),
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
             _ => return None,
         }
@@ -184,7 +183,7 @@ impl<'a> Connection<'a> {
 
     /// Says whether it may write.
     fn write(&mut self) -> Option<bool> {
-        while now() < self.voice.silent_from() {
+        while now() < self.send_deadline.silent_from() {
             if self.output.is_empty() {
                 shrink(&mut self.output);
                 self.owes_reply = false;
@@ -200,7 +199,7 @@ impl<'a> Connection<'a> {
     fn may_take(&self) -> bool {
         self.stage == Stage::Open
             && self.asked.len() < MAX_ASKED
-            && self.lookups < MAX_LOOKUPS
+            && self.reads < MAX_READS
             && self.output.len() < OUTPUT_FILL_BYTES
     }
 
@@ -217,7 +216,7 @@ impl<'a> Connection<'a> {
     fn is_stuck(&self) -> bool {
         !self.output.is_empty()
             && (self.owes_reply || self.input.len() >= INPUT_FILL_BYTES)
-            && self.voice.next_step().is_none()
+            && self.send_deadline.next_step().is_none()
     }
 
     /// Passes on a renewal if one is due, and the requests that there is room for. It never waits,
@@ -227,7 +226,7 @@ impl<'a> Connection<'a> {
             return;
         }
         let (taken_at, was_clear) = (now(), self.queued.is_empty());
-        let renewal = self.voice.start_renewal(taken_at).then_some(1);
+        let renewal = self.send_deadline.start_renewal(taken_at).then_some(1);
         while was_clear
             && self.may_take()
             && let Some(frame) = jute::take_frame(&mut self.input).transpose()
@@ -240,7 +239,7 @@ impl<'a> Connection<'a> {
         }
         let requests: Vec<_> = self.queued.drain(..self.submitter.room_for(&self.queued)).collect();
         if renewal.is_some() || !requests.is_empty() {
-            self.meter.received(requests.len());
+            self.traffic.received(requests.len());
             // If the connection has been closed, its notices say so.
             _ = self.submitter.submit(renewal, ALL_ACKNOWLEDGED, requests).await;
         }
@@ -258,9 +257,9 @@ impl<'a> Connection<'a> {
                 self.last_number += 1;
                 service::Request::Write(self.last_number, operation)
             }
-            Ask::Lookup(lookup) => {
-                self.lookups += lookup_share(opcode);
-                service::Request::Lookup(lookup)
+            Ask::Read(read) => {
+                self.reads += read_share(opcode);
+                service::Request::LocalRead(read)
             }
         });
     }
@@ -281,20 +280,20 @@ impl<'a> Connection<'a> {
 
     fn take(&mut self, notice: Result<Notice, Closed>) -> Option<()> {
         match notice {
-            Ok(Notice::Alive { .. }) => self.voice.renewed(),
+            Ok(Notice::Alive { .. }) => self.send_deadline.renewed(),
             _ if self.output.len() > MAX_UNREAD_BYTES => return None,
             Ok(Notice::Reply { answer: Answer::Outcome(outcome), zxid, .. }) => {
                 self.explain(&outcome);
                 self.answer(zxid)?.written(&mut self.output, zxid, &outcome);
             }
-            Ok(Notice::Found { found, zxid }) => {
+            Ok(Notice::Reply { answer: Answer::Found(found), zxid, .. }) => {
                 let asked = self.answer(zxid)?;
-                self.lookups -= lookup_share(asked.opcode);
+                self.reads -= read_share(asked.opcode);
                 asked.found(&mut self.output, zxid, &found);
             }
-            Ok(Notice::Fired(event)) if self.stage < Stage::Answered => {
-                self.meter.sent(None);
-                self.zxid = self.zxid.max(event.zxid.unwrap_or_default());
+            Ok(Notice::Event(event)) if self.stage < Stage::Answered => {
+                self.traffic.sent(None);
+                self.zxid = self.zxid.max(event.position.unwrap_or_default().0);
                 outbound::event(&mut self.output, &event);
             }
             Ok(_) => {}
@@ -315,7 +314,7 @@ impl<'a> Connection<'a> {
     /// The request that the next answer is for.
     fn answer(&mut self, zxid: Zxid) -> Option<Asked> {
         let (asked, taken_at) = self.asked.pop_front()?;
-        self.meter.sent(Some(now() - taken_at));
+        self.traffic.sent(Some(now() - taken_at));
         (self.zxid, self.owes_reply) = (zxid, true);
         if self.stage == Stage::Closing && self.asked.is_empty() {
             self.stage = Stage::Answered;
@@ -336,7 +335,7 @@ impl<'a> Connection<'a> {
             )
             && !std::mem::replace(&mut self.has_explained, true)
         {
-            tracing::warn!(client = %self.meter.peer, "refused a ZooKeeper request: {refusal}");
+            tracing::warn!(client = %self.traffic.peer, "refused a ZooKeeper request: {refusal}");
         }
     }
 }

@@ -1,19 +1,19 @@
 //! From a request to what the service is asked, and to the form that its answer must take.
 
 use quorlock_core::{Identity, Operation, Secret};
-use quorlock_proto::SessionId;
 use quorlock_proto::limits::MAX_SESSION_TIMEOUT;
+use quorlock_proto::{Path, SessionId};
 
 use super::outbound::{Form, error};
 use super::request::opcode::*;
 use super::request::{Body, Handshake, Request};
+use super::send_deadline::MIN_TIMEOUT;
 use super::steps::step;
-use super::voice::MIN_TIMEOUT;
-use crate::service::{Awaited, Hello, Lookup, Trigger, credentials};
+use crate::service::{Awaited, Hello, Read, Trigger, Watch, credentials, locate};
 
 pub(super) enum Ask {
     Write(Operation),
-    Lookup(Lookup),
+    Read(Read),
 }
 
 /// None if the password cannot be that of any session.
@@ -31,12 +31,36 @@ pub(super) fn hello(handshake: &Handshake, host: String) -> Option<Hello> {
     Some(Hello::Resume { session, secret, epoch: None, renews: true, early_grants: Vec::new() })
 }
 
-fn look(lookup: Lookup) -> (Ask, Form) {
-    (Ask::Lookup(lookup), Form::Plain)
+fn look(read: Read) -> (Ask, Form) {
+    (Ask::Read(read), Form::Plain)
+}
+
+/// A malformed path is no error to ZooKeeper. It only names no node.
+fn at(path: &str, read: fn(Path) -> Read) -> Read {
+    locate(path).map_or_else(Read::Refuse, read)
+}
+
+fn watched(
+    path: String,
+    read: fn(Path) -> Read,
+    trigger: Option<Trigger>,
+    opcode: i32,
+) -> (Ask, Form) {
+    let read = at(&path, read);
+    look(match trigger {
+        Some(trigger) => {
+            Read::ThenWatch { read: read.into(), path, trigger, if_missing: opcode == EXISTS }
+        }
+        None => read,
+    })
+}
+
+fn lasting(path: String, trigger: Trigger) -> (Ask, Form) {
+    look(Read::Watch { path, watch: Watch::Trigger(trigger), after: None })
 }
 
 pub(super) fn answer(form: Form) -> (Ask, Form) {
-    (Ask::Lookup(Lookup::Nothing), form)
+    (Ask::Read(Read::Nothing), form)
 }
 
 /// In a multi, ZooKeeper meets unknown flags or a null ACL while it decodes, and fails the request.
@@ -55,26 +79,32 @@ pub(super) fn request(Request { opcode, body, .. }: Request) -> (Ask, Form) {
         (EXISTS, Body::Read { path, .. }) if path.contains('\0') => {
             answer(Form::Failed(error::BAD_ARGUMENTS))
         }
-        (EXISTS, Body::Read { path, watch: arm }) => look(Lookup::Stat { path, arm }),
-        (GET_DATA, Body::Read { path, watch: arm }) => look(Lookup::Value { path, arm }),
-        (_, Body::Read { path, watch: arm }) => look(Lookup::Children { path, arm }),
-        (GET_ACL, Body::Path(path)) => look(Lookup::Acl(path)),
-        (GET_ALL_CHILDREN_NUMBER, Body::Path(path)) => look(Lookup::Descendants(path)),
+        (EXISTS, Body::Read { path, watch }) => {
+            watched(path, Read::Stat, watch.then_some(Trigger::Data), opcode)
+        }
+        (GET_DATA, Body::Read { path, watch }) => {
+            watched(path, Read::Value, watch.then_some(Trigger::Data), opcode)
+        }
+        (_, Body::Read { path, watch }) => {
+            watched(path, Read::AllChildren, watch.then_some(Trigger::Children), opcode)
+        }
+        (GET_ACL, Body::Path(path)) => look(at(&path, Read::Acl)),
+        (GET_ALL_CHILDREN_NUMBER, Body::Path(path)) => look(at(&path, Read::Descendants)),
         (GET_EPHEMERALS, Body::Path(prefix)) => {
-            look(Lookup::Ephemerals(if matches!(prefix.trim(), "" | "/") {
+            look(Read::Ephemerals(if matches!(prefix.trim(), "" | "/") {
                 "".into()
             } else {
                 prefix
             }))
         }
-        (WHO_AM_I, _) => look(Lookup::Principals),
-        (ADD_WATCH, Body::Numbered(path, 0)) => look(Lookup::Arm(path, Trigger::Persistent)),
-        (ADD_WATCH, Body::Numbered(path, 1)) => look(Lookup::Arm(path, Trigger::Recursive)),
+        (WHO_AM_I, _) => look(Read::Principals),
+        (ADD_WATCH, Body::Numbered(path, 0)) => lasting(path, Trigger::Persistent),
+        (ADD_WATCH, Body::Numbered(path, 1)) => lasting(path, Trigger::Recursive),
         (CHECK_WATCHES | REMOVE_WATCHES, Body::Numbered(path, kind @ 1..=5)) => {
             use Trigger::*;
             let all = &[Children, Data, Persistent, Recursive];
             let triggers = [&all[..1], &all[1..2], all, &all[2..3], &all[3..]][kind as usize - 1];
-            look(Lookup::Disarm { path, triggers, only_check: opcode == CHECK_WATCHES })
+            look(Read::RemoveTriggers { path, triggers, only_check: opcode == CHECK_WATCHES })
         }
         (ADD_WATCH | CHECK_WATCHES | REMOVE_WATCHES, _) => answer(Form::Failed(error::MARSHALLING)),
         (_, Body::SetWatches { seen, lists }) => {
@@ -85,7 +115,7 @@ pub(super) fn request(Request { opcode, body, .. }: Request) -> (Ask, Form) {
                 .into_iter()
                 .zip(lists)
                 .flat_map(|(kind, paths)| paths.into_iter().map(move |path| (kind, path)));
-            look(Lookup::Rearm { seen, triggers: triggers.collect() })
+            look(Read::RestoreTriggers { seen, triggers: triggers.collect() })
         }
         (MULTI, Body::Multi(operations)) if operations.iter().any(is_undecodable) => {
             answer(Form::Failed(error::MARSHALLING))
@@ -98,13 +128,13 @@ pub(super) fn request(Request { opcode, body, .. }: Request) -> (Ask, Form) {
             }
         }
         (_, Body::Multi(operations)) => {
-            let lookups = operations.into_iter().map(|operation| match operation {
-                (GET_DATA, Body::Read { path, .. }) => Some(Lookup::Value { path, arm: false }),
-                (_, Body::Read { path, .. }) => Some(Lookup::Children { path, arm: false }),
+            let reads = operations.into_iter().map(|operation| match operation {
+                (GET_DATA, Body::Read { path, .. }) => Some(at(&path, Read::Value)),
+                (_, Body::Read { path, .. }) => Some(at(&path, Read::AllChildren)),
                 _ => None,
             });
-            let lookups = lookups.collect::<Option<_>>().map(Lookup::Several);
-            lookups.map_or(answer(Form::Failed(error::MARSHALLING)), look)
+            let reads = reads.collect::<Option<_>>().map(Read::Several);
+            reads.map_or(answer(Form::Failed(error::MARSHALLING)), look)
         }
         (_, Body::Auth { scheme, credentials }) => {
             match (&*scheme, credentials::digest(&credentials)) {

@@ -1,7 +1,7 @@
 //! The client protocol of ZooKeeper 3.9, without SASL, read-only mode or reconfiguration.
 //!
 //! A request is parsed by [`request`], translated by [`inbound`] and [`steps`], and answered through
-//! [`outbound`]. Writes go through the log, and reads are lookups in this node's replica. [`voice`]
+//! [`outbound`]. Writes go through the log, and reads run on this node's replica. [`send_deadline`]
 //! has the one rule that is this protocol's own.
 
 mod connection;
@@ -9,10 +9,10 @@ mod inbound;
 mod jute;
 mod outbound;
 mod request;
+mod send_deadline;
 mod socket;
 mod steps;
 mod traffic;
-mod voice;
 mod words;
 
 #[cfg(test)]
@@ -31,7 +31,7 @@ use quorlock_proto::{Code, host};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use self::connection::Connection;
+use self::connection::ZooKeeperConnection;
 use self::request::Handshake;
 use self::socket::Socket;
 use self::traffic::Traffic;
@@ -45,7 +45,7 @@ use crate::{Config, transport};
 /// unread, would send a reset that can overtake that reply.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 
-/// What waits in the kernel would still be sent after [`voice`] has fallen silent.
+/// What waits in the kernel would still be sent after the [`send_deadline`].
 #[cfg(target_os = "linux")]
 const MAX_UNSENT_BYTES: u32 = 16 << 10;
 
@@ -91,14 +91,14 @@ impl Front {
     async fn converse(&self, socket: &mut Socket) -> Option<()> {
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&socket.tcp).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok()?;
-        let meter = self.traffic.meter(socket.tcp.peer_addr().ok()?);
+        let traffic = self.traffic.register(socket.tcp.peer_addr().ok()?);
         let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
         let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input)).await.ok()??;
         let arrived = host::now();
-        let host = meter.peer.ip().to_canonical().to_string();
+        let host = traffic.peer.ip().to_canonical().to_string();
         let login = self.admit(socket).inspect_err(|denied| {
             if let Denied::Refused(refusal) = denied {
-                tracing::warn!(client = %meter.peer, "refused a ZooKeeper session: {refusal}");
+                tracing::warn!(client = %traffic.peer, "refused a ZooKeeper session: {refusal}");
             }
         });
         let login = login.ok()?;
@@ -106,7 +106,7 @@ impl Front {
         let connected = match inbound::hello(&handshake, host) {
             Some(hello) => self
                 .service
-                .connect(hello, login, vec![credentials::address(meter.peer)])
+                .connect(hello, login, vec![credentials::address(traffic.peer)])
                 .await
                 .map(Some),
             None => Ok(None),
@@ -115,7 +115,7 @@ impl Front {
             Ok(session) => session,
             Err(Closed::Ended(refusal, _)) if refusal.code() == Code::SessionEnded => None,
             Err(Closed::Ended(refusal, _)) => {
-                tracing::warn!(client = %meter.peer, "refused a ZooKeeper session: {refusal}");
+                tracing::warn!(client = %traffic.peer, "refused a ZooKeeper session: {refusal}");
                 return None;
             }
             // Any reply would say that the session has expired. Silence sends it to another node.
@@ -127,11 +127,13 @@ impl Front {
 
         // This node has all that the cluster has, so the client has seen another cluster.
         if handshake.last_zxid > session.welcome.zxid.get().cast_signed() {
-            tracing::warn!(client = %meter.peer, "a ZooKeeper client is ahead of this cluster; restart it");
+            tracing::warn!(client = %traffic.peer, "a ZooKeeper client is ahead of this cluster; restart it");
             let unused = (handshake.session == 0).then_some(Request::Write(1, Operation::Close));
             return session.submitter.submit(None, 0, unused.into_iter().collect()).await;
         }
-        Connection::new(socket, &meter, session, stranger_to, [input, output], arrived).run().await
+        ZooKeeperConnection::new(socket, &traffic, session, stranger_to, [input, output], arrived)
+            .run()
+            .await
     }
 
     /// Reads the handshake, or answers a four-letter word.

@@ -1,7 +1,7 @@
 //! From the service's notices to frames.
 
 use bytes::{BufMut, BytesMut};
-use quorlock_core::{Applied, Attachment, Outcome, Principal, Stat};
+use quorlock_core::{Applied, Attachment, ChangeKind, Outcome, Principal, Stat};
 use quorlock_proto::{Code, Refusal, Zxid};
 
 use super::jute::{Put, put_frame};
@@ -77,14 +77,15 @@ pub(super) fn welcome(out: &mut BytesMut, session: Option<Attachment>, has_read_
     });
 }
 
-pub(super) fn event(out: &mut BytesMut, Event { kind, path, zxid }: &Event) {
+pub(super) fn event(out: &mut BytesMut, Event { kind, path, position, .. }: &Event) {
+    let zxid = position.map(|(zxid, _)| zxid);
     const CONNECTED: i32 = 3;
     put_frame(out, |out| {
         header(out, -1, zxid.map_or(-1, |zxid| zxid.get().cast_signed()), error::NONE);
         out.put_i32(match kind {
-            EventKind::Created => 1,
-            EventKind::Deleted => 2,
-            EventKind::Set => 3,
+            EventKind::Node(ChangeKind::Created) => 1,
+            EventKind::Node(ChangeKind::Deleted) => 2,
+            EventKind::Node(ChangeKind::Set) => 3,
             EventKind::Children => 4,
         });
         out.put_i32(CONNECTED);
@@ -144,11 +145,11 @@ impl Asked {
         });
     }
 
-    /// The reply to a lookup.
+    /// The reply to a read.
     pub fn found(&self, out: &mut BytesMut, zxid: Zxid, found: &Result<Found, Refusal>) {
         let error = match (found, &self.form) {
             (_, Form::Failed(error) | Form::Fatal(error)) => *error,
-            (Ok(Found::Armed(false)), _) => error::NO_WATCH,
+            (Ok(Found::HadTrigger(false)), _) => error::NO_WATCH,
             (Err(refusal), _) => code(refusal),
             (Ok(_), _) => error::NONE,
         };
@@ -170,14 +171,14 @@ fn applied(out: &mut BytesMut, opcode: i32, Applied { path, stat: metadata }: &A
 fn findings(out: &mut BytesMut, opcode: i32, found: &Found) {
     match found {
         // The Java client fails without this second error code.
-        Found::Nothing if opcode == ADD_WATCH => out.put_i32(error::NONE),
-        Found::Nothing | Found::Armed(_) => {}
+        Found::Watching { .. } => out.put_i32(error::NONE),
+        Found::Nothing | Found::HadTrigger(_) => {}
         Found::Stat(metadata) => stat(out, metadata),
         Found::Value(value, metadata) => {
             out.put_buffer(value.as_deref());
             stat(out, metadata);
         }
-        Found::Children(children, metadata) => {
+        Found::AllChildren(children, metadata) => {
             out.put_list(children, |out, child| out.put_text(child.name()));
             if opcode == GET_CHILDREN_2 {
                 stat(out, metadata);
@@ -215,6 +216,7 @@ fn findings(out: &mut BytesMut, opcode: i32, found: &Found) {
             }
             end_of_parts(out);
         }
+        _ => unreachable!("this protocol asks for nothing else"),
     }
 }
 

@@ -1,5 +1,5 @@
 //! A connection's socket, with or without TLS. It never waits to write, since a connection may
-//! write only while it has its [voice](super::voice).
+//! write only before its [deadline](super::send_deadline).
 
 use std::io::{self, ErrorKind, Read, Write};
 

@@ -33,19 +33,19 @@ impl Traffic {
         self.0.lock().clone()
     }
 
-    pub fn meter(&self, peer: SocketAddr) -> Meter {
+    pub fn register(&self, peer: SocketAddr) -> ConnectionTraffic {
         self.0.lock().clients.insert(peer, Tally::default());
-        Meter { peer, traffic: self.clone() }
+        ConnectionTraffic { peer, traffic: self.clone() }
     }
 }
 
 /// One connection's part. It is listed until this is dropped.
-pub(super) struct Meter {
+pub(super) struct ConnectionTraffic {
     pub peer: SocketAddr,
     traffic: Traffic,
 }
 
-impl Meter {
+impl ConnectionTraffic {
     fn count(&self, totals: &mut Totals, change: impl Fn(&mut Tally)) {
         totals.clients.get_mut(&self.peer).into_iter().chain([&mut totals.all]).for_each(change);
     }
@@ -72,7 +72,7 @@ impl Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for ConnectionTraffic {
     fn drop(&mut self) {
         let Totals { all, clients, .. } = &mut *self.traffic.0.lock();
         let unanswered = clients.remove(&self.peer).map_or(0, |tally| tally.outstanding);

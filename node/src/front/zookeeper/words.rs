@@ -114,7 +114,8 @@ fn metrics(_: &str, front: &Front, status: Status) -> String {
 
 /// ZooKeeper's shortest session is two ticks.
 fn settings(_: &str, front: &Front, status: Status) -> String {
-    let [least, most] = [super::voice::MIN_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis());
+    let [least, most] =
+        [super::send_deadline::MIN_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis());
     let folder = front.data_dir.display();
     format!(
         "clientPort={}\ndataDir={folder}\ndataLogDir={folder}\ntickTime={}\nmaxClientCnxns=0\n\

@@ -1,35 +1,40 @@
 //! The Raft log and the vote.
 //!
-//! Everything since the last purge is kept in memory, so a read never touches the disk. Each change
-//! is also a [`Record`], which one thread appends to the [`journal`] in the order made. Opening the
-//! log replays those records.
+//! Reads are served from its [`contents`], and never from sled. Each change is also a [`Record`],
+//! which one thread appends to the [`journal`] in the order made. Opening the log replays those records.
 
+mod contents;
 mod journal;
 mod panics;
 mod segment;
+mod spill;
 #[cfg_attr(simulation, path = "../../simulated/writer.rs")]
 mod writer;
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
+use self::contents::{Contents, Piece};
+use self::spill::Spiller;
 use self::writer::{Jobs, Journal};
-use super::records::{self, Entry, LogId, RaftEntry, RaftLogId, RaftVote, Vote};
+use super::records::{Entry, LogId, RaftEntry, RaftLogId, RaftVote, Vote};
 use super::{Types, settings, snapshot};
 use crate::Error;
 use crate::error::At;
+use crate::host::{blocking, discard};
 use crate::lifecycle::Lifecycle;
 
 pub(super) use self::journal::create;
@@ -51,38 +56,8 @@ pub(super) enum Record {
     Purge(LogId),
 }
 
-#[derive(Default)]
-struct Contents {
-    entries: BTreeMap<u64, RaftEntry>,
-    vote: Option<RaftVote>,
-    purged: Option<RaftLogId>,
-}
-
-impl Contents {
-    fn apply(&mut self, record: Record) {
-        match record {
-            Record::Checkpoint { vote, purged } => {
-                (self.vote, self.purged) = (vote.map(Into::into), purged.map(Into::into));
-            }
-            Record::Entry(entry) => _ = self.entries.insert(entry.id.index, entry.into()),
-            Record::Vote(vote) => self.vote = Some(vote.into()),
-            Record::Truncate(index) => _ = self.entries.split_off(&index),
-            Record::Purge(last) => {
-                self.entries = self.entries.split_off(&(last.index + 1));
-                self.purged = Some(last.into());
-            }
-        }
-    }
-
-    fn last(&self) -> Option<RaftLogId> {
-        self.entries.last_key_value().map(|(_, entry)| entry.log_id).or(self.purged)
-    }
-
-    fn first_gap(&self) -> Option<u64> {
-        let expected = self.purged.next_index()..;
-        expected.zip(self.entries.keys()).find(|(index, found)| index != *found).map(|gap| gap.0)
-    }
-}
+/// Entries that could not be spilled stay in memory for this long before the next try.
+const SPILL_RETRY: Duration = Duration::from_secs(10);
 
 enum Job {
     Write(Vec<Record>, IOFlushed<Types>),
@@ -116,6 +91,7 @@ impl FromIterator<Job> for Round {
 #[derive(Clone)]
 pub(super) struct LogStore {
     contents: Arc<Mutex<Contents>>,
+    spill_due: Arc<Notify>,
     /// Unbounded, because openraft awaits an append inline. The leader has one entry in flight, and
     /// sends a follower no more than its pipeline holds.
     jobs: Jobs,
@@ -130,8 +106,18 @@ impl LogStore {
         covered: Option<RaftLogId>,
         lifecycle: Lifecycle,
     ) -> Result<Self, Error> {
-        let mut contents = Contents::default();
-        let journal = Journal::open(folder, |record| contents.apply(record))?;
+        let (mut contents, mut spiller) = (Contents::default(), Some(Spiller::new(folder)));
+        let journal = Journal::open(folder, |record| {
+            contents.apply(record);
+            while let Some((oldest, to)) =
+                spiller.as_mut().and_then(|to| Some((contents.oldest()?, to)))
+            {
+                match to.write(&oldest) {
+                    Ok(run) => contents.replace_oldest(run),
+                    Err(_) => spiller = None,
+                }
+            }
+        })?;
         if let Some(index) = contents.first_gap() {
             return Err(Error::damaged(journal.path(), format!("entry {index} is missing")));
         }
@@ -143,7 +129,12 @@ impl LogStore {
         let sync_times = Histogram::new(exponential_buckets(0.000_125, 2.0, 15));
         let jobs = writer::start(journal, sync_times.clone(), lifecycle).at(folder)?;
         let last_index = contents.last().index();
-        let store = Self { contents: Arc::new(Mutex::new(contents)), jobs, sync_times };
+        let store = Self {
+            contents: Arc::new(Mutex::new(contents)),
+            spill_due: Arc::default(),
+            jobs,
+            sync_times,
+        };
         // A crash can come between installing a snapshot and its purge. openraft closes that gap
         // only if the log ends in no higher term than the snapshot, which a stale entry can.
         if let Some(covered) = covered.filter(|id| Some(id.index) > last_index) {
@@ -152,16 +143,43 @@ impl LogStore {
         Ok(store)
     }
 
+    /// Moves older entries out of memory whenever they take too much of it.
+    pub async fn keep_spilling(self, folder: Box<Path>) {
+        let spiller = Arc::new(Mutex::new(Spiller::new(&folder)));
+        loop {
+            let Some(oldest) = self.contents.lock().oldest() else {
+                self.spill_due.notified().await;
+                continue;
+            };
+            let spiller = spiller.clone();
+            match blocking(move || spiller.lock().write(&oldest)).await {
+                Ok(run) => self.contents.lock().replace_oldest(run),
+                Err(cause) => {
+                    tracing::warn!("the log stays in memory, for want of a scratch file: {cause}");
+                    tokio::time::sleep(SPILL_RETRY).await;
+                }
+            }
+        }
+    }
+
     pub fn last_index(&self) -> u64 {
         self.contents.lock().last().index().unwrap_or(0)
+    }
+
+    #[cfg(test)]
+    pub fn spilled_entries(&self) -> usize {
+        let contents = self.contents.lock();
+        let in_memory = contents.pieces(..).filter(|it| matches!(it, Piece::InMemory(_))).count();
+        contents.weights().count() - in_memory
     }
 
     /// Counting back from entry `last`, the first that does not fit into `count` and `bytes`.
     pub fn overflow(&self, last: u64, count: usize, bytes: u64) -> Option<u64> {
         let (contents, mut total) = (self.contents.lock(), 0);
-        contents.entries.range(..=last).rev().enumerate().find_map(|(kept, (index, entry))| {
-            total += records::weight(entry) as u64;
-            (kept == count || total > bytes).then_some(*index)
+        let backwards = contents.weights().rev().skip_while(|(index, _)| *index > last);
+        backwards.enumerate().find_map(|(kept, (index, weight))| {
+            total += weight as u64;
+            (kept == count || total > bytes).then_some(index)
         })
     }
 
@@ -175,7 +193,13 @@ impl LogStore {
     /// Makes the records readable now, and completes `durable` when they are on disk.
     fn write(&self, records: Vec<Record>, durable: IOFlushed<Types>) -> io::Result<()> {
         let mut contents = self.contents.lock();
-        records.iter().for_each(|record| contents.apply(record.clone()));
+        let dropped: Vec<_> = records.iter().flat_map(|it| contents.apply(it.clone())).collect();
+        if !dropped.is_empty() {
+            discard(dropped);
+        }
+        if contents.is_too_large() {
+            self.spill_due.notify_one();
+        }
         self.jobs.send(Job::Write(records, durable)).map_err(|_| stopped())
     }
 
@@ -190,19 +214,32 @@ fn stopped() -> io::Error {
     io::Error::other("the log's writer has stopped")
 }
 
+/// A run is read when its first entry is due.
+fn entries_of(pieces: Vec<Piece>) -> impl Stream<Item = io::Result<RaftEntry>> + Send {
+    let read = async |piece| match piece {
+        Piece::InMemory(entry) => Ok(vec![entry]),
+        Piece::Spilled(run) => blocking(move || run.read()).await,
+    };
+    let each = stream::iter(pieces).then(read);
+    each.map_ok(|entries| stream::iter(entries).map(Ok)).try_flatten()
+}
+
 impl RaftLogReader<Types> for LogStore {
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<RaftEntry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        // Not `range(range)`, which panics on one that ends before it starts.
-        let contents = self.contents.lock();
-        let from_start =
-            contents.entries.range((range.start_bound().cloned(), std::ops::Bound::Unbounded));
-        Ok(from_start
-            .take_while(|(index, _)| range.contains(index))
-            .map(|(_, e)| e.clone())
-            .collect())
+        self.entries_stream(range).await.try_collect().await
+    }
+
+    async fn entries_stream<R>(
+        &mut self,
+        range: R,
+    ) -> impl Stream<Item = io::Result<RaftEntry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        entries_of(self.contents.lock().pieces(range).collect())
     }
 
     async fn limited_get_log_entries(
@@ -210,14 +247,15 @@ impl RaftLogReader<Types> for LogStore {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<RaftEntry>> {
-        let mut entries = self.try_get_log_entries(start..end).await?;
-        let mut bytes = 0;
-        let fitting = entries.iter().take_while(|entry| {
-            bytes += records::weight(entry);
-            bytes <= settings::APPEND_BYTES
-        });
-        entries.truncate(fitting.count().max(1));
-        Ok(entries)
+        let (mut pieces, mut bytes) = (Vec::new(), 0);
+        for piece in self.contents.lock().pieces(start..end) {
+            bytes += piece.weight();
+            if bytes > settings::APPEND_BYTES && !pieces.is_empty() {
+                break;
+            }
+            pieces.push(piece);
+        }
+        entries_of(pieces).try_collect().await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {

@@ -64,7 +64,7 @@ proptest! {
     ) {
         let Ok(Batch { time_ms, commands }) = codec::decode(&bytes) else { return Ok(()) };
         let mut state = State::default();
-        commands.into_iter().for_each(|command| state.apply(command, time_ms, &mut Vec::new()));
+        quorlock_core::LogEntry::new(time_ms).apply_all(&mut state, commands);
         prop_assert_eq!(state_in(&snapshot_of(&state)).unwrap(), state);
     }
 

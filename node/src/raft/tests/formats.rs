@@ -146,7 +146,7 @@ pub(super) fn commands() -> Vec<Command> {
         .extend([Login::Unchecked, Login::Deferred, Login::Secret("user".into(), hash)].map(open));
     commands.extend([[1, 2], [2, 3]].map(|ids| Command::Members(ids.into())));
     commands.push(Command::Advertise(2, "a:1".into()));
-    // The last session has the user's secret, so this bars it.
+    // The last session has the user's secret, so this blocks it.
     let operation = change_user(UserChange::Remove);
     commands.push(Command::Request { session, epoch: 1, number: 20, acknowledged: 0, operation });
     let [host, what, why] = ["host", "what", "why"].map(String::from);
@@ -156,7 +156,7 @@ pub(super) fn commands() -> Vec<Command> {
 
 pub(super) fn state() -> State {
     let mut state = State::default();
-    commands().into_iter().for_each(|command| state.apply(command, 1000, &mut Vec::new()));
+    LogEntry::new(1000).apply_all(&mut state, commands());
     state
 }
 
@@ -174,15 +174,38 @@ pub(super) fn log() -> Vec<Record> {
     records
 }
 
-/// What version 2 adds.
+/// What version 2 adds. As one entry, they leave a chore of each kind.
 pub(super) fn commands_of_version_2() -> Vec<Command> {
     let limits = Limits::default().to_list(2).into_iter().map(|(limit, value)| (limit, value + 1));
-    vec![
+    let acquire = |name, mode| {
+        let claims = vec![Claim { path: Path::parse(name).unwrap(), mode }];
+        Operation::Acquire(Acquire { claims, ..Acquire::default() })
+    };
+    let release = |acquisition| Operation::Release { acquisition, cancel: false, hands_off: false };
+    let change = UserChange::SetSecret { hash: None, valid_ms: None, keep_old_ms: 0 };
+    let operations = [
+        acquire("r", Mode::Exclusive),
+        acquire("r", Mode::Shared),
+        acquire("r", Mode::Shared),
+        acquire("a/b", Mode::Exclusive),
+        release(21),
+        release(24),
+        Operation::ChangeUser { name: "admin".into(), change, reason: "why".into() },
+        Operation::Close,
+    ];
+    let (session, epoch, acknowledged) = (SessionId::new(1), 1, 0);
+    let request =
+        |(number, operation)| Command::Request { session, epoch, number, acknowledged, operation };
+    let mut commands = vec![
         Command::Upgrade(2),
         Command::SetLimits(limits.collect()),
         Command::TakeDigest,
         Command::Digest { member: 2, index: 300, digest: [5; 32] },
-    ]
+        Command::Continue,
+        Command::SetLimits(vec![(Limit::WorkPerEntry, 1)]),
+    ];
+    commands.extend((21..).zip(operations).map(request));
+    commands
 }
 
 pub(super) fn fixture(name: &str) -> std::path::PathBuf {
@@ -226,21 +249,32 @@ fn log_records_keep_their_bytes() {
 fn a_snapshot_of_format_1_opens_whole() {
     let loaded = state_in(&std::fs::read(fixture("format-1/snapshot")).unwrap()).unwrap();
     // It has its refusals as sentences, where a state that applied the log has them as codes.
-    let records =
-        |state: &State| state.records().map(|it| it.without_wording()).collect::<Vec<_>>();
+    let records = |state: &State| {
+        quorlock_core::records(state).map(|it| it.without_wording()).collect::<Vec<_>>()
+    };
     assert_eq!(records(&loaded), records(&state()));
     assert_eq!(loaded.counters(), state().counters());
 }
 
 #[test]
 fn a_snapshot_and_a_digest_of_format_2_keep_their_bytes() {
-    let mut state = state();
-    commands_of_version_2().into_iter().for_each(|it| state.apply(it, 1000, &mut Vec::new()));
-    update("format-2/snapshot", snapshot_of(&state));
-    let stored = std::fs::read(fixture("format-2/snapshot")).unwrap();
-    assert_eq!(state_in(&stored).unwrap(), state);
-    assert_eq!(snapshot_of(&state), stored);
-    // Members of two builds compare these.
-    update("format-2/digest", files::seal(&audit::digest(&state)));
-    check("format-2/digest", &audit::digest(&state));
+    let (mut state, mut entry) = (state(), LogEntry::new(1000));
+    let mut commands = commands_of_version_2();
+    let close = commands.split_off(commands.len() - 1);
+    for (commands, name) in [(commands, ""), (close, "-after-close")] {
+        commands.into_iter().for_each(|command| entry.apply(&mut state, command));
+        let (snapshot, digest) =
+            (format!("format-2/snapshot{name}"), format!("format-2/digest{name}"));
+        update(&snapshot, snapshot_of(&state));
+        let stored = std::fs::read(fixture(&snapshot)).unwrap();
+        assert_eq!(state_in(&stored).unwrap(), state);
+        assert_eq!(snapshot_of(&state), stored);
+        // Members of two builds compare these.
+        update(&digest, files::seal(&audit::digest(&state)));
+        check(&digest, &audit::digest(&state));
+    }
+    let shown = format!("{state:?}");
+    for chore in ["Release {", "Admit(", "Sweep(", "Block { user"] {
+        assert!(shown.contains(chore), "{chore}");
+    }
 }

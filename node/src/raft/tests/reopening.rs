@@ -89,6 +89,41 @@ async fn entries_of_every_size_a_truncation_and_the_vote_survive() {
 }
 
 #[tokio::test]
+async fn a_long_log_reads_the_same_from_its_scratch_files_through_purges_and_truncations() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut storage = open(folder.path()).unwrap();
+    let spilling = tokio::spawn(storage.log.clone().keep_spilling(folder.path().into()));
+    let sized = |index| entry(1 + index / 31, index, if index % 9 == 0 { 900 } else { 10 });
+    let mut expected: Vec<_> = (0..120).map(sized).collect();
+    append(&mut storage, &expected).await;
+    while storage.log.spilled_entries() < 80 {
+        tokio::task::yield_now().await;
+    }
+    for (purged, kept) in [(0, 120), (4, 75), (5, 44), (7, 43), (40, 42)] {
+        let first = expected[0].log_id.index;
+        storage.log.truncate_after(Some(sized(kept - 1).log_id)).await.unwrap();
+        snapshot_and_purge(&mut storage, &sized(purged)).await;
+        expected = expected[(purged + 1 - first) as usize..(kept - first) as usize].into();
+        assert_eq!(storage.log.last_index(), kept - 1);
+        for (start, length) in (0..kept).flat_map(|start| [0, 1, 2, 200].map(|it| (start, it))) {
+            let range = start..start + length;
+            let within = expected.iter().filter(|it| range.contains(&it.log_id.index));
+            let within: Vec<_> = within.cloned().collect();
+            assert_eq!(storage.log.try_get_log_entries(range.clone()).await.unwrap(), within);
+            assert_eq!(
+                storage.log.limited_get_log_entries(range.start, range.end).await.unwrap(),
+                within
+            );
+        }
+    }
+    expected.extend((42..120).map(|index| entry(9, index, 300)));
+    append(&mut storage, &expected[1..]).await;
+    spilling.abort();
+    storage.close().await;
+    assert_eq!(contents(folder.path()).await.unwrap().0, expected);
+}
+
+#[tokio::test]
 async fn the_tail_that_a_purge_spares_is_bounded_by_count_and_by_bytes() {
     let (folder, entries) = used_folder().await;
     let storage = open(folder.path()).unwrap();

@@ -2,9 +2,10 @@
 //! build must answer alike, and come to the same states.
 
 mod check;
+mod random_commands;
 mod recorder;
 
-use quorlock_core::{Effect, Outcome, Standing, State};
+use quorlock_core::{AcquisitionStatus, Effect, LogEntry, Outcome, State};
 use quorlock_proto::Refusal;
 use serde::{Deserialize, Serialize};
 
@@ -32,16 +33,14 @@ struct Heard {
 }
 
 fn apply(state: &mut State, batch: &Batch) -> Vec<Effect> {
-    let mut effects = Vec::new();
-    batch.commands.iter().for_each(|it| state.apply(it.clone(), batch.time_ms, &mut effects));
-    effects
+    LogEntry::new(batch.time_ms).apply_all(state, batch.commands.iter().cloned())
 }
 
 impl Heard {
     fn of(effects: &[Effect]) -> Self {
         let answers: Vec<_> = effects.iter().filter_map(answer).collect();
         let changes = effects.iter().filter_map(|effect| match effect {
-            Effect::Change(it) => Some((it.kind as u8, &it.path, it.zxid, it.cursor)),
+            Effect::Change(it) => Some((it.kind as u8, it.node.text(), it.zxid, it.cursor)),
             _ => None,
         });
         Self {
@@ -54,7 +53,7 @@ impl Heard {
 fn answer(effect: &Effect) -> Option<Vec<u8>> {
     use codec::encode;
     let cause = |refusal: &Refusal| (refusal.code() as i32, refusal.step());
-    let place = |it: &Standing| (it.number, it.phase, it.token, it.slots.clone());
+    let place = |it: &AcquisitionStatus| (it.number, it.phase, it.token, it.slots.clone());
     Some(match effect {
         Effect::Attached(connection, it) => {
             encode(&("attached", connection, it.session, it.timeout, it.epoch, it.applied))
@@ -73,9 +72,9 @@ fn answer(effect: &Effect) -> Option<Vec<u8>> {
             };
             encode(&("reply", session, number, outcome))
         }
-        Effect::Update { session, standing } => encode(&("update", session, place(standing))),
+        Effect::Update { session, status } => encode(&("update", session, place(status))),
         Effect::Misnumbered { session, .. } => encode(&("misnumbered", session)),
-        Effect::Barred(session) => encode(&("barred", session)),
+        Effect::Blocked(session) => encode(&("barred", session)),
         Effect::Ended { session, refusal } => encode(&("ended", session, cause(refusal))),
         _ => return None,
     })

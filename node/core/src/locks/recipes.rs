@@ -1,0 +1,43 @@
+//! Sharing a lock with the recipes of ZooKeeper clients, which order a queue by its names.
+//!
+//! Curator's mutex sorts by what follows the last `lock-`. kazoo's lock looks only at names that end
+//! in `__lock__` and a number. A native entry's name suits both. Any other recipe could overtake it,
+//! so no queue ever has both a native entry and a stranger.
+
+use quorlock_proto::Path;
+
+/// Whether the name is `prefix`, a UUID of that length, `suffix` and a sequence number.
+fn is_named(path: &Path, prefix: &str, id_length: usize, suffix: &str) -> bool {
+    let name = path.name().trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_uuid = |id: &str| {
+        id.len() == id_length && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+    };
+    let id = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
+    path.name().len() - name.len() == 10 && id.is_some_and(is_uuid)
+}
+
+/// Whether a plain entry is a reader of kazoo's or Curator's read/write lock.
+pub(super) fn is_reader(path: &Path) -> bool {
+    ["__rlock__", "__READ__"].iter().any(|mark| path.name().contains(mark))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Recipe {
+    Native,
+    /// It waits for a native entry that is ahead of it.
+    Friendly,
+    Stranger,
+}
+
+impl Recipe {
+    /// That of a sequential node from a plain create.
+    pub fn of_plain(path: &Path) -> Self {
+        let mixes = is_named(path, "_c_", 36, "-lock-") || is_named(path, "", 32, "__lock__");
+        if mixes { Self::Friendly } else { Self::Stranger }
+    }
+
+    /// Whether a persistent sequential node is a contender, as kazoo's locks can make, and not data.
+    pub fn is_known(path: &Path) -> bool {
+        Self::of_plain(path) == Self::Friendly || is_named(path, "", 32, "__rlock__")
+    }
+}

@@ -1,0 +1,87 @@
+//! This node's connections, and which session each speaks for.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use quorlock_core::ConnectionId;
+use quorlock_proto::SessionId;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::service::Read;
+use crate::service::outbox::{self, Inbox, Outbox};
+
+/// Something that a connection has asked for. A permit is its room in the connection's window.
+#[allow(dead_code, reason = "a permit is only held")]
+pub(in crate::service) enum Pending {
+    Renewal(OwnedSemaphorePermit),
+    /// Each request that reaches the log gets one reply, unless its connection is closed first. A
+    /// barrier's is what its read finds.
+    Logged(Option<Read>, OwnedSemaphorePermit),
+    LocalRead(Read),
+}
+
+pub(super) struct Client {
+    pub outbox: Outbox,
+    session: Option<SessionId>,
+    /// Its session is over, and it waits only to be told so. It has no rights any more.
+    pub is_ending: bool,
+    /// In the order sent. The first is never a local read, since nothing would hold that back.
+    pub requests: VecDeque<Pending>,
+    pub renewals: VecDeque<Pending>,
+    /// The acquisitions that it has been granted early, until their hand-offs are applied.
+    pub early_grants: BTreeSet<u64>,
+}
+
+impl Client {
+    /// The session in whose name it may read.
+    pub fn session(&self) -> Option<SessionId> {
+        self.session.filter(|_| !self.is_ending)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Clients {
+    /// Ordered, because dropping them wakes their tasks, and a simulated run must repeat.
+    by_id: BTreeMap<ConnectionId, Client>,
+    by_session: HashMap<SessionId, ConnectionId>,
+}
+
+impl Clients {
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    pub fn add(&mut self, id: ConnectionId) -> Inbox {
+        let (outbox, inbox) = outbox::channel();
+        let (session, is_ending, requests, renewals, early_grants) = Default::default();
+        self.by_id
+            .insert(id, Client { outbox, session, is_ending, requests, renewals, early_grants });
+        inbox
+    }
+
+    /// Says whether the connection is here. No other may have the session.
+    pub fn attach(&mut self, id: ConnectionId, session: SessionId) -> bool {
+        let Some(client) = self.by_id.get_mut(&id) else { return false };
+        client.session = Some(session);
+        self.by_session.insert(session, id);
+        true
+    }
+
+    pub fn remove(&mut self, id: ConnectionId) -> Option<Client> {
+        let client = self.by_id.remove(&id)?;
+        client.session.and_then(|session| self.by_session.remove(&session));
+        Some(client)
+    }
+
+    pub fn get(&mut self, id: ConnectionId) -> Option<&mut Client> {
+        self.by_id.get_mut(&id)
+    }
+
+    pub fn of(&mut self, session: SessionId) -> Option<(ConnectionId, &mut Client)> {
+        let id = *self.by_session.get(&session)?;
+        Some((id, self.by_id.get_mut(&id)?))
+    }
+
+    pub fn with_sessions(&self) -> Vec<ConnectionId> {
+        self.by_id.iter().filter(|(_, it)| it.session().is_some()).map(|(id, _)| *id).collect()
+    }
+}

@@ -1,0 +1,130 @@
+//! Passes each effect on to the connections of this node that it concerns.
+//!
+//! A connection gets every notice of its session in commit order, or it is closed. None is ever
+//! skipped: a client that missed a revocation but saw the next renewal would think that it held on.
+//! The one notice that comes ahead of its commit is an early grant.
+
+mod clients;
+mod grants;
+mod replies;
+
+use quorlock_core::{Attachment, Change, ConnectionId, Effect, Reader, State};
+use quorlock_proto::SessionId;
+
+use self::clients::Clients;
+pub(super) use self::clients::Pending;
+pub(crate) use self::grants::WakeupsSent;
+use super::outbox::Inbox;
+use super::watches::Watches;
+use super::{Closed, Notice, Welcome};
+
+#[derive(Default)]
+pub(super) struct Hub {
+    clients: Clients,
+    watches: Watches,
+    wakeups_sent: WakeupsSent,
+}
+
+impl Hub {
+    pub fn register(&mut self, id: ConnectionId) -> Inbox {
+        self.clients.add(id)
+    }
+
+    pub fn disconnect(&mut self, id: ConnectionId, why: Option<Closed>) {
+        let Some(client) = self.clients.remove(id) else { return };
+        self.watches.remove_all(id);
+        if let Some(why) = why {
+            client.outbox.close(why);
+        }
+    }
+
+    pub fn disconnect_all(&mut self) {
+        *self = Self { wakeups_sent: self.wakeups_sent, ..Self::default() };
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.clients.is_empty()
+    }
+
+    pub fn wakeups_sent(&self) -> WakeupsSent {
+        self.wakeups_sent
+    }
+
+    pub fn watches(&self) -> u64 {
+        self.watches.len() as u64
+    }
+
+    /// `state` is as the effect's command left it.
+    pub fn deliver(&mut self, effect: Effect, state: &State) {
+        match effect {
+            Effect::Attached(id, attachment) => self.welcome(id, attachment, state),
+            Effect::Rejected { connection, refusal } => {
+                self.disconnect(connection, Some(Closed::Ended(refusal, None)));
+            }
+            Effect::Alive { session, ticket } => self.confirm_renewal(session, ticket, state),
+            Effect::Reply { session, number, outcome } => {
+                self.reply(session, number, outcome, state)
+            }
+            Effect::Update { session, status } => self.update(session, status),
+            Effect::Misnumbered { session, problem } => {
+                self.end(session, || Closed::Violation(problem))
+            }
+            Effect::Ending(session) => {
+                self.clients.of(session).into_iter().for_each(|(_, it)| it.is_ending = true);
+            }
+            Effect::Ended { session, refusal } => {
+                self.end(session, || Closed::Ended(refusal, Some(state.zxid())))
+            }
+            Effect::Blocked(session) => {
+                self.end(session, || Closed::Unavailable("the session is left to expire".into()))
+            }
+            Effect::Directory => {
+                for id in self.clients.with_sessions() {
+                    self.send(id, Notice::Directory(state.directory().clone()));
+                }
+            }
+            Effect::Change(change) => self.announce(change, state),
+            Effect::StartTimer(..)
+            | Effect::StopTimer(_)
+            | Effect::Waited(_)
+            | Effect::Held(_)
+            | Effect::Incident(_) => {}
+        }
+    }
+
+    fn welcome(&mut self, id: ConnectionId, attachment: Attachment, state: &State) {
+        let session = attachment.session;
+        self.end(session, || Closed::Unavailable("the session has a newer connection".into()));
+        if self.clients.attach(id, session) {
+            let acquisitions = Reader::new(state, session).acquisitions();
+            let (directory, zxid) = (state.directory().clone(), state.zxid());
+            self.send(
+                id,
+                Notice::Welcome(Welcome { attachment, acquisitions, directory, zxid }.into()),
+            );
+        }
+    }
+
+    fn announce(&mut self, change: Change, state: &State) {
+        for (id, event, acl) in self.watches.fire(&change) {
+            let session = self.clients.get(id).and_then(|client| client.session());
+            if session.is_some_and(|session| Reader::new(state, session).may_see(&event.path, acl))
+            {
+                self.send(id, Notice::Event(event));
+            }
+        }
+        self.watches.remember(change);
+    }
+
+    fn send(&mut self, id: ConnectionId, notice: Notice) {
+        if self.clients.get(id).is_some_and(|to| !to.outbox.send(notice)) {
+            self.disconnect(id, None);
+        }
+    }
+
+    fn end(&mut self, session: SessionId, why: impl FnOnce() -> Closed) {
+        if let Some((id, _)) = self.clients.of(session) {
+            self.disconnect(id, Some(why()));
+        }
+    }
+}
