@@ -56,18 +56,20 @@ impl Path {
     }
 
     /// The path, with its leading slash.
+    #[inline]
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
     /// Whether this is `/`.
+    #[inline]
     pub fn is_root(&self) -> bool {
         self.0.len() == 1
     }
 
     /// How many names the path has. The root has none.
     pub fn depth(&self) -> usize {
-        if self.is_root() { 0 } else { self.0.bytes().filter(|&byte| byte == b'/').count() }
+        if self.is_root() { 0 } else { bytecount::count(self.0.as_bytes(), b'/') }
     }
 
     /// The last name, which is empty for the root.

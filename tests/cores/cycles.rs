@@ -1,4 +1,7 @@
-//! Uncontended lock cycles, each on a name that was never used before.
+//! Uncontended lock cycles, each on a name that was never used before. The names come in no order.
+
+/// Cycles in a run.
+const MOST: u64 = 40_000;
 
 /// Both cores have these words, so one text serves for both. `$apply` adds to `$effects`.
 macro_rules! cycles {
@@ -32,9 +35,11 @@ macro_rules! cycles {
                 other => panic!("{other:?}"),
             }
         };
-        let orders = $proto::Path::parse("orders").unwrap();
-        for order in 0..$held + $cycles {
-            let path = orders.child(&(1_000_000 + order).to_string()).unwrap();
+        // Every run makes as many, so that this drops out of the difference of two.
+        let name = |order: u64| format!("orders/{}", order.wrapping_mul(2_654_435_761) % 100_000_007);
+        let paths: Vec<_> = (0..$held + MOST).map(|order| $proto::Path::parse(&name(order)).unwrap()).collect();
+        let mut paths = std::mem::ManuallyDrop::new(paths.into_iter());
+        for (order, path) in (0..$held + $cycles).zip(&mut *paths) {
             let claims = vec![Claim { path, mode: Mode::Exclusive }];
             let acquisition = request(Operation::Acquire(Acquire { claims, ..Acquire::default() }));
             if order >= $held {

@@ -21,6 +21,7 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
+    #[inline(always)]
     pub fn emit(&mut self, effect: Effect) {
         self.effects.push(effect);
     }

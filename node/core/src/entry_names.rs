@@ -21,7 +21,7 @@ pub(crate) fn path(lock: &Path, number: u64) -> Path {
 
 /// The length of [`name`].
 pub(crate) fn length(number: u64) -> usize {
-    let digits = number.checked_ilog10().map_or(DIGITS, |log| DIGITS.max(log + 1));
+    let digits = if number < 10u64.pow(DIGITS) { DIGITS } else { number.ilog10() + 1 };
     START.len() + MIDDLE.len() + 2 * digits as usize
 }
 

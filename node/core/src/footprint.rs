@@ -43,8 +43,8 @@ fn of(first_nodes: usize, memory: usize) -> Footprint {
     Footprint { first_nodes: first_nodes as i64, first_permits: 0, memory: memory as i64 }
 }
 
-pub(crate) fn node(path: &str, name: &str) -> Footprint {
-    of(NODE + path.len(), NODE + name.len())
+pub(crate) fn node(path_length: usize, name_length: usize) -> Footprint {
+    of(NODE + path_length, NODE + name_length)
 }
 
 pub(crate) fn value(length: usize) -> Footprint {
@@ -89,11 +89,18 @@ pub(crate) fn semaphore(size: usize) -> Footprint {
     Footprint { first_nodes: 0, first_permits: permits, memory }
 }
 
-/// The nodes that are missing from `path`, of which the first `present` bytes exist. Version 1 takes
-/// `first_guess` nodes as long as that path, whatever is there.
-pub(crate) fn missing_nodes(path: &str, present: usize, first_guess: usize) -> Footprint {
-    let names = path[present..].split('/').filter(|name| !name.is_empty());
-    of(first_guess * (NODE + path.len()), names.map(|name| NODE + name.len()).sum())
+/// The nodes that are missing from `path`, of which the first `present` bytes exist. Version 1
+/// takes all of its nodes to be missing, and as long as that path.
+pub(crate) fn missing_nodes(path: &str, present: usize) -> Footprint {
+    let slashes = |text: &str| text.bytes().filter(|byte| *byte == b'/').count();
+    let (count, depth) = (slashes(&path[present..]), slashes(path));
+    of(depth * (NODE + path.len()), count * NODE + path.len() - present - count)
+}
+
+/// More than a new entry with its missing nodes can need by any count, and quick to work out.
+pub(crate) fn ample_for_new_entry(lock: &str, value_length: usize) -> Footprint {
+    let bytes = (lock.len() + 1) * (NODE + lock.len()) + value_length;
+    of(bytes, bytes)
 }
 
 /// What a new native entry needs room for. Version 1 takes its node to be as long as its lock's.

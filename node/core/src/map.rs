@@ -4,11 +4,11 @@
 //! Snapshots, digests and the rollback of a transaction rest on that. The maps of the usual crates
 //! give each block a fixed size. Here most maps have one item, and a block is as large as it is full.
 
-use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Bound;
 use std::slice;
 
+use quorlock_proto::Path;
 use triomphe::Arc;
 
 /// A block with this many items is split before it gains another.
@@ -32,6 +32,54 @@ enum Block<K, V> {
     Branch(Vec<Child<K, V>>),
 }
 
+/// What a map can be searched for.
+pub(crate) trait Probe<K> {
+    fn is_above(&self, key: &K) -> bool;
+    fn is(&self, key: &K) -> bool;
+
+    /// How many of the sorted `items` it is above.
+    #[inline(always)]
+    fn rank<V>(&self, items: &[(K, V)]) -> usize {
+        items.partition_point(|(key, _)| self.is_above(key))
+    }
+}
+
+impl<K: Ord> Probe<K> for K {
+    #[inline(always)]
+    fn is_above(&self, key: &K) -> bool {
+        self > key
+    }
+
+    #[inline(always)]
+    fn is(&self, key: &K) -> bool {
+        self == key
+    }
+}
+
+impl Probe<Path> for str {
+    fn is_above(&self, key: &Path) -> bool {
+        self > key.as_str()
+    }
+
+    fn is(&self, key: &Path) -> bool {
+        self == key.as_str()
+    }
+}
+
+/// As `Arc::make_mut`, which is too large to be inlined and nearly always has nothing to do.
+#[inline(always)]
+pub(crate) fn unshare<T: Clone>(value: &mut Arc<T>) -> &mut T {
+    #[cold]
+    #[inline(never)]
+    fn copy<T: Clone>(value: &mut Arc<T>) {
+        Arc::make_mut(value);
+    }
+    if !value.is_unique() {
+        copy(value);
+    }
+    Arc::get_mut(value).expect("nobody else has it")
+}
+
 #[cfg(test)]
 thread_local! {
     /// The searches and iterations of this thread, by which tests measure work.
@@ -43,15 +91,19 @@ fn count_step() {
     STEPS.set(STEPS.get() + 1);
 }
 
-fn search<K: Borrow<Q>, Q: Ord + ?Sized, V>(items: &[(K, V)], key: &Q) -> Result<usize, usize> {
-    count_step();
-    items.binary_search_by(|(each, _)| each.borrow().cmp(key))
+#[inline(always)]
+fn search<K, V>(items: &[(K, V)], key: &(impl Probe<K> + ?Sized)) -> Result<usize, usize> {
+    let at = key.rank(items);
+    if items.get(at).is_some_and(|(found, _)| key.is(found)) { Ok(at) } else { Err(at) }
 }
 
-fn child_for<K: Borrow<Q>, Q: Ord + ?Sized, V>(children: &[Child<K, V>], key: &Q) -> usize {
-    children[1..].partition_point(|(lowest, _)| lowest.borrow() <= key)
+/// With whether `key` is the lowest in it.
+#[inline(always)]
+fn child_for<K, V>(children: &[Child<K, V>], key: &(impl Probe<K> + ?Sized)) -> (usize, bool) {
+    search(&children[1..], key).map_or_else(|at| (at, false), |at| (at + 1, true))
 }
 
+#[inline(always)]
 fn insert_at<T>(items: &mut Vec<T>, at: usize, item: T) {
     if items.len() == items.capacity() {
         items.reserve_exact(1 + items.len() / 6);
@@ -59,6 +111,7 @@ fn insert_at<T>(items: &mut Vec<T>, at: usize, item: T) {
     items.insert(at, item);
 }
 
+#[inline(always)]
 fn remove_at<T>(items: &mut Vec<T>, at: usize) -> T {
     let item = items.remove(at);
     if items.capacity() > 2 + items.len() * 3 / 2 {
@@ -93,6 +146,15 @@ impl<K: Clone, V: Clone> Block<K, V> {
         }
     }
 
+    /// After the lowest item has gone.
+    fn renew_first_keys(&mut self) {
+        if let Self::Branch(children) = self {
+            let (lowest, child) = &mut children[0];
+            unshare(child).renew_first_keys();
+            *lowest = child.lowest_key().clone();
+        }
+    }
+
     fn split(&mut self) -> Child<K, V> {
         let upper = match self {
             Self::Leaf(items) => Self::Leaf(upper_half(items)),
@@ -103,7 +165,7 @@ impl<K: Clone, V: Clone> Block<K, V> {
 
     fn merge(children: &mut Vec<Child<K, V>>, lower: usize) {
         let upper = Arc::unwrap_or_clone(remove_at(children, lower + 1).1);
-        let merged = Arc::make_mut(&mut children[lower].1);
+        let merged = unshare(&mut children[lower].1);
         match (&mut *merged, upper) {
             (Self::Leaf(items), Self::Leaf(more)) => append(items, more),
             (Self::Branch(children), Self::Branch(more)) => append(children, more),
@@ -115,25 +177,23 @@ impl<K: Clone, V: Clone> Block<K, V> {
         }
     }
 
-    fn remove_if<Q: Ord + ?Sized>(
+    fn remove_if(
         &mut self,
-        key: &Q,
+        key: &(impl Probe<K> + ?Sized),
         is_done: impl FnOnce(&mut V) -> bool,
-    ) -> Option<V>
-    where
-        K: Borrow<Q>,
-    {
+    ) -> Option<V> {
         match self {
             Self::Leaf(items) => {
                 let at = search(items, key).ok()?;
                 is_done(&mut items[at].1).then(|| remove_at(items, at).1)
             }
             Self::Branch(children) => {
-                let at = child_for(children, key);
+                let (at, is_lowest) = child_for(children, key);
                 let (lowest, child) = &mut children[at];
-                let removed = Arc::make_mut(child).remove_if(key, is_done)?;
+                let removed = unshare(child).remove_if(key, is_done)?;
                 // A key that has gone must not keep its memory.
-                if (*lowest).borrow() == key {
+                if is_lowest {
+                    unshare(child).renew_first_keys();
                     *lowest = child.lowest_key().clone();
                 }
                 if child.len() < SPARSE {
@@ -166,7 +226,7 @@ impl<K: Clone, V: Clone> Block<K, V> {
     }
 }
 
-impl<K: Ord + Clone, V: Clone> Map<K, V> {
+impl<K: Clone, V: Clone> Map<K, V> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -175,57 +235,71 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
         self.len == 0
     }
 
-    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
-    where
-        K: Borrow<Q>,
-    {
+    pub fn get(&self, key: &(impl Probe<K> + ?Sized)) -> Option<&V> {
+        count_step();
         let mut block = self.root.as_deref()?;
         loop {
             match block {
                 Block::Leaf(items) => return Some(&items[search(items, key).ok()?].1),
-                Block::Branch(children) => block = &children[child_for(children, key)].1,
+                Block::Branch(children) => block = &children[child_for(children, key).0].1,
             }
         }
     }
 
-    pub fn get_mut<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
-    where
-        K: Borrow<Q>,
-    {
+    pub fn get_mut(&mut self, key: &(impl Probe<K> + ?Sized)) -> Option<&mut V> {
+        count_step();
         let mut block = self.root.as_mut()?;
         loop {
-            match Arc::make_mut(block) {
+            match unshare(block) {
                 Block::Leaf(items) => return search(items, key).ok().map(|at| &mut items[at].1),
                 Block::Branch(children) => {
-                    let at = child_for(children, key);
+                    let at = child_for(children, key).0;
                     block = &mut children[at].1;
                 }
             }
         }
     }
 
-    pub fn get_or_insert_with(&mut self, key: &K, make: impl FnOnce() -> V) -> &mut V {
-        let mut block = self.root.get_or_insert_with(|| Arc::new(Block::Leaf(Vec::new())));
+    #[inline(always)]
+    pub fn get_or_insert_with(
+        &mut self,
+        key: &impl Probe<K>,
+        make: impl FnOnce() -> (K, V),
+    ) -> &mut V {
+        self.get_or_try_insert_with(key, || Some(make())).expect("it was made")
+    }
+
+    pub fn get_or_try_insert_with(
+        &mut self,
+        key: &impl Probe<K>,
+        make: impl FnOnce() -> Option<(K, V)>,
+    ) -> Option<&mut V> {
+        count_step();
+        let mut block =
+            self.root.get_or_insert_with(|| Arc::new(Block::Leaf(Vec::with_capacity(1))));
         if block.len() >= FULL {
-            let upper = Arc::make_mut(block).split();
+            let upper = unshare(block).split();
             let lower = (block.lowest_key().clone(), block.clone());
             *block = Arc::new(Block::Branch(vec![lower, upper]));
         }
         loop {
-            match Arc::make_mut(block) {
+            match unshare(block) {
                 Block::Leaf(items) => {
-                    let at = search(items, key).unwrap_or_else(|at| {
-                        insert_at(items, at, (key.clone(), make()));
-                        self.len += 1;
-                        at
-                    });
-                    return &mut items[at].1;
+                    let at = match search(items, key) {
+                        Ok(at) => at,
+                        Err(at) => {
+                            insert_at(items, at, make()?);
+                            self.len += 1;
+                            at
+                        }
+                    };
+                    return Some(&mut items[at].1);
                 }
                 Block::Branch(children) => {
-                    let mut at = child_for(children, key);
+                    let mut at = child_for(children, key).0;
                     if children[at].1.len() >= FULL {
-                        let upper = Arc::make_mut(&mut children[at].1).split();
-                        let goes_up = upper.0 <= *key;
+                        let upper = unshare(&mut children[at].1).split();
+                        let goes_up = key.is_above(&upper.0) || key.is(&upper.0);
                         insert_at(children, at + 1, upper);
                         at += usize::from(goes_up);
                     }
@@ -235,40 +309,34 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
         }
     }
 
-    /// Says whether the key is new. If not, the map stays as it is.
-    pub fn add(&mut self, key: &K, value: V) -> bool {
-        let before = self.len;
-        self.get_or_insert_with(key, || value);
-        self.len > before
-    }
-
-    pub fn remove<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<V>
-    where
-        K: Borrow<Q>,
-    {
+    pub fn remove(&mut self, key: &(impl Probe<K> + ?Sized)) -> Option<V> {
         self.remove_if(key, |_| true)
     }
 
     /// Lets `is_done` change the value, and removes it if that says so.
-    pub fn remove_if<Q: Ord + ?Sized>(
+    #[inline(always)]
+    pub fn remove_if(
         &mut self,
-        key: &Q,
+        key: &(impl Probe<K> + ?Sized),
         is_done: impl FnOnce(&mut V) -> bool,
-    ) -> Option<V>
-    where
-        K: Borrow<Q>,
-    {
-        let root = Arc::make_mut(self.root.as_mut()?);
+    ) -> Option<V> {
+        count_step();
+        let root = unshare(self.root.as_mut()?);
         let removed = root.remove_if(key, is_done)?;
         self.len -= 1;
-        match root {
-            Block::Leaf(items) if items.is_empty() => self.root = None,
-            Block::Branch(children) if children.len() == 1 => {
-                self.root = children.pop().map(|(_, only)| only);
-            }
-            _ => {}
+        if let Block::Branch(children) = root
+            && children.len() == 1
+        {
+            self.root = children.pop().map(|(_, only)| only);
         }
         Some(removed)
+    }
+
+    /// An emptied map keeps a small block for its next item, unless this is called.
+    pub fn free_if_empty(&mut self) {
+        if self.is_empty() {
+            self.root = None;
+        }
     }
 
     pub fn first(&self) -> Option<&(K, V)> {
@@ -279,6 +347,33 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     pub fn last(&self) -> Option<&(K, V)> {
         count_step();
         self.root.as_ref()?.last_of(&|_| true)
+    }
+
+    pub fn iter(&self) -> Iter<'_, K, V> {
+        self.iter_past(|_| false)
+    }
+
+    pub fn iter_from<Q: Probe<K> + ?Sized>(&self, start: Bound<&Q>) -> Iter<'_, K, V> {
+        self.iter_past(|key| match start {
+            Bound::Included(start) => start.is_above(key),
+            Bound::Excluded(start) => start.is_above(key) || start.is(key),
+            Bound::Unbounded => false,
+        })
+    }
+
+    fn iter_past(&self, is_low: impl Fn(&K) -> bool) -> Iter<'_, K, V> {
+        let mut iter = Iter { above: Vec::new(), items: [].iter() };
+        self.root.iter().for_each(|root| iter.descend(root, &is_low));
+        iter
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> Map<K, V> {
+    /// Says whether the key is new. If not, the map stays as it is.
+    pub fn add(&mut self, key: &K, value: V) -> bool {
+        let before = self.len;
+        self.get_or_insert_with(key, || (key.clone(), value));
+        self.len > before
     }
 
     /// The item with the highest key below `key`.
@@ -293,27 +388,9 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
         self.root.as_ref()?.first_past(&|each| each <= key)
     }
 
-    pub fn iter(&self) -> Iter<'_, K, V> {
-        self.iter_from::<K>(Bound::Unbounded)
-    }
-
     /// The items after `key` or, with none, all.
     pub fn iter_after(&self, key: Option<&K>) -> Iter<'_, K, V> {
         self.iter_from(key.map_or(Bound::Unbounded, Bound::Excluded))
-    }
-
-    pub fn iter_from<Q: Ord + ?Sized>(&self, start: Bound<&Q>) -> Iter<'_, K, V>
-    where
-        K: Borrow<Q>,
-    {
-        let is_low = |key: &K| match start {
-            Bound::Included(start) => key.borrow() < start,
-            Bound::Excluded(start) => key.borrow() <= start,
-            Bound::Unbounded => false,
-        };
-        let mut iter = Iter { above: Vec::new(), items: [].iter() };
-        self.root.iter().for_each(|root| iter.descend(root, is_low));
-        iter
     }
 }
 
@@ -364,15 +441,15 @@ impl<K, V> Default for Map<K, V> {
     }
 }
 
-impl<K: Ord + Clone, V: Clone + PartialEq> PartialEq for Map<K, V> {
+impl<K: Clone + PartialEq, V: Clone + PartialEq> PartialEq for Map<K, V> {
     fn eq(&self, other: &Self) -> bool {
         self.len == other.len && self.iter().eq(other.iter())
     }
 }
 
-impl<K: Ord + Clone, V: Clone + Eq> Eq for Map<K, V> {}
+impl<K: Clone + Eq, V: Clone + Eq> Eq for Map<K, V> {}
 
-impl<K: Ord + Clone + fmt::Debug, V: Clone + fmt::Debug> fmt::Debug for Map<K, V> {
+impl<K: Clone + fmt::Debug, V: Clone + fmt::Debug> fmt::Debug for Map<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter().map(|(key, value)| (key, value))).finish()
     }

@@ -17,7 +17,7 @@ use crate::backlog::{Chore, End};
 use crate::command::{AcquisitionId, Command, Pass, Timer};
 use crate::context::Context;
 use crate::effect::Effect;
-use crate::locks::{Entry, Place};
+use crate::locks::{Entry, Owner, Place};
 use crate::sessions::Greeting;
 use crate::state::State;
 use crate::tree::Position;
@@ -68,7 +68,9 @@ impl LogEntry {
                 self.work_done += bound.map_or(0, |_| shared.saturating_sub(cx.work_left));
             }
         }
-        cx.chores.into_iter().for_each(|chore| state.backlog.push(chore));
+        for chore in cx.chores {
+            state.backlog.push(chore);
+        }
         if cx.changed {
             state.zxid = cx.zxid;
         }
@@ -90,8 +92,12 @@ fn dispatch(state: &mut State, command: Command, cx: &mut Context) {
     match command {
         Command::Open { connection, secret, timeout_ms, identity, login, principals } => {
             let greeting = Greeting { secret, login, principals };
+            let owner = Owner::new(identity.clone(), timeout_ms.into());
             match sessions.open(greeting, (timeout_ms.into(), identity), (users, rules), cx) {
-                Ok(attachment) => cx.emit(Effect::Attached(connection, attachment)),
+                Ok(attachment) => {
+                    znodes.locks.add_owner(attachment.session, owner);
+                    cx.emit(Effect::Attached(connection, attachment));
+                }
                 Err(refusal) => cx.emit(Effect::Rejected { connection, refusal }),
             }
         }

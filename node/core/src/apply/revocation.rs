@@ -90,7 +90,7 @@ fn find_holder<'a>(
     znodes.get(lock).ok_or_else(not_held)?;
     znodes.access(lock, by.principals, Permission::Read)?;
     znodes.access(lock, by.principals, Permission::Delete)?;
-    let queue = znodes.locks.queues.get(lock.as_str()).ok_or_else(not_held)?;
+    let queue = znodes.locks.queues.get(lock).ok_or_else(not_held)?;
     // Tokens never fall along a queue.
     let token_from =
         |number| queue.starting_at(number).next().map(|it| znodes.stat_of(it).created_zxid.get());

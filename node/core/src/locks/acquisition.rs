@@ -68,6 +68,7 @@ impl Options {
 }
 
 impl Extras {
+    #[inline(always)]
     pub fn boxed(self) -> Option<Arc<Self>> {
         (!self.other_places.is_empty() || self.options != NO_OPTIONS).then(|| Arc::new(self))
     }
@@ -96,9 +97,10 @@ impl Acquisition {
 
     /// Without its semaphore, which others may share.
     pub(super) fn footprint(&self, host: &str) -> Footprint {
-        let (options, value) = (self.options(), self.options().value.len());
-        let entry = |at: &Place| footprint::native_entry(at.lock.as_str(), at.number, value);
-        options.footprint(host) + self.places().map(entry).sum()
+        let entry = |at: &Place, value| footprint::native_entry(at.lock.as_str(), at.number, value);
+        let Some(extras) = &self.extras else { return entry(&self.first_place, 0) };
+        let entries = self.places().map(|at| entry(at, extras.options.value.len()));
+        extras.options.footprint(host) + entries.sum()
     }
 
     /// That of each of its entries' znodes.

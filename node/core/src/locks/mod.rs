@@ -27,7 +27,7 @@ pub(crate) use self::queue::Queue;
 pub(crate) use self::queues::Queues;
 pub(crate) use self::recipes::Recipe;
 pub(crate) use self::stored::{StoredAcquisition, StoredEntry};
-use crate::command::{AcquisitionId, Identity, Mode, Pass, Timer};
+use crate::command::{AcquisitionId, Claim, Identity, Mode, Pass, Timer};
 use crate::context::Context;
 use crate::effect::{AcquisitionStatus, Effect, Phase};
 use crate::footprint::Footprint;
@@ -44,7 +44,7 @@ pub(crate) struct Locks {
     pub wakeups: u64,
 }
 
-/// A session that has acquisitions. A minimum hold can outlast the session, and so can this.
+/// A session, as the owner of acquisitions. It stays past the session's end until the last has gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Owner {
     pub identity: Arc<Identity>,
@@ -75,8 +75,10 @@ fn grant(acquisition: &mut Acquisition, id: AcquisitionId, timeout_ms: u64, cx: 
     acquisition.phase = Phase::Granted;
     cx.emit(Effect::Waited(cx.time_since(acquisition.since_ms)));
     acquisition.since_ms = cx.time_ms;
-    let timers = acquisition.timers(id, timeout_ms, cx.time_ms);
-    timers.into_iter().flatten().for_each(|timer| cx.start_timer(timer));
+    if acquisition.extras.is_some() {
+        let timers = acquisition.timers(id, timeout_ms, cx.time_ms);
+        timers.into_iter().flatten().for_each(|timer| cx.start_timer(timer));
+    }
 }
 
 fn status(queues: &Queues, number: u64, acquisition: &Acquisition) -> AcquisitionStatus {
@@ -144,17 +146,18 @@ impl Locks {
         })
     }
 
-    /// Puts a new acquisition into the queue at each of its places, of which there must be one.
+    /// Puts a new acquisition into the queue of each claim, at the number that `next_number` gives.
     pub fn join(
         &mut self,
-        (id, new_owner): (AcquisitionId, impl FnOnce() -> Owner),
-        places: impl Iterator<Item = (Place, Mode)>,
-        (options, pass): (Options, Option<Pass>),
+        id: AcquisitionId,
+        (claims, options, pass): (Vec<Claim>, Options, Option<Pass>),
         cx: &mut Context,
+        mut next_number: impl FnMut(&Path, &mut Context) -> u64,
     ) -> AcquisitionStatus {
-        let owner = self.owners.get_or_insert_with(&id.session, new_owner);
+        let owner = self.owners.get_mut(&id.session).expect("every open session is an owner");
         let (mut blocked, mut takes_permits) = (0, false);
-        let mut joined = places.map(|(place, mode)| {
+        let mut joined = claims.into_iter().map(|Claim { path, mode }| {
+            let place = Place { number: next_number(&path, cx), lock: path };
             let entry = Entry { number: place.number, origin: Origin::Native(id, mode) };
             blocked += u32::from(!self.queues.join(&place.lock, entry));
             owner.units += mode.units();
@@ -162,7 +165,13 @@ impl Locks {
             place
         });
         let first_place = joined.next().expect("an acquire has a claim");
-        let extras = Extras { options, other_places: joined.collect() }.boxed();
+        let other_places = if joined.len() > 0 {
+            joined.collect()
+        } else {
+            drop(joined);
+            Vec::new()
+        };
+        let extras = Extras { options, other_places }.boxed();
         let mut new = Acquisition {
             phase: Phase::Waiting,
             token: Token::new(cx.zxid.get()),
@@ -215,7 +224,7 @@ impl Locks {
                 owner.units -= entry.mode().units();
                 on_leaving(place, cx);
             }
-            owner.acquisitions.is_empty()
+            owner.has_ended && owner.acquisitions.is_empty()
         });
         self.grant_admitted(admitted, cx);
     }
@@ -264,8 +273,16 @@ impl Locks {
         self.grant_admitted(admitted, cx);
     }
 
+    /// Says whether it is new.
+    pub fn add_owner(&mut self, session: SessionId, owner: Owner) -> bool {
+        self.owners.add(&session, owner)
+    }
+
     pub fn note_end_of(&mut self, session: SessionId) {
-        self.owners.get_mut(&session).into_iter().for_each(|owner| owner.has_ended = true);
+        self.owners.remove_if(&session, |owner| {
+            owner.has_ended = true;
+            owner.acquisitions.is_empty()
+        });
     }
 
     /// `path` is that of a sequential child of `lock`.

@@ -19,7 +19,7 @@ use super::slots::Slots;
 use crate::command::{AcquisitionId, Mode};
 use crate::context::Context;
 use crate::effect::Effect;
-use crate::map::Map;
+use crate::map::{Map, unshare};
 use crate::reasons::Reason;
 
 /// This many permits take about as long to hand out as one grant.
@@ -161,7 +161,7 @@ impl Queue {
     }
 
     fn rest_mut(&mut self) -> &mut Rest {
-        Arc::make_mut(self.rest.get_or_insert_with(Arc::default))
+        unshare(self.rest.get_or_insert_with(Arc::default))
     }
 }
 
@@ -171,6 +171,10 @@ impl Queue {
         let mut queue = Self { head, rest: None };
         queue.give_slots(queue.head.number, queue.head.mode());
         queue
+    }
+
+    pub(super) fn into_head(self) -> Entry {
+        self.head
     }
 
     /// Adds an entry at the back, and says whether it is admitted.

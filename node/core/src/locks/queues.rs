@@ -39,14 +39,13 @@ impl Queues {
         self.footprint
     }
 
-    pub fn get(&self, lock: &str) -> Option<&Queue> {
-        let depth = if lock == "/" { 0 } else { lock.bytes().filter(|it| *it == b'/').count() };
-        self.levels.get(depth)?.get(lock)
+    pub fn get(&self, lock: &Path) -> Option<&Queue> {
+        self.levels.get(lock.depth())?.get(lock)
     }
 
     /// The queue of a lock that is known to have an entry.
     pub fn of(&self, lock: &Path) -> &Queue {
-        self.get(lock.as_str()).expect("the lock has an entry")
+        self.get(lock).expect("the lock has an entry")
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(Path, Queue)> {
@@ -78,7 +77,7 @@ impl Queues {
     pub(super) fn join(&mut self, lock: &Path, entry: Entry) -> bool {
         let (own, size) = (footprint_of(&entry), entry.mode().size());
         let mut newcomer = Some(entry);
-        let start = || Queue::new(newcomer.take().expect("it is called once"));
+        let start = || (lock.clone(), Queue::new(newcomer.take().expect("it is called once")));
         let queue = self.level(lock).get_or_insert_with(lock, start);
         let joined = newcomer.map(|entry| queue.join(entry));
         self.entries += 1;
@@ -107,7 +106,7 @@ impl Queues {
         if let Some(queue) = &emptied {
             self.footprint -= footprint::semaphore(queue.head().mode().size());
         }
-        let entry = left.or(emptied.map(|it| it.head().clone())).expect("the lock has an entry");
+        let entry = left.or(emptied.map(Queue::into_head)).expect("the lock has an entry");
         self.entries -= 1;
         self.waiters -= fewer_waiters;
         self.footprint -= footprint_of(&entry);

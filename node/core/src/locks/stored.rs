@@ -1,9 +1,9 @@
 //! Acquisitions as they are stored. The order of the fields is a file format.
 
-use quorlock_proto::{Path, SessionId, Token};
+use quorlock_proto::{Path, Token};
 use serde::{Deserialize, Serialize};
 
-use super::{Acquisition, Entry, Extras, Locks, Options, Origin, Owner, Place};
+use super::{Acquisition, Entry, Extras, Locks, Options, Origin, Place};
 use crate::command::{AcquisitionId, Mode, Pass};
 use crate::effect::Phase;
 
@@ -41,11 +41,6 @@ impl Locks {
         let (options, entries) = (acquisition.options().clone(), acquisition.places().map(entry));
         let entries = entries.collect();
         StoredAcquisition { id, phase, token, asked_ms, since_ms, pass, options, entries }
-    }
-
-    /// Says whether it is new.
-    pub fn put_back_owner(&mut self, session: SessionId, owner: Owner) -> bool {
-        self.owners.add(&session, owner)
     }
 
     /// None if no state can have had it.

@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
         self.check_granted(lock.as_str())?;
         let State { znodes, sessions, .. } = self.state;
         znodes.get(lock).map(|_| self.node(lock)).transpose()?;
-        let Some(queue) = znodes.locks.queues.get(lock.as_str()) else { return Ok(Vec::new()) };
+        let Some(queue) = znodes.locks.queues.get(lock) else { return Ok(Vec::new()) };
         let admitted = queue.starting_at(0).take_while(|entry| queue.is_admitted(entry.number));
         let granted = admitted.filter(|entry| znodes.locks.is_granted(queue, entry));
         Ok(granted.take(MAX_PAGE).map(|entry| znodes.holder(lock, entry, sessions)).collect())

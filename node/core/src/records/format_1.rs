@@ -2,7 +2,7 @@
 //!
 //! These types repeat them field for field. A map is stored as a list of pairs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -161,6 +161,7 @@ impl TryFrom<StateInFormat1> for State {
         old.members.into_iter().try_for_each(|(id, address)| load(Fact::Member(id, address)))?;
         old.retired.into_iter().try_for_each(|id| load(Fact::RetiredMember(id)))?;
         old.users.into_iter().try_for_each(|(name, user)| load(Fact::User(name, user)))?;
+        let mut owners: BTreeSet<_> = old.sessions.iter().map(|(id, _)| *id).collect();
         for (id, session) in old.sessions {
             session.facts(id).try_for_each(&mut load)?;
         }
@@ -174,11 +175,10 @@ impl TryFrom<StateInFormat1> for State {
                 None => load(node.fact(depth as u32, &path, entry))?,
             }
         }
-        let mut last_owner = None;
         for (id, acquisition) in old.acquisitions {
-            if last_owner.replace(id.session) != Some(id.session) {
+            if owners.insert(id.session) {
                 let Acquisition { identity, session_timeout_ms, .. } = &acquisition;
-                load(Fact::Owner(id.session, identity.clone(), *session_timeout_ms))?;
+                load(Fact::EndedOwner(id.session, identity.clone(), *session_timeout_ms))?;
             }
             let (asked_ms, value) = entry_nodes.remove(&id).unwrap_or_default();
             load(acquisition.fact(id, asked_ms, value.unwrap_or_default(), entry_at)?)?;

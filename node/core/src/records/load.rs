@@ -57,13 +57,10 @@ impl Loader {
                     Inconsistent(format!("the node {:?} cannot be where it is", node.name));
                 self.tree.as_mut().and_then(|tree| load_node(state, tree, node)).ok_or(problem)?;
             }
-            Fact::Owner(id, identity, timeout_ms) => {
-                let session = state.sessions.get(id);
-                // Shared with its session, as it was before it was stored.
-                let shared = session.map(|it| &it.identity).filter(|it| **it == identity);
-                let mut owner = Owner::new(shared.cloned().unwrap_or(identity), timeout_ms);
-                owner.has_ended = session.is_none();
-                let is_new = state.znodes.locks.put_back_owner(id, owner);
+            Fact::EndedOwner(id, identity, timeout_ms) => {
+                let mut owner = Owner::new(identity, timeout_ms);
+                owner.has_ended = true;
+                let is_new = state.znodes.locks.add_owner(id, owner);
                 require(is_new, || format!("the acquisitions of session {id} come twice"))?;
             }
             Fact::Acquisition(acquisition) => {
@@ -124,7 +121,10 @@ fn load_session(state: &mut State, record: Session) -> Result<(), Inconsistent> 
         acknowledged,
         answers: <_>::default(),
     };
-    let is_new = id != SessionId::default() && state.sessions.add(id, session);
+    let owner = Owner::new(session.identity.clone(), session.timeout_ms);
+    let is_new = id != SessionId::default()
+        && state.znodes.locks.add_owner(id, owner)
+        && state.sessions.add(id, session);
     require(is_new, || format!("session {id} comes twice"))
 }
 

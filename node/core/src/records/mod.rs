@@ -41,8 +41,8 @@ enum Fact {
     /// To the session's request of this number.
     Answer(SessionId, u64, Answer),
     Node(Node),
-    /// A session that has acquisitions, with its identity and its timeout in milliseconds.
-    Owner(SessionId, Arc<Identity>, u64),
+    /// A session that has ended and still has acquisitions, with its identity and its timeout in milliseconds.
+    EndedOwner(SessionId, Arc<Identity>, u64),
     Acquisition(StoredAcquisition),
     Incident(Arc<Incident>),
     Chore(Chore),

@@ -21,8 +21,8 @@ pub fn records(state: &State) -> impl Iterator<Item = Record> {
         let theirs = owner.acquisitions().iter().map(move |&(number, ref each)| {
             Fact::Acquisition(znodes.locks.store(AcquisitionId { session, number }, each))
         });
-        std::iter::once(Fact::Owner(session, owner.identity.clone(), owner.timeout_ms))
-            .chain(theirs)
+        let ended = || Fact::EndedOwner(session, owner.identity.clone(), owner.timeout_ms);
+        owner.has_ended.then(ended).into_iter().chain(theirs)
     });
     let chores = backlog.iter().cloned().map(Fact::Chore);
     #[cfg(simulation)]

@@ -22,6 +22,7 @@ pub(crate) enum Answer {
 
 impl Answer {
     /// What is to be kept of an outcome, if anything.
+    #[inline(always)]
     pub fn of(outcome: &Result<Outcome, Refused>) -> Option<Self> {
         match outcome {
             Ok(Outcome::Done | Outcome::Acquisition(..)) => None,

@@ -24,7 +24,7 @@ use crate::credentials::{Login, Principal};
 use crate::effect::Attachment;
 use crate::incident::Party;
 use crate::limits::Limit;
-use crate::map::Map;
+use crate::map::{Map, unshare};
 use crate::reasons::Reason;
 use crate::rules::Rules;
 
@@ -55,7 +55,7 @@ impl Sessions {
     }
 
     pub fn get_mut(&mut self, id: SessionId) -> Option<&mut Session> {
-        self.open.get_mut(&id).map(triomphe::Arc::make_mut)
+        self.open.get_mut(&id).map(unshare)
     }
 
     /// Those with higher ids. No session has the id 0.
@@ -153,7 +153,7 @@ impl Sessions {
         users: &Users,
         cx: &mut Context,
     ) -> Result<&mut Session, Reason> {
-        let session = self.open.get_mut(&id).map(triomphe::Arc::make_mut).expect("it is asking");
+        let session = self.open.get_mut(&id).map(unshare).expect("it is asking");
         let was_anonymous = session.ownership.is_anonymous();
         session.ownership.log_in(login, users, cx.time_ms)?;
         if was_anonymous && !session.ownership.is_anonymous() {

@@ -316,7 +316,7 @@ impl Script {
                 None => entry_names::name(entry.number) == child.name(),
             };
             if let Some(owner) = node.stat().owner
-                && let Some(queue) = znodes.locks.queues.get(parent.as_str())
+                && let Some(queue) = znodes.locks.queues.get(parent)
                 && let Some(entry) = queue.starting_at(0).find(is_it)
             {
                 write!(out, " {} {:?}", self.name(owner), entry.mode())?;

@@ -5,6 +5,7 @@
 //! them. `locks` has what they hold.
 
 mod ledger;
+mod name;
 mod node;
 mod position;
 mod stored;
@@ -12,13 +13,13 @@ mod walk;
 
 use bytes::Bytes;
 use quorlock_proto::{Path, SessionId, Zxid};
-use triomphe::Arc;
 
-use self::ledger::{Ledger, start_timer, stop_timer};
+use self::ledger::{Ledger, start_timer, stop_lingering, stop_timer};
+use self::name::Wanted;
 pub(crate) use self::node::{Content, Kind, Node};
 pub(crate) use self::position::Position;
 pub(crate) use self::stored::TreeLoader;
-use self::walk::Walk;
+use self::walk::{Filling, Walk};
 use crate::access::Acl;
 use crate::change::ChangeKind;
 use crate::command::Timer;
@@ -96,7 +97,7 @@ impl Tree {
     pub fn nearest<'p>(&self, goal: Position<'p>) -> (&Node, Position<'p>) {
         let (mut node, mut at) = (&self.root, goal.root());
         while let Some((name, next)) = at.step_towards(goal)
-            && let Some(child) = node.child(name)
+            && let Some(child) = node.children.get(&name)
         {
             (node, at) = (child, next);
         }
@@ -123,12 +124,12 @@ impl Tree {
     fn grow<T>(
         &mut self,
         goal: Position,
-        filler: fn() -> Option<Content>,
+        filling: Filling,
         cx: &mut Context,
         change: impl FnOnce(&mut Node, &mut Walk) -> T,
-    ) -> T {
+    ) -> Option<T> {
         let mut walk = Walk { goal, ledger: &mut self.ledger, cx };
-        walk.grow((&mut self.root, goal.root()), filler, change)
+        walk.grow((&mut self.root, goal.root()), filling, change)
     }
 
     fn shrink<T>(
@@ -144,22 +145,29 @@ impl Tree {
 
     /// Creates the node of a lock, and whatever is missing above it.
     pub fn ensure_lock(&mut self, lock: &Path, cx: &mut Context) {
-        self.grow(Position::at(lock), || None, cx, |_, _| {});
+        self.grow(Position::at(lock), Filling::Implicit, cx, |_, _| {});
     }
 
     /// Does that too, counts a new entry of the lock, and returns its sequence number.
     pub fn add_entry(&mut self, lock: &Path, cx: &mut Context) -> u64 {
-        self.grow(
-            Position::at(lock),
-            || None,
-            cx,
-            |node, Walk { goal, ledger, cx }| {
-                skip_taken_names(node, cx);
-                let number = node.children_created;
-                ledger.add_entry(node, *goal, number, cx);
-                number
-            },
-        )
+        let number = self.grow(Position::at(lock), Filling::Implicit, cx, |node, walk| {
+            skip_taken_names(node, walk.cx);
+            walk.ledger.add_entry(node, walk.goal, walk.cx)
+        });
+        number.expect("every node is made")
+    }
+
+    /// The same, for a command that has changed nothing yet. None, with no change, if the lock has
+    /// a node already, or unless the nearest node that exists `takes_children`.
+    pub fn add_entry_of_new_lock(
+        &mut self,
+        lock: &Path,
+        takes_children: &dyn Fn(Option<&Content>, Position) -> bool,
+        cx: &mut Context,
+    ) -> Option<u64> {
+        self.grow(Position::at(lock), Filling::ImplicitIf(takes_children), cx, |node, walk| {
+            walk.cx.changed.then(|| walk.ledger.add_entry(node, walk.goal, walk.cx))
+        })?
     }
 
     pub fn remove_entry(&mut self, lock: &Path, number: u64, cx: &mut Context) {
@@ -171,19 +179,16 @@ impl Tree {
     /// The path must be free. Any missing parents are made persistent.
     pub fn insert(&mut self, path: &Path, content: Content, cx: &mut Context) -> Stat {
         let at = Position::at(path);
-        self.grow(
-            at.parent(),
-            || Some(Content::empty()),
-            cx,
-            |parent, Walk { ledger, cx, .. }| {
-                let (node, name) = (Node::new(Some(content), cx.zxid, cx.time_ms), path.name());
-                ledger.on_creation(parent, (name, at), &node, cx);
-                let stat = node.stat();
-                parent.children.add(&name.into(), Arc::new(node));
-                parent.descendants += 1;
-                stat
-            },
-        )
+        self.grow(at.parent(), Filling::Persistent, cx, |parent, Walk { goal, ledger, cx }| {
+            let (node, name) = (Node::new(Some(content), cx.zxid, cx.time_ms), path.name());
+            stop_lingering(parent, *goal, cx);
+            ledger.on_creation(parent.acl(), (Wanted::new(name), at), &node, cx);
+            let stat = node.stat();
+            parent.add_child(name, node);
+            parent.count_child(true, cx.zxid);
+            stat
+        })
+        .expect("every node is made")
     }
 
     /// The node must exist.
@@ -231,9 +236,9 @@ impl Tree {
     pub fn remove(&mut self, path: &Path, sweeps: bool, cx: &mut Context) -> Option<Kind> {
         let (at, name) = (Position::at(path), path.name());
         let kind = self.shrink(at.parent(), sweeps, cx, |parent, Walk { ledger, cx, .. }| {
-            let node = parent.children.remove(name)?;
+            let node = parent.children.remove(&Wanted::new(name))?;
             parent.descendants -= 1;
-            ledger.on_removal(parent, (name, at), &node, cx);
+            ledger.on_removal(parent, (Wanted::new(name), at), &node, cx);
             Some(node.kind())
         });
         kind.flatten().expect("the caller found the node")
@@ -282,7 +287,7 @@ impl Tree {
     pub fn tamper(&mut self, path: &Path, change: impl FnOnce(&mut Node)) {
         let mut node = &mut self.root;
         for name in path.as_str().split('/').filter(|name| !name.is_empty()) {
-            node = Arc::make_mut(node.children.get_mut(name).unwrap());
+            node = node.child_mut(name).unwrap();
         }
         change(node);
     }

@@ -1,16 +1,16 @@
 //! One stored node. It knows its children by name, and not its own path.
 
 use bytes::Bytes;
-use ecow::EcoString;
 use quorlock_proto::{Path, SessionId, Zxid};
 use triomphe::Arc;
 
+use super::name::{Name, Wanted};
 use crate::access::Acl;
 use crate::command::Timer;
 use crate::context::time_left;
 use crate::effect::Stat;
 use crate::footprint::{self, Footprint};
-use crate::map::Map;
+use crate::map::{Map, unshare};
 
 /// ZooKeeper's clients create a container and its child in two steps, and would pay for both in
 /// every lock cycle if it went at once.
@@ -26,7 +26,7 @@ pub(crate) struct Node {
     pub children_created: u64,
     /// None for a node that an acquire made and that nobody has written to. It goes with its last child.
     pub content: Option<Arc<Content>>,
-    pub(super) children: Map<EcoString, Arc<Node>>,
+    pub(super) children: Map<Name, Arc<Node>>,
     /// The children that are entries of a native lock. Only their number is kept here.
     pub(super) entries: u32,
     /// At any depth, with such entries.
@@ -83,6 +83,10 @@ impl Content {
         Self { value: Some(Bytes::new()), ..Self::default() }
     }
 
+    pub(super) fn acl_in(content: &Option<Arc<Self>>) -> &Acl {
+        content.as_ref().map_or(Acl::OPEN, |content| &content.acl)
+    }
+
     pub fn value_length(&self) -> usize {
         self.value.as_ref().map_or(0, Bytes::len)
     }
@@ -122,7 +126,7 @@ impl Node {
     }
 
     pub fn acl(&self) -> &Acl {
-        self.content.as_ref().map_or(Acl::OPEN, |content| &content.acl)
+        Content::acl_in(&self.content)
     }
 
     pub fn value(&self) -> Option<Bytes> {
@@ -130,12 +134,26 @@ impl Node {
     }
 
     pub fn child(&self, name: &str) -> Option<&Self> {
-        self.children.get(name).map(|child| &**child)
+        self.children.get(&Wanted::new(name)).map(|child| &**child)
+    }
+
+    pub(super) fn child_mut(&mut self, name: &str) -> Option<&mut Self> {
+        self.children.get_mut(&Wanted::new(name)).map(unshare)
+    }
+
+    /// Says whether the name was free.
+    pub(super) fn add_child(&mut self, name: &str, child: Self) -> bool {
+        let (name, before) = (Wanted::new(name), self.children.len());
+        self.descendants += 1 + child.descendants;
+        self.children.get_or_insert_with(&name, || (name.to_name(), Arc::new(child)));
+        self.children.len() > before
     }
 
     /// Those of its stored children that sort after `name`.
     pub fn names_after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.children.iter_from(std::ops::Bound::Excluded(name)).map(|(name, _)| name.as_str())
+        self.children
+            .iter_from(std::ops::Bound::Excluded(&Wanted::new(name)))
+            .map(|(name, _)| name.as_str())
     }
 
     pub fn has_entries(&self) -> bool {
@@ -176,6 +194,13 @@ impl Node {
                 Some(Kind::Ttl { lapsed, .. }) => lapsed,
                 Some(_) => false,
             }
+    }
+
+    /// A child has come, or gone.
+    pub(super) fn count_child(&mut self, is_new: bool, zxid: Zxid) {
+        self.children_created += u64::from(is_new);
+        self.children_version += 1;
+        self.children_zxid = zxid;
     }
 
     pub(super) fn is_lingering(&self) -> bool {

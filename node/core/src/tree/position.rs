@@ -2,6 +2,7 @@
 
 use quorlock_proto::Path;
 
+use super::name::Wanted;
 use crate::change::NodePath;
 
 /// The node at the first `length` bytes of `path`. The root has none.
@@ -27,10 +28,17 @@ impl<'a> Position<'a> {
     }
 
     /// The name and the position of the next node towards `goal`, unless this is it.
-    pub fn step_towards(self, goal: Self) -> Option<(&'a str, Self)> {
-        let rest = self.path.as_str().get(self.length + 1..goal.length)?;
-        let name = &rest[..rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())];
+    #[inline(always)]
+    pub(super) fn step_towards(self, goal: Self) -> Option<(Wanted<'a>, Self)> {
+        let name =
+            Wanted::first_in(self.path.as_str().as_bytes().get(self.length + 1..goal.length)?);
         Some((name, Self { length: self.length + 1 + name.len(), ..self }))
+    }
+
+    /// The same, with the name as text.
+    pub fn next_towards(self, goal: Self) -> Option<(&'a str, Self)> {
+        let (_, next) = self.step_towards(goal)?;
+        Some((&next.text()[self.length + 1..], next))
     }
 
     pub fn length(self) -> usize {

@@ -2,7 +2,6 @@
 
 use quorlock_proto::Path;
 use quorlock_proto::limits::MAX_PATH_DEPTH;
-use triomphe::Arc;
 
 use super::ledger::Ledger;
 use super::{BUILT_IN, Kind, Node, Tree, built_in_content, is_built_in};
@@ -29,7 +28,7 @@ impl Tree {
         let mut node = &mut self.root;
         for name in lock.as_str().split('/').skip(1) {
             node.descendants += 1;
-            node = Arc::make_mut(node.children.get_mut(name)?);
+            node = node.child_mut(name)?;
         }
         (node.entries, node.descendants) = (node.entries + 1, node.descendants + 1);
         self.ledger.nodes += 1;
@@ -74,8 +73,11 @@ impl TreeLoader {
                 content.footprint(text) - built_in_content(text).footprint(text);
             self.built_in += 1;
         } else {
-            let path = || Path::well_formed(text).expect("each name was checked");
-            self.ledger.count_in(&node, name, text, path);
+            self.ledger.count_node(text.len(), name.len());
+            if let Some(content) = &node.content {
+                let path = || Path::well_formed(text).expect("each name was checked");
+                self.ledger.count_content(content, text, path);
+            }
         }
         self.open.push((name.into(), node));
         Some(())
@@ -91,8 +93,7 @@ impl TreeLoader {
         while self.open.len() > depth {
             let ((name, node), (_, parent)) = (self.open.pop()?, self.open.last_mut()?);
             self.path.truncate(self.path.len() - 1 - name.len());
-            parent.descendants += 1 + node.descendants;
-            parent.children.add(&name.into(), Arc::new(node)).then_some(())?;
+            parent.add_child(&name, node).then_some(())?;
         }
         Some(())
     }

@@ -7,7 +7,9 @@ use super::ledger::Ledger;
 use super::node::{Content, Node};
 use super::position::Position;
 use crate::backlog::Chore;
+use crate::command::Timer;
 use crate::context::Context;
+use crate::map::unshare;
 
 pub(super) struct Walk<'a, 'b> {
     pub goal: Position<'a>,
@@ -15,26 +17,61 @@ pub(super) struct Walk<'a, 'b> {
     pub cx: &'a mut Context<'b>,
 }
 
+/// What becomes of a node that is missing.
+#[derive(Clone, Copy)]
+pub(super) enum Filling<'a> {
+    Persistent,
+    /// It will go with its last child.
+    Implicit,
+    /// The same, but only where this allows a child for a node with that content. Nor is one made
+    /// beside the entries of a lock, whose names the tree does not know.
+    ImplicitIf(&'a dyn Fn(Option<&Content>, Position) -> bool),
+}
+
 impl Walk<'_, '_> {
-    /// Calls `change` at the goal. A node that is missing gets the content from `filler`.
+    /// Calls `change` at the goal. None if the `filling` makes no node on the way, and then
+    /// nothing has changed.
     pub fn grow<T>(
         &mut self,
         (node, at): (&mut Node, Position),
-        filler: fn() -> Option<Content>,
+        filling: Filling,
         change: impl FnOnce(&mut Node, &mut Self) -> T,
-    ) -> T {
-        let Some((name, next)) = at.step_towards(self.goal) else { return change(node, self) };
-        let before = self.ledger.nodes;
-        let result = match node.children.get_mut(name) {
-            Some(child) => self.grow((Arc::make_mut(child), next), filler, change),
-            None => {
-                let mut child = Node::new(filler(), self.cx.zxid, self.cx.time_ms);
-                self.ledger.on_creation(node, (name, next), &child, self.cx);
-                let result = self.grow((&mut child, next), filler, change);
-                node.children.add(&name.into(), Arc::new(child));
-                result
-            }
+    ) -> Option<T> {
+        let Some((name, next)) = at.step_towards(self.goal) else {
+            return Some(change(node, self));
         };
+        let (before, mut is_new) = (self.ledger.nodes, false);
+        let was_lingering = node.is_lingering();
+        let child = node.children.get_or_try_insert_with(&name, || {
+            let content = match filling {
+                Filling::Persistent => Some(Content::empty()),
+                Filling::ImplicitIf(allows)
+                    if node.entries > 0 || !allows(node.content.as_deref(), at) =>
+                {
+                    return None;
+                }
+                Filling::Implicit | Filling::ImplicitIf(_) => None,
+            };
+            let child = Node::new(content, self.cx.zxid, self.cx.time_ms);
+            self.ledger.on_creation(Content::acl_in(&node.content), (name, next), &child, self.cx);
+            is_new = true;
+            Some((name.to_name(), Arc::new(child)))
+        });
+        let Some(child) = child else {
+            node.children.free_if_empty();
+            return None;
+        };
+        let filling = match filling {
+            Filling::ImplicitIf(_) if is_new => Filling::Implicit,
+            same => same,
+        };
+        let result = self.grow((unshare(child), next), filling, change);
+        if is_new {
+            if was_lingering {
+                self.cx.stop_timer(Timer::Sweep(at.to_path(), node.children_zxid));
+            }
+            node.count_child(true, self.cx.zxid);
+        }
         node.descendants += (self.ledger.nodes - before) as u32;
         result
     }
@@ -51,8 +88,8 @@ impl Walk<'_, '_> {
             return Some(change(node, self));
         };
         let (before, mut result) = (self.ledger.nodes, None);
-        let spent = node.children.remove_if(name, |child| {
-            let child = Arc::make_mut(child);
+        let spent = node.children.remove_if(&name, |child| {
+            let child = unshare(child);
             result = self.shrink((child, next), sweeps, change);
             sweeps && result.is_some() && child.is_spent() && self.may_sweep(next)
         });

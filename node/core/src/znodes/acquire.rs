@@ -1,16 +1,17 @@
 //! Taking locks.
 
-use quorlock_proto::Token;
+use quorlock_proto::{Path, Token};
 
-use super::{Admission, Znodes};
+use super::{Admission, Znodes, check_takes_children};
 use crate::command::{Acquire, AcquisitionId, Claim};
 use crate::context::Context;
 use crate::credentials::Access;
 use crate::effect::{AcquisitionStatus, Outcome, Phase};
 use crate::footprint::{self, Footprint};
-use crate::locks::{Options, Owner, Place, Recipe, check_request};
+use crate::incident::Holder;
+use crate::locks::{Options, Place, Recipe, check_request};
 use crate::reasons::Reason;
-use crate::sessions::Sessions;
+use crate::sessions::{Caller, Sessions};
 use crate::tree::Position;
 
 impl Znodes {
@@ -30,23 +31,19 @@ impl Znodes {
         rules.check_not_quarantined()?;
         self.check_room_to_own(by, claims.iter().map(|claim| claim.mode.units()).sum())?;
 
-        // One pass over the claims finds both. A lack of room is told before any other refusal.
-        let (mut needed, mut behind) = (options.footprint(&session.identity.host), Ok(None));
-        for claim @ Claim { path, mode } in &claims {
-            let nearest = self.check_parent(Position::at(path), caller.principals);
-            let present = nearest.as_ref().map_or(0, |(_, at)| at.length());
-            needed += room_for(claim, present, options.value.len());
-            behind = behind.and_then(|behind| {
-                let is_in_use = nearest?.0.child_count() > 0 && present == path.as_str().len();
-                let queue = is_in_use.then(|| self.locks.queues.get(path.as_str())).flatten();
-                let Some(queue) = queue else { return Ok(behind) };
-                queue.check_mixes(path, *mode, Recipe::Native)?;
-                let head = || Box::new(self.holder(path, queue.head(), caller.sessions));
-                Ok(behind.or_else(|| (!queue.has_room(*mode)).then(head)))
-            });
-        }
-        self.check_room_for_data(by, needed)?;
-        let mut behind = behind?;
+        let for_options = options.footprint(&session.identity.host);
+        self.check_room_for_claims(by, &claims, (for_options, options.value.len()))?;
+
+        // Most locks have no node yet, and so no queue. One walk then both checks and creates.
+        let takes_children = |content: Option<&_>, at: Position| {
+            check_takes_children(content, at, caller.principals).is_ok()
+        };
+        let first_number = match &claims[..] {
+            [only] => self.tree.add_entry_of_new_lock(&only.path, &takes_children, cx),
+            _ => None,
+        };
+        let mut behind =
+            if first_number.is_none() { self.check_queues(caller, &claims)? } else { None };
         if let Some(holder) = behind.take_if(|_| no_wait) {
             return Ok(Outcome::Busy(holder));
         }
@@ -55,14 +52,54 @@ impl Znodes {
         if claims.len() > 1 {
             claims.iter().for_each(|claim| self.tree.ensure_lock(&claim.path, cx));
         }
-        let place = |Claim { path, mode }| {
-            (Place { number: self.tree.add_entry(&path, cx), lock: path }, mode)
-        };
-        let places: Vec<_> = claims.into_iter().map(place).collect();
         let id = AcquisitionId { session: caller.id, number };
-        let owner = || Owner::new(session.identity.clone(), session.timeout_ms);
-        let status = self.locks.join((id, owner), places.into_iter(), (options, pass), cx);
+        let status = self.locks.join(id, (claims, options, pass), cx, |lock, cx| {
+            first_number.unwrap_or_else(|| self.tree.add_entry(lock, cx))
+        });
         Ok(Outcome::Acquisition(status, behind))
+    }
+
+    /// Refuses claims that cannot join their queues. Returns the head of the first that has no room.
+    fn check_queues(
+        &self,
+        caller: Caller,
+        claims: &[Claim],
+    ) -> Result<Option<Box<Holder>>, Reason> {
+        let mut behind = None;
+        for Claim { path, mode } in claims {
+            let (nearest, at) = self.check_parent(Position::at(path), caller.principals)?;
+            if at.length() == path.as_str().len()
+                && nearest.child_count() > 0
+                && let Some(queue) = self.locks.queues.get(path)
+            {
+                queue.check_mixes(path, *mode, Recipe::Native)?;
+                if behind.is_none() && !queue.has_room(*mode) {
+                    behind = Some(Box::new(self.holder(path, queue.head(), caller.sessions)));
+                }
+            }
+        }
+        Ok(behind)
+    }
+
+    fn check_room_for_claims(
+        &self,
+        by: Admission,
+        claims: &[Claim],
+        (for_options, value_length): (Footprint, usize),
+    ) -> Result<(), Reason> {
+        let check = |for_entry: &dyn Fn(&Path) -> Footprint| {
+            let each =
+                claims.iter().map(|it| for_entry(&it.path) + footprint::semaphore(it.mode.size()));
+            self.check_room_for_data(by, for_options + each.sum())
+        };
+        // Only near the quota is it worth looking which nodes are missing.
+        check(&|lock| footprint::ample_for_new_entry(lock.as_str(), value_length)).or_else(|_| {
+            check(&|lock| {
+                let present = self.tree.nearest(Position::at(lock)).1.length();
+                footprint::missing_nodes(lock.as_str(), present)
+                    + footprint::new_native_entry(lock.as_str(), value_length)
+            })
+        })
     }
 
     /// The answer to an acquire that is sent again.
@@ -78,11 +115,4 @@ impl Znodes {
         });
         Outcome::Acquisition(self.locks.status(id.number, acquisition), head)
     }
-}
-
-/// The first `present` bytes of its path exist.
-fn room_for(Claim { path, mode }: &Claim, present: usize, value_length: usize) -> Footprint {
-    footprint::missing_nodes(path.as_str(), present, path.depth())
-        + footprint::new_native_entry(path.as_str(), value_length)
-        + footprint::semaphore(mode.size())
 }

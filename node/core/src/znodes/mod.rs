@@ -8,7 +8,8 @@ mod transact;
 
 use bytes::Bytes;
 use itertools::Itertools;
-use quorlock_proto::{Path, SessionId};
+use quorlock_proto::limits::MAX_PATH_DEPTH;
+use quorlock_proto::{Path, SessionId, Token};
 
 use crate::access::Acl;
 use crate::command::AcquisitionId;
@@ -24,7 +25,7 @@ use crate::map::Map;
 use crate::reasons::Reason;
 use crate::rules::Rules;
 use crate::sessions::{Caller, Sessions};
-use crate::tree::{Kind, Node, Position, Tree};
+use crate::tree::{Content, Kind, Node, Position, Tree};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Znodes {
@@ -86,9 +87,9 @@ impl Znodes {
     fn nearest<'p>(&self, goal: Position<'p>) -> (Znode<'_>, Position<'p>) {
         let (node, at) = self.tree.nearest(goal);
         let entry = || {
-            let (name, next) = at.step_towards(goal).filter(|_| node.has_entries())?;
+            let (name, next) = node.has_entries().then(|| at.next_towards(goal))??;
             let number = entry_names::number(name)?;
-            let id = self.locks.queues.get(at.text())?.get(number)?.acquisition()?;
+            let id = self.locks.queues.get(&at.to_path())?.get(number)?.acquisition()?;
             Some((Znode::NativeEntry(id.session, self.locks.acquisition(id)), next))
         };
         entry().unwrap_or((Znode::Stored(node), at))
@@ -146,11 +147,11 @@ impl Znodes {
         parent: Position<'p>,
         caller: &[Principal],
     ) -> Result<(&Node, Position<'p>), Reason> {
-        let (nearest, at) = self.nearest(parent);
-        nearest.acl().require(caller, Permission::Create, at.text())?;
-        match nearest {
-            Znode::Stored(node) if node.kind().and_then(Kind::owner).is_none() => Ok((node, at)),
-            _ => Err(Reason::EphemeralParent(at.text().into())),
+        match self.nearest(parent) {
+            (Znode::Stored(node), at) => {
+                check_takes_children(node.content.as_deref(), at, caller).map(|()| (node, at))
+            }
+            (Znode::NativeEntry(..), at) => Err(Reason::EphemeralParent(at.text().into())),
         }
     }
 
@@ -222,8 +223,7 @@ impl Znodes {
         // A plain contender's value can be large, and is there for whoever reads its znode.
         let texts = native.map(|(_, options)| (options.label.clone(), options.value.clone()));
         let ((label, value), token) = (texts.unwrap_or_default(), stat.created_zxid.get());
-        let (identity, token) =
-            (identity.cloned().unwrap_or_default(), quorlock_proto::Token::new(token));
+        let (identity, token) = (identity.cloned().unwrap_or_default(), Token::new(token));
         Holder { lock: lock.clone(), identity, label, token, since_ms, value }
     }
 
@@ -272,7 +272,18 @@ impl Znodes {
     }
 }
 
-/// Going down eight levels takes about as long as removing a node.
+/// For the stored node `at` that position.
+fn check_takes_children(
+    content: Option<&Content>,
+    at: Position,
+    caller: &[Principal],
+) -> Result<(), Reason> {
+    let Some(Content { acl, kind, .. }) = content else { return Ok(()) };
+    acl.require(caller, Permission::Create, at.text())?;
+    kind.owner().map_or(Ok(()), |_| Err(Reason::EphemeralParent(at.text().into())))
+}
+
+/// Going down eight levels takes about as long as removing a node. Each has two bytes or more.
 fn work_of_reaching(path: &Path) -> usize {
-    1 + path.depth() / 8
+    1 + path.as_str().len().min(2 * MAX_PATH_DEPTH) / 16
 }

@@ -199,16 +199,16 @@ impl Znodes {
             Lifetime::Ephemeral => Kind::Ephemeral { owner: caller.id, is_queued },
         };
         let (content, text) = (Content { kind, value, acl, ..Content::default() }, path.as_str());
-        let mut needed = footprint::node(text, path.name()) + content.footprint(text);
+        let mut needed = footprint::node(text.len(), path.name().len()) + content.footprint(text);
         if !has_parent {
-            needed += footprint::missing_nodes(parent.text(), present.length(), path.depth() - 1);
+            needed += footprint::missing_nodes(parent.text(), present.length());
         }
         if is_queued {
             needed += footprint::plain_entry(text);
         }
         self.check_room_for_data(by, needed)?;
         if let Some(lock) = lock {
-            if let Some(queue) = self.locks.queues.get(lock.as_str()) {
+            if let Some(queue) = self.locks.queues.get(lock) {
                 queue.check_mixes(lock, Mode::Exclusive, Recipe::of_plain(&path))?;
             }
             self.locks.join_plain(lock, &path, cx);
