@@ -69,7 +69,14 @@ impl Path {
 
     /// How many names the path has. The root has none.
     pub fn depth(&self) -> usize {
-        if self.is_root() { 0 } else { bytecount::count(self.0.as_bytes(), b'/') }
+        // Eight bytes at a time, since every lock cycle asks. The last word may overlap the one before.
+        let bytes = self.0.as_bytes();
+        let Some(last) = bytes.last_chunk() else {
+            return if self.is_root() { 0 } else { bytes.iter().filter(|it| **it == b'/').count() };
+        };
+        let (words, rest) = bytes.as_chunks();
+        let rest = u64::from_le_bytes(*last).unbounded_shr(64 - 8 * rest.len() as u32);
+        words.iter().fold(slashes_in(rest), |sum, word| sum + slashes_in(u64::from_le_bytes(*word)))
     }
 
     /// The last name, which is empty for the root.
@@ -102,6 +109,13 @@ impl Path {
         let parent = if self.is_root() { "" } else { self.as_str() };
         Ok(Self([parent, "/", name].concat().into()))
     }
+}
+
+fn slashes_in(word: u64) -> usize {
+    const EACH: u64 = u64::MAX / 255;
+    let differs = word ^ (EACH * u64::from(b'/'));
+    let top_bits = !(((differs & (EACH * 127)) + EACH * 127) | differs) & (EACH * 128);
+    ((top_bits >> 7).wrapping_mul(EACH) >> 56) as usize
 }
 
 fn check_name(name: &str) -> Result<(), String> {
@@ -211,6 +225,16 @@ mod tests {
         assert_eq!(path.ancestors().collect::<Vec<_>>(), ["/库存/a b", "/库存", "/"]);
         assert_eq!(Path::root().parent(), None);
         assert_eq!(Path::root().child("a").unwrap().as_str(), "/a");
+    }
+
+    #[test]
+    fn depth_counts_the_names_whatever_their_length_and_letters() {
+        for (name, depth) in ["a", "ab", ".0", "¯é¯", "seven-7", "eight--8"]
+            .into_iter()
+            .flat_map(|it| (1..20).map(move |depth| (it, depth)))
+        {
+            assert_eq!(Path::parse(&format!("/{name}").repeat(depth)).unwrap().depth(), depth);
+        }
     }
 
     #[test]

@@ -36,11 +36,18 @@ macro_rules! cycles {
             }
         };
         // Every run makes as many, so that this drops out of the difference of two.
-        let name = |order: u64| format!("orders/{}", order.wrapping_mul(2_654_435_761) % 100_000_007);
-        let paths: Vec<_> = (0..$held + MOST).map(|order| $proto::Path::parse(&name(order)).unwrap()).collect();
-        let mut paths = std::mem::ManuallyDrop::new(paths.into_iter());
-        for (order, path) in (0..$held + $cycles).zip(&mut *paths) {
-            let claims = vec![Claim { path, mode: Mode::Exclusive }];
+        let name =
+            |order: u64| format!("orders/{}", order.wrapping_mul(2_654_435_761) % 100_000_007);
+        let requests: Vec<_> = (0..$held + MOST)
+            .map(|order| {
+                vec![Claim {
+                    path: $proto::Path::parse(&name(order)).unwrap(),
+                    mode: Mode::Exclusive,
+                }]
+            })
+            .collect();
+        let mut requests = std::mem::ManuallyDrop::new(requests.into_iter());
+        for (order, claims) in (0..$held + $cycles).zip(&mut *requests) {
             let acquisition = request(Operation::Acquire(Acquire { claims, ..Acquire::default() }));
             if order >= $held {
                 request(Operation::Release { acquisition, cancel: false, hands_off: true });

@@ -60,7 +60,7 @@ impl Backlog {
 
     pub fn push(&mut self, chore: Chore) {
         self.footprint += chore.footprint();
-        self.chores.add(&self.chores.last().map_or(0, |(last, _)| last + 1), chore);
+        self.chores.push(self.chores.last().map_or(0, |(last, _)| last + 1), chore);
     }
 
     pub fn pop(&mut self) -> Option<Chore> {

@@ -66,6 +66,23 @@ impl Probe<Path> for str {
     }
 }
 
+struct AboveAll;
+
+impl Probe<u64> for AboveAll {
+    fn is_above(&self, _: &u64) -> bool {
+        true
+    }
+
+    fn is(&self, _: &u64) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn rank<V>(&self, items: &[(u64, V)]) -> usize {
+        items.len()
+    }
+}
+
 /// As `Arc::make_mut`, which is too large to be inlined and nearly always has nothing to do.
 #[inline(always)]
 pub(crate) fn unshare<T: Clone>(value: &mut Arc<T>) -> &mut T {
@@ -391,6 +408,14 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     /// The items after `key` or, with none, all.
     pub fn iter_after(&self, key: Option<&K>) -> Iter<'_, K, V> {
         self.iter_from(key.map_or(Bound::Unbounded, Bound::Excluded))
+    }
+}
+
+impl<V: Clone> Map<u64, V> {
+    /// For a key that is above all others, which needs no search.
+    pub fn push(&mut self, key: u64, value: V) {
+        debug_assert!(self.last().is_none_or(|(last, _)| *last < key));
+        self.get_or_insert_with(&AboveAll, || (key, value));
     }
 }
 

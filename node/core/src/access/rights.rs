@@ -44,8 +44,10 @@ impl<'a> Rights<'a> {
     }
 
     /// Refuses what [`Rights::allow`] does not allow.
+    #[inline]
     pub fn require(self, path: &str, access: Access) -> Result<(), Reason> {
         match self {
+            Self::All => Ok(()),
             _ if self.allow(path, access) => Ok(()),
             Self::Of(name, _) => Err(Reason::NotGranted(name.into(), access, path.into())),
             _ => Err(Reason::NotLoggedIn()),

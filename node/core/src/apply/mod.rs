@@ -61,12 +61,11 @@ impl LogEntry {
             work_left: shared.saturating_add(bound.unwrap_or(0) / OWN_SHARE),
             chores: Vec::new(),
         };
-        match (command, bound) {
-            (Command::Continue, Some(bound)) => work_off_backlog(state, bound, &mut cx),
-            (command, _) => {
-                dispatch(state, command, &mut cx);
-                self.work_done += bound.map_or(0, |_| shared.saturating_sub(cx.work_left));
-            }
+        if let (Command::Continue, Some(bound)) = (&command, bound) {
+            work_off_backlog(state, bound, &mut cx);
+        } else {
+            dispatch(state, command, &mut cx);
+            self.work_done += bound.map_or(0, |_| shared.saturating_sub(cx.work_left));
         }
         for chore in cx.chores {
             state.backlog.push(chore);
@@ -87,6 +86,7 @@ impl LogEntry {
     }
 }
 
+#[inline(always)]
 fn dispatch(state: &mut State, command: Command, cx: &mut Context) {
     let State { sessions, users, rules, znodes, directory, .. } = state;
     match command {

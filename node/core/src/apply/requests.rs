@@ -15,6 +15,7 @@ use crate::sessions::{Answer, Caller};
 use crate::state::State;
 use crate::znodes::Admission;
 
+#[inline(always)]
 pub(super) fn apply(
     state: &mut State,
     id: AcquisitionId,

@@ -81,6 +81,7 @@ fn grant(acquisition: &mut Acquisition, id: AcquisitionId, timeout_ms: u64, cx: 
     }
 }
 
+#[inline(always)]
 fn status(queues: &Queues, number: u64, acquisition: &Acquisition) -> AcquisitionStatus {
     let Acquisition { phase, token, first_place: ref at, takes_permits, .. } = *acquisition;
     // A semaphore is always claimed alone.
@@ -147,6 +148,7 @@ impl Locks {
     }
 
     /// Puts a new acquisition into the queue of each claim, at the number that `next_number` gives.
+    #[inline(always)]
     pub fn join(
         &mut self,
         id: AcquisitionId,
@@ -188,7 +190,7 @@ impl Locks {
         }
         self.footprint += new.footprint(&owner.identity.host);
         let status = status(&self.queues, id.number, &new);
-        owner.acquisitions.add(&id.number, new);
+        owner.acquisitions.push(id.number, new);
         status
     }
 

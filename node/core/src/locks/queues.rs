@@ -65,6 +65,7 @@ impl Queues {
         })
     }
 
+    #[inline(always)]
     fn level(&mut self, lock: &Path) -> &mut Map<Path, Queue> {
         let depth = lock.depth();
         if depth >= self.levels.len() {
@@ -74,6 +75,7 @@ impl Queues {
     }
 
     /// Adds an entry at the back, and says whether it is admitted.
+    #[inline(always)]
     pub(super) fn join(&mut self, lock: &Path, entry: Entry) -> bool {
         let (own, size) = (footprint_of(&entry), entry.mode().size());
         let mut newcomer = Some(entry);
@@ -87,6 +89,7 @@ impl Queues {
     }
 
     /// Removes an entry, and returns it with whether it was admitted. Appends those that this admits.
+    #[inline(always)]
     pub(super) fn leave(
         &mut self,
         (lock, number): (&Path, u64),

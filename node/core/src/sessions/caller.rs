@@ -17,6 +17,7 @@ pub(crate) struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
+    #[inline(always)]
     pub fn new(id: SessionId, sessions: &'a Sessions, users: &'a Users) -> Self {
         let session = sessions.get(id);
         // One that has just ended still hears of its own nodes going.

@@ -47,3 +47,11 @@ fn it_agrees_with_a_plain_map_and_its_clones_stay_as_they_were() {
         }
     }
 }
+
+#[test]
+fn keys_that_rise_can_be_pushed() {
+    let mut map = Map::default();
+    (0..2000).for_each(|key| map.push(2 * key, key));
+    let plain = (0..2000).map(|key| (2 * key, key)).collect();
+    (0..4001).for_each(|key| assert_alike(&map, &plain, key));
+}
