@@ -242,7 +242,7 @@ impl Consensus {
             let now = updates.borrow_watched().membership_config.clone();
             if is_joint(&now) {
                 _ = self.change(&now, ChangeMembers::AddVoterIds([].into())).await;
-            } else if now.membership().learner_ids().next().is_none() {
+            } else if now.membership().non_write_voter_ids().next().is_none() {
                 _ = updates.changed().await.is_ok() || std::future::pending().await;
                 continue;
             }
@@ -251,7 +251,9 @@ impl Consensus {
             let matched =
                 self.raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
             let has_caught_up = |id: &u64| matched.get(id).is_some_and(|it| it.index() >= goal);
-            for id in now.membership().learner_ids().filter(has_caught_up).collect::<Vec<_>>() {
+            for id in
+                now.membership().non_write_voter_ids().filter(has_caught_up).collect::<Vec<_>>()
+            {
                 let voters = now.voter_ids().chain([id]).collect();
                 if self.hear_from(&[id].into(), 1).await.is_ok()
                     && self.check_quorum_of(&voters).await.is_ok()

@@ -64,7 +64,7 @@ pub(super) fn raft() -> Arc<openraft::Config> {
         // Only `compaction` purges. With two rules, one can move back a purge that the other has
         // scheduled, and openraft asserts that none does.
         max_in_snapshot_log_to_keep: u64::MAX,
-        backoff: "20ms 40ms ...150ms".into(),
+        backoff: Some("20ms 40ms ...150ms".into()),
         ..Default::default()
     };
     Arc::new(config.validate().expect("the settings are constants, and are tested"))

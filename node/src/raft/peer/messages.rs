@@ -1,8 +1,8 @@
 //! What members say to each other, and how that maps to openraft's types.
 
 use openraft::raft::{
-    AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, TransferLeaderRequest, VoteRequest,
+    VoteResponse,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use tonic::Status;
 use super::wire::Frame;
 use crate::codec;
 use crate::raft::Types;
-use crate::raft::records::{Entry, LogId, Vote};
+use crate::raft::records::{Entry, LogId, RaftVote, Vote};
 
 /// The version of this protocol. It leads every message.
 const VERSION: u8 = 1;
@@ -78,23 +78,34 @@ impl From<TransferLeaderRequest<Types>> for Elect {
 pub(super) struct Campaign {
     vote: Vote,
     last: Option<LogId>,
+    /// The leader of the term before has asked it to take over.
     by_transfer: bool,
+}
+
+impl Campaign {
+    /// The request for a voter whose own vote is `mine`.
+    ///
+    /// openraft lifts a leader's lease only for a request that names that leader, which this message
+    /// does not. But a transfer's target campaigns in the very next term, and a term has one leader.
+    pub fn into_request(self, mine: RaftVote) -> VoteRequest<Types> {
+        let mut request = VoteRequest::<Types>::new(self.vote.into(), self.last.map(Into::into));
+        let is_next_term = mine.leader_id.term.checked_add(1) == Some(request.vote.leader_id.term);
+        if self.by_transfer && mine.committed && is_next_term {
+            request.leadership_transfer_from = Some(mine);
+        }
+        request
+    }
+
+    pub fn into_pre_vote(self) -> VoteRequest<Types> {
+        VoteRequest::new(self.vote.into(), self.last.map(Into::into))
+    }
 }
 
 impl From<VoteRequest<Types>> for Campaign {
     fn from(request: VoteRequest<Types>) -> Self {
         let last = request.last_log_id.map(Into::into);
-        Self { vote: request.vote.into(), last, by_transfer: request.leadership_transfer }
-    }
-}
-
-impl From<Campaign> for VoteRequest<Types> {
-    fn from(Campaign { vote, last, by_transfer }: Campaign) -> Self {
-        Self {
-            vote: vote.into(),
-            last_log_id: last.map(Into::into),
-            leadership_transfer: by_transfer,
-        }
+        let by_transfer = request.leadership_transfer_from.is_some();
+        Self { vote: request.vote.into(), last, by_transfer }
     }
 }
 
@@ -175,22 +186,23 @@ pub(super) enum Appended {
     HigherVote(Vote),
 }
 
-impl From<StreamAppendResult<Types>> for Appended {
-    fn from(result: StreamAppendResult<Types>) -> Self {
+impl From<AppendResult<Types>> for Appended {
+    fn from(result: AppendResult<Types>) -> Self {
         match result {
             Ok(matching) => Self::UpTo(matching.map(Into::into)),
-            Err(StreamAppendError::Conflict(id)) => Self::Conflict(id.into()),
-            Err(StreamAppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
+            // The message has no room for the hint, so the leader searches for the last match.
+            Err(AppendError::Conflict { log_id, hint: _ }) => Self::Conflict(log_id.into()),
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
         }
     }
 }
 
-impl From<Appended> for StreamAppendResult<Types> {
+impl From<Appended> for AppendResult<Types> {
     fn from(appended: Appended) -> Self {
         match appended {
             Appended::UpTo(matching) => Ok(matching.map(Into::into)),
-            Appended::Conflict(id) => Err(StreamAppendError::Conflict(id.into())),
-            Appended::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote.into())),
+            Appended::Conflict(id) => Err(AppendError::Conflict { log_id: id.into(), hint: None }),
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote.into())),
         }
     }
 }
@@ -208,7 +220,7 @@ mod tests {
 
     use super::*;
     use crate::arbitrary::{bytes_like, config};
-    use crate::raft::records::{Content, RaftVote};
+    use crate::raft::records::Content;
 
     fn samples() -> Vec<Vec<u8>> {
         let (vote, id) = (RaftVote::new_committed(2, 3).into(), LogId { term: 2, index: 300 });
@@ -235,12 +247,29 @@ mod tests {
                 unpack::<Install>(&bytes).map(drop),
                 unpack::<Ballot>(&bytes).map(|ballot| _ = VoteResponse::from(ballot)),
                 unpack::<Append>(&bytes).map(|append| _ = AppendEntriesRequest::from(append)),
-                unpack::<Receipt>(&bytes).map(|it| _ = StreamAppendResult::from(it.appended)),
+                unpack::<Receipt>(&bytes).map(|it| _ = AppendResult::from(it.appended)),
             ];
             for refusal in outcomes.into_iter().filter_map(Result::err) {
                 prop_assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
             }
         }
+    }
+
+    #[test]
+    fn a_transfer_lifts_the_lease_of_the_leader_that_made_it_and_no_other() {
+        let leader = RaftVote::new_committed(4, 1);
+        let received = |leadership_transfer_from, mine| {
+            let vote = RaftVote::new(5, 2);
+            let sent = VoteRequest { vote, last_log_id: None, leadership_transfer_from };
+            let campaign: Campaign = unpack(&pack(&Campaign::from(sent))).unwrap();
+            campaign.into_request(mine).leadership_transfer_from
+        };
+        assert_eq!(received(Some(leader), leader), Some(leader));
+        assert_eq!(received(None, leader), None);
+        for term in [3, 5, u64::MAX] {
+            assert_eq!(received(Some(leader), RaftVote::new_committed(term, 3)), None);
+        }
+        assert_eq!(received(Some(leader), RaftVote::new(4, 3)), None);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
 };
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
@@ -136,7 +136,7 @@ impl Peer {
     }
 }
 
-type Answers<'a> = BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+type Answers<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
 
 impl NetStreamAppend<Types> for Peer {
     fn stream_append<'s, S>(

@@ -1,7 +1,7 @@
 //! Appends on their way to a follower, which answers them in order.
 
 use futures_util::{Stream, StreamExt};
-use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use openraft::raft::{AppendEntriesRequest, AppendResult};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -87,7 +87,7 @@ where
     }
 
     /// The next answer, or `None` when every request has had one.
-    pub async fn next(&mut self) -> Result<Option<StreamAppendResult<Types>>, Status> {
+    pub async fn next(&mut self) -> Result<Option<AppendResult<Types>>, Status> {
         loop {
             // The follower's end of the stream is not awaited, since a dead connection never brings it.
             if self.in_flight == 0 && self.outgoing.is_none() {
@@ -138,7 +138,7 @@ where
         self.unanswered_since.get_or_insert_with(Instant::now);
     }
 
-    fn take(&mut self, answer: Frame) -> Result<StreamAppendResult<Types>, Status> {
+    fn take(&mut self, answer: Frame) -> Result<AppendResult<Types>, Status> {
         let Receipt { appended, has_clients } = answer.read()?;
         self.follower_has_clients = has_clients;
         self.in_flight = self.in_flight.saturating_sub(1);

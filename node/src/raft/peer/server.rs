@@ -109,12 +109,13 @@ impl Peer for Server {
         let response = match self.admit(request)?.read()? {
             Elect::Vote(campaign) => {
                 contact.lock().vote_request = Some(Instant::now());
-                raft.vote(campaign.into()).await
+                let mine = raft.with_raft_state(|state| *state.vote_ref()).await;
+                raft.vote(campaign.into_request(mine.map_err(stopped)?)).await
             }
             Elect::PreVote(_) if contact.lock().has_revived() => {
                 return Err(Status::unavailable("this node hears from its leader"));
             }
-            Elect::PreVote(campaign) => raft.pre_vote(campaign.into()).await,
+            Elect::PreVote(campaign) => raft.pre_vote(campaign.into_pre_vote()).await,
             Elect::Transfer { from, to, last } => {
                 let transfer = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
                 _ = raft.handle_transfer_leader(transfer).await.map_err(stopped)?;
