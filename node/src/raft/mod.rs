@@ -11,12 +11,12 @@ mod contact;
 mod files;
 mod folder;
 mod formation;
+mod heartbeats;
 mod leadership;
 mod log;
 mod machine;
 mod membership;
 mod peer;
-mod pulse;
 mod records;
 mod restore;
 #[cfg(simulation)]
@@ -181,7 +181,7 @@ impl Consensus {
             return Err(fault);
         }
         lifecycle.spawn(consensus.clone().supervise(peers));
-        lifecycle.spawn(consensus.clone().pulse());
+        lifecycle.spawn(consensus.clone().send_heartbeats_while_leading());
         lifecycle.spawn(consensus.clone().watch_builds());
         lifecycle.spawn(compaction.run(raft, storage.log.clone()));
         Ok((consensus, storage))

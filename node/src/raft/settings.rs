@@ -12,8 +12,8 @@ pub(super) const IDLE_HEARTBEAT: Duration = Duration::from_millis(250);
 /// Keep-alives are logged, so by then any session has a timeout that far outlasts an election.
 pub(super) const IDLE_AFTER: Duration = Duration::from_millis(2500);
 
-/// openraft waits this long for a heartbeat's answer, and its timers tick at a fifth of it.
-const ANSWER_MS: u64 = 150;
+/// openraft logs a heartbeat as late after this long. It still counts the answer.
+const LATE_HEARTBEAT_MS: u64 = 150;
 
 /// A follower campaigns after the leader's lease, which is the maximum, plus one such timeout.
 const ELECTION_TIMEOUT_MS: [u64; 2] = [200, 350];
@@ -50,7 +50,9 @@ pub(super) const MAX_PEER_FRAME_BYTES: usize = 32 << 20;
 pub(super) fn raft() -> Arc<openraft::Config> {
     let config = openraft::Config {
         cluster_name: "quorlock".into(),
-        heartbeat_interval: ANSWER_MS,
+        // `heartbeats` sets their pace.
+        enable_heartbeat: false,
+        heartbeat_interval: LATE_HEARTBEAT_MS,
         election_timeout_min: ELECTION_TIMEOUT_MS[0],
         election_timeout_max: ELECTION_TIMEOUT_MS[1],
         // A restarted leader would resume its old term, and could give one log id to two entries.
