@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -33,7 +34,7 @@ use super::wire::Frame;
 use crate::lifecycle::Lifecycle;
 use crate::raft::Types;
 use crate::raft::records::{RaftVote, Seat, Vote};
-use crate::raft::settings::SILENCE_LIMIT;
+use crate::raft::settings::{SILENCE_LIMIT, STALL_LIMIT};
 use crate::raft::snapshot::Image;
 
 pub(in crate::raft) struct Network {
@@ -55,6 +56,7 @@ impl Network {
         Peer {
             link: Link::new(self.dialer.clone(), target, seat.clone()),
             unanswered_since: None,
+            answer_limit: STALL_LIMIT,
             lifecycle: self.lifecycle.clone(),
             spares: self.spares.clone(),
             told_too_old: self.told_too_old.clone(),
@@ -78,8 +80,9 @@ impl RaftNetworkFactory<Types> for Network {
         peer
     }
 
+    /// No heartbeat is sent until the last has ended, so one on a dead connection must end soon.
     async fn new_heartbeat_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        self.peer(target, seat)
+        Peer { answer_limit: SILENCE_LIMIT, ..self.peer(target, seat) }
     }
 
     async fn new_snapshot_client(&mut self, target: u64, seat: &Seat) -> Peer {
@@ -90,6 +93,7 @@ impl RaftNetworkFactory<Types> for Network {
 pub(in crate::raft) struct Peer {
     link: Link,
     unanswered_since: Option<Instant>,
+    answer_limit: Duration,
     lifecycle: Lifecycle,
     spares: Spares,
     told_too_old: Arc<Mutex<BTreeSet<u64>>>,
@@ -148,10 +152,10 @@ impl NetStreamAppend<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         Box::pin(async move {
-            // openraft backs off inside this stream, so dialling first would spin on a dead peer.
+            // The first request can be long in coming, and no answer is due until then.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
-            let opening =
-                Pipeline::open(&mut self.link, &mut self.unanswered_since, first, requests);
+            let Self { link, unanswered_since, answer_limit, .. } = self;
+            let opening = Pipeline::open(link, unanswered_since, *answer_limit, first, requests);
             let pipeline = opening.await.map_err(unreachable)?;
             Ok(stream::unfold(Some(pipeline), |pipeline| async {
                 let mut pipeline = pipeline?;

@@ -1,5 +1,7 @@
 //! Appends on their way to a follower, which answers them in order.
 
+use std::time::Duration;
+
 use futures_util::{Stream, StreamExt};
 use openraft::raft::{AppendEntriesRequest, AppendResult};
 use tokio::sync::mpsc;
@@ -11,7 +13,7 @@ use super::link::{self, Link, within};
 use super::messages::{Append, Receipt};
 use super::wire::Frame;
 use crate::raft::Types;
-use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT, STALL_LIMIT};
+use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT};
 
 /// Entries of this size take so long to apply that it would hold up the answer to the next.
 const LARGE_BYTES: usize = 4 << 10;
@@ -22,11 +24,12 @@ const MOST_FRUITLESS: u32 = 3;
 
 type Request = AppendEntriesRequest<Types>;
 
-/// openraft's stream of requests holds a lock of its own while it waits. It is polled here and not
-/// given to the transport, so that it is dropped as soon as openraft drops the answers.
+/// openraft never gives up on an answer, so every wait for one has a deadline here.
 pub(super) struct Pipeline<'a, S, A = Streaming<Frame>> {
-    /// openraft drops a slow heartbeat without telling us, so this outlives the pipeline.
+    /// It outlives the pipeline, so that the next can replace a connection that brings no answers.
     unanswered_since: &'a mut Option<Instant>,
+    opened: Instant,
+    answer_limit: Duration,
     requests: S,
     /// None once the requests have ended.
     outgoing: Option<mpsc::UnboundedSender<Frame>>,
@@ -45,10 +48,11 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
     pub async fn open(
         link: &mut Link,
         unanswered_since: &'a mut Option<Instant>,
+        answer_limit: Duration,
         first: Request,
         requests: S,
     ) -> Result<Self, Status> {
-        if unanswered_since.get_or_insert_with(Instant::now).elapsed() > SILENCE_LIMIT {
+        if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= SILENCE_LIMIT {
             link.reset();
             *unanswered_since = Some(Instant::now());
         }
@@ -57,8 +61,8 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
         // A heartbeat comes alone, and ending its stream now spares a round trip.
         let outgoing = Some(outgoing).filter(|_| requests.size_hint().1 != Some(0));
         let (mut client, call) = link.prepare(UnboundedReceiverStream::new(frames))?;
-        let answers = within(STALL_LIMIT, client.append(call)).await?.into_inner();
-        Ok(Self::after_first(unanswered_since, requests, outgoing, answers))
+        let answers = within(answer_limit, client.append(call)).await?.into_inner();
+        Ok(Self::after_first(unanswered_since, answer_limit, requests, outgoing, answers))
     }
 }
 
@@ -69,6 +73,7 @@ where
 {
     fn after_first(
         unanswered_since: &'a mut Option<Instant>,
+        answer_limit: Duration,
         requests: S,
         outgoing: Option<mpsc::UnboundedSender<Frame>>,
         answers: A,
@@ -76,6 +81,8 @@ where
         Self {
             answers,
             unanswered_since,
+            opened: Instant::now(),
+            answer_limit,
             requests,
             outgoing,
             in_flight: 1,
@@ -98,7 +105,8 @@ where
                 self.send(request);
             }
             let may_send = self.outgoing.is_some() && self.in_flight < PIPELINE_DEPTH;
-            let give_up = self.unanswered_since.map(|since| since + STALL_LIMIT);
+            let give_up =
+                self.unanswered_since.map(|since| since.max(self.opened) + self.answer_limit);
             tokio::select! {
                 biased;
                 answer = self.answers.next() => return self.take(answer.ok_or_else(link::ended)??).map(Some),
@@ -111,7 +119,7 @@ where
                     None => self.outgoing = None,
                 },
                 Some(()) = async { sleep_until(give_up?).await; Some(()) } => {
-                    return Err(link::silent(STALL_LIMIT));
+                    return Err(link::silent(self.answer_limit));
                 }
             }
         }
@@ -155,6 +163,7 @@ mod tests {
     use super::super::messages::Appended;
     use super::*;
     use crate::raft::records::{Content, Entry, LogId, RaftVote};
+    use crate::raft::settings::STALL_LIMIT;
 
     fn request(previous: u64, committed: u64, entries: u64) -> Request {
         let id = |index| LogId { term: 1, index };
@@ -172,7 +181,8 @@ mod tests {
         let receipt = Frame::of(&Receipt { appended: Appended::UpTo(None), has_clients: false });
         let answers = stream::iter([Ok(receipt)]).chain(stream::pending());
         let (mut since, (outgoing, _frames)) = (Some(Instant::now()), mpsc::unbounded_channel());
-        let mut pipeline = Pipeline::after_first(&mut since, requests, Some(outgoing), answers);
+        let mut pipeline =
+            Pipeline::after_first(&mut since, STALL_LIMIT, requests, Some(outgoing), answers);
         assert!(pipeline.next().await.unwrap().is_some());
         match tokio::time::timeout(2 * STALL_LIMIT, pipeline.next()).await {
             Ok(ended) => ended.map(|answer| assert!(answer.is_none())).map_err(|it| it.code()),
@@ -187,6 +197,17 @@ mod tests {
         assert_eq!(after_one_answer(stream::empty()).await, Ok(()));
         let one_more = stream::iter([request(5, 5, 1)]);
         assert_eq!(after_one_answer(one_more).await, Err(Code::DeadlineExceeded));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_heartbeat_has_its_own_limit_however_long_earlier_ones_have_failed() {
+        let mut since = Some(Instant::now());
+        tokio::time::sleep(SILENCE_LIMIT / 2).await;
+        let (sent, requests, answers) = (Instant::now(), stream::empty(), stream::pending());
+        let mut pipeline =
+            Pipeline::after_first(&mut since, SILENCE_LIMIT, requests, None, answers);
+        assert_eq!(pipeline.next().await.unwrap_err().code(), Code::DeadlineExceeded);
+        assert_eq!(sent.elapsed(), SILENCE_LIMIT);
     }
 
     #[tokio::test(start_paused = true)]
