@@ -210,6 +210,8 @@ impl RaftLogReader<Types> for LogStore {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<RaftEntry>> {
+        // Replication would skip the purged entries, or ask for them for ever.
+        debug_assert!(start >= self.contents.lock().purged.next_index(), "{start} is purged");
         let mut entries = self.try_get_log_entries(start..end).await?;
         let mut bytes = 0;
         let fitting = entries.iter().take_while(|entry| {

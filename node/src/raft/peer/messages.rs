@@ -140,8 +140,8 @@ pub(super) struct Append {
 impl Append {
     /// Whether the entries follow on from `previous` with none left out.
     ///
-    /// openraft can purge entries that it is about to send, and then sends those that remain. Only
-    /// its debug build notices, and a follower that took them would skip committed writes.
+    /// A leader that runs quorlock 0.1.0 can purge entries that it is about to send, and then sends
+    /// those that remain. A follower that took them would skip committed writes.
     pub fn is_consecutive(&self) -> bool {
         let first = self.previous.map_or(Some(0), |id| id.index.checked_add(1));
         let due = std::iter::successors(first, |index| index.checked_add(1));

@@ -18,10 +18,6 @@ use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT};
 /// Entries of this size take so long to apply that it would hold up the answer to the next.
 const LARGE_BYTES: usize = 4 << 10;
 
-/// openraft can go on reading entries that it has purged, and then makes empty requests for ever.
-/// A failed stream makes it look again, and send a snapshot.
-const MOST_FRUITLESS: u32 = 3;
-
 type Request = AppendEntriesRequest<Types>;
 
 /// openraft never gives up on an answer, so every wait for one has a deadline here.
@@ -40,8 +36,6 @@ pub(super) struct Pipeline<'a, S, A = Streaming<Frame>> {
     /// A request that only tells of a commit. A follower without clients can learn of that from the
     /// next entry or heartbeat, which halves the messages.
     held_back: Option<Request>,
-    /// Requests in a row that had no entries, although the follower lacks committed ones.
-    fruitless: u32,
 }
 
 impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
@@ -89,7 +83,6 @@ where
             follower_has_clients: true,
             last_was_large: false,
             held_back: None,
-            fruitless: 0,
         }
     }
 
@@ -111,27 +104,14 @@ where
                 biased;
                 answer = self.answers.next() => return self.take(answer.ok_or_else(link::ended)??).map(Some),
                 request = self.requests.next(), if may_send => match request {
-                    Some(request) if request.entries.is_empty() => self.hold_back(request)?,
-                    Some(request) => {
-                        self.fruitless = 0;
-                        self.send(request);
-                    }
+                    Some(request) if request.entries.is_empty() => self.held_back = Some(request),
+                    Some(request) => self.send(request),
                     None => self.outgoing = None,
                 },
                 Some(()) = async { sleep_until(give_up?).await; Some(()) } => {
                     return Err(link::silent(self.answer_limit));
                 }
             }
-        }
-    }
-
-    fn hold_back(&mut self, request: Request) -> Result<(), Status> {
-        let lacks_entries = request.leader_commit > request.prev_log_id;
-        self.fruitless = if lacks_entries { self.fruitless + 1 } else { 0 };
-        self.held_back = Some(request);
-        match self.fruitless < MOST_FRUITLESS {
-            true => Ok(()),
-            false => Err(Status::aborted("the entries that it lacks have been purged")),
         }
     }
 
@@ -211,9 +191,8 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_stream_fails_if_it_brings_no_entries_to_a_follower_that_lacks_some() {
-        let often = |request| stream::iter(vec![request; 50]).chain(stream::pending());
-        assert_eq!(after_one_answer(often(request(5, 400, 0))).await, Err(Code::Aborted));
-        assert_eq!(after_one_answer(often(request(5, 5, 0))).await, STILL_OPEN);
+    async fn news_of_a_commit_is_not_sent_to_a_follower_without_clients() {
+        let commits = stream::iter(vec![request(5, 5, 0); 50]).chain(stream::pending());
+        assert_eq!(after_one_answer(commits).await, STILL_OPEN);
     }
 }
