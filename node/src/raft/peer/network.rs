@@ -22,7 +22,6 @@ use openraft::type_config::alias::SnapshotOf;
 use openraft::{AnyError, RaftNetworkFactory};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -104,21 +103,13 @@ fn unreachable(status: Status) -> Unreachable<Types> {
 }
 
 impl Peer {
-    /// openraft gives a vote less time than a name lookup and a TLS handshake may take. So the call
-    /// goes on when it is dropped, and leaves its connection for the next.
+    /// Leaves its connection for the next call, which spares an election a name lookup and a TLS
+    /// handshake at each step.
     async fn elect<T: DeserializeOwned>(&mut self, message: Elect) -> Result<T, RPCError<Types>> {
         let (mut client, request) = self.link.prepare(Frame::of(&message)).map_err(unreachable)?;
-        let (link, spares) = (self.link.clone(), self.spares.clone());
-        let (tell, told) = oneshot::channel();
-        self.lifecycle.spawn(async move {
-            let answer = within(SILENCE_LIMIT, client.elect(request)).await;
-            if answer.is_ok() {
-                spares.lock().insert(link.target, (link, Instant::now()));
-            }
-            _ = tell.send(answer);
-        });
-        let answer = told.await.unwrap_or_else(|_| Err(Status::cancelled("this node stops")));
-        Ok(answer.and_then(|frame| frame.into_inner().read()).map_err(unreachable)?)
+        let answer = within(SILENCE_LIMIT, client.elect(request)).await.map_err(unreachable)?;
+        self.spares.lock().insert(self.link.target, (self.link.clone(), Instant::now()));
+        Ok(answer.into_inner().read().map_err(unreachable)?)
     }
 
     async fn send_snapshot(&mut self, vote: RaftVote, image: Image) -> Result<Vote, Status> {
