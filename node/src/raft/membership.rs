@@ -76,7 +76,10 @@ impl Consensus {
     }
 
     pub async fn members_as_seen_by(&self, id: u64) -> Option<BTreeMap<u64, Member>> {
-        if id == self.id() { Some(self.members()) } else { self.dialer.members(id).await }
+        if id == self.id() {
+            return Some(self.members());
+        }
+        self.dialer.members(id, self.seats().remove(&id)?).await
     }
 
     /// The membership, once it is applied. The directory's retired ids are then complete.

@@ -147,7 +147,7 @@ impl Consensus {
             auditor.clone(),
             lifecycle.clone(),
         );
-        let dialer = Arc::new(Dialer { folder: folder.clone(), tls, metrics: <_>::default() });
+        let dialer = Arc::new(Dialer { folder: folder.clone(), tls });
         let network = Network::new(dialer.clone(), lifecycle.clone());
         let started =
             Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
@@ -160,7 +160,6 @@ impl Consensus {
             }
         };
 
-        dialer.metrics.get_or_init(|| raft.server_metrics());
         let contact = Arc::new(Mutex::new(Contact::new()));
         let consensus = Self {
             raft: raft.clone(),

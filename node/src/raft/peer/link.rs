@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::async_runtime::WatchReceiver;
-use openraft::metrics::RaftServerMetrics;
-use openraft::type_config::alias::WatchReceiverOf;
 use quorlock_proto::address;
 use quorlock_proto::host::{self, Channel};
 use tonic::metadata::MetadataValue;
@@ -22,21 +19,15 @@ use crate::raft::folder::Folder;
 use crate::raft::formation::Introduction;
 use crate::raft::records::Seat;
 use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT, STALL_LIMIT};
-use crate::raft::{Build, Member, Types};
+use crate::raft::{Build, Member};
 
 /// This node's way to the others.
 pub(in crate::raft) struct Dialer {
     pub folder: Arc<Folder>,
     pub tls: Option<ClientTlsConfig>,
-    /// openraft keeps a member's streams when its address changes, so each call looks here.
-    pub metrics: OnceLock<WatchReceiverOf<Types, RaftServerMetrics<Types>>>,
 }
 
 impl Dialer {
-    fn seat(&self, id: u64) -> Option<Seat> {
-        self.metrics.get()?.borrow_watched().membership_config.get_node(&id).cloned()
-    }
-
     /// A host name is resolved each time that the channel connects.
     fn dial(&self, address: &str) -> Result<PeerClient<Channel>, Status> {
         let endpoint = address::endpoint(address, self.tls.as_ref());
@@ -55,9 +46,9 @@ impl Dialer {
     }
 
     /// Asks member `id` how it sees the members.
-    pub async fn members(self: &Arc<Self>, id: u64) -> Option<BTreeMap<u64, Member>> {
+    pub async fn members(self: &Arc<Self>, id: u64, seat: Seat) -> Option<BTreeMap<u64, Member>> {
         let (mut client, request) =
-            Link::new(self.clone(), id, self.seat(id)?).prepare(Frame::default()).ok()?;
+            Link::new(self.clone(), id, seat).prepare(Frame::default()).ok()?;
         within(SILENCE_LIMIT, client.members(request)).await.ok()?.into_inner().read().ok()
     }
 
@@ -84,7 +75,7 @@ impl Dialer {
 pub(super) struct Link {
     dialer: Arc<Dialer>,
     pub target: u64,
-    seat: Seat,
+    pub seat: Seat,
     client: Option<PeerClient<Channel>>,
 }
 
@@ -96,9 +87,6 @@ impl Link {
 
     /// The client, and `message` with the header that says whom it is for.
     pub fn prepare<T>(&mut self, message: T) -> Result<(PeerClient<Channel>, Request<T>), Status> {
-        if let Some(moved) = self.dialer.seat(self.target).filter(|now| *now != self.seat) {
-            (self.seat, self.client) = (moved, None);
-        }
         let roster = self.dialer.folder.roster();
         let cluster = roster.ok_or_else(|| Status::unavailable("not formed yet"))?.cluster;
         let addressee = Addressee { cluster, node: self.target, folder: self.seat.folder };

@@ -72,6 +72,7 @@ impl RaftNetworkFactory<Types> for Network {
     async fn new_client(&mut self, target: u64, seat: &Seat) -> Peer {
         let mut peer = self.peer(target, seat);
         if let Some((link, answered)) = self.spares.lock().remove(&target)
+            && link.seat == *seat
             && answered.elapsed() < SILENCE_LIMIT
         {
             peer.link = link;
