@@ -16,6 +16,7 @@ pub(super) const IDLE_AFTER: Duration = Duration::from_millis(2500);
 const LATE_HEARTBEAT_MS: u64 = 150;
 
 /// A follower campaigns after the leader's lease, which is the maximum, plus one such timeout.
+/// A restart counts as a message from the leader.
 const ELECTION_TIMEOUT_MS: [u64; 2] = [200, 350];
 pub(super) const LEASE: Duration = Duration::from_millis(ELECTION_TIMEOUT_MS[1]);
 
@@ -55,7 +56,7 @@ pub(super) fn raft() -> Arc<openraft::Config> {
         heartbeat_interval: LATE_HEARTBEAT_MS,
         election_timeout_min: ELECTION_TIMEOUT_MS[0],
         election_timeout_max: ELECTION_TIMEOUT_MS[1],
-        // A restarted leader would resume its old term, and could give one log id to two entries.
+        // A restarted leader would campaign with no pre-vote, and could split its successor's vote.
         enable_leader_restore: Some(false),
         // A member that was cut off must not unseat a working leader on its return.
         enable_pre_vote: Some(true),
@@ -63,8 +64,7 @@ pub(super) fn raft() -> Arc<openraft::Config> {
         quorum_loss_probe_interval: Some(2 * ELECTION_TIMEOUT_MS[1]),
         // Its policy counts entries, whose sizes differ a millionfold. `compaction` counts bytes.
         snapshot_policy: openraft::SnapshotPolicy::Never,
-        // Only `compaction` purges. With two rules, one can move back a purge that the other has
-        // scheduled, and openraft asserts that none does.
+        // Only `compaction` purges, since this too counts entries.
         max_in_snapshot_log_to_keep: u64::MAX,
         backoff: Some("20ms 40ms ...150ms".into()),
         ..Default::default()
