@@ -71,6 +71,27 @@ async fn a_node_at_a_time_with_each_version_leading_and_kills_in_the_middle() {
     }
 }
 
+/// With the third node down, the successor needs the leader's own vote. That comes at once only if the
+/// leader knows the campaign for a transfer, and otherwise takes a second election.
+#[tokio::test]
+#[ignore = "needs the released programs; .ci/upgrade builds them"]
+async fn each_version_hands_over_to_the_other_in_one_election() {
+    for release in Release::all() {
+        let mut cluster = release.cluster(&[]).await;
+        restart_as(&mut cluster, 1, PROGRAM).await;
+        cluster.kill(3);
+        until("each way takes one term", async || {
+            let mut terms = Vec::new();
+            for id in [1, 2, 1] {
+                cluster.admin().transfer_leader(Some(id)).await.unwrap();
+                terms.push(cluster.status(id).await.term);
+            }
+            terms == [terms[0], terms[0] + 1, terms[0] + 2]
+        })
+        .await;
+    }
+}
+
 async fn check_is_refused(release: &Release, cluster: &mut Cluster) {
     cluster.kill(3);
     start_as(cluster, 3, release.program());
