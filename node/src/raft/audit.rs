@@ -213,7 +213,7 @@ impl Consensus {
         loop {
             sleep(self.auditor.period()).await;
             if self.auditor.is_due()
-                && self.seats().len() > 1
+                && self.member_addresses().len() > 1
                 && self.machine.state().accepts(&Command::TakeDigest)
             {
                 let batch = Batch { time_ms: unix_ms(), commands: vec![Command::TakeDigest] };

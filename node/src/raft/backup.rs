@@ -51,7 +51,11 @@ impl Consensus {
             cluster: self.folder.identity().cluster().unwrap_or_default(),
             taken_ms: unix_ms(),
             last: self.raft.metrics().borrow_watched().last_applied.map(Into::into),
-            peer_addresses: self.seats().into_values().map(|seat| seat.address).collect(),
+            peer_addresses: self
+                .member_addresses()
+                .into_values()
+                .map(|address| address.host_port)
+                .collect(),
         };
         let backup = Backup { head, state: self.machine.state() };
         let (sender, chunks) = mpsc::channel(1);
@@ -185,7 +189,8 @@ impl Backup {
             meta.last_log_id = Some(entry.log_id);
         }
         let (cluster, last) = cluster.zip(meta.last_log_id).ok_or(empty)?;
-        let peer_addresses = membership.nodes().map(|(_, seat)| seat.address.clone()).collect();
+        let peer_addresses =
+            membership.nodes().map(|(_, address)| address.host_port.clone()).collect();
         let head = Head { cluster, taken_ms: unix_ms(), last: Some(last.into()), peer_addresses };
         Ok(Self { head, state })
     }

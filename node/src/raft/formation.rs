@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::folder::{Identity, Roster};
-use super::records::Seat;
+use super::records::MemberAddress;
 use super::settings::SILENCE_LIMIT;
 use super::{Consensus, blocking};
 use crate::{Error, Members};
@@ -41,7 +41,8 @@ enum Finding {
 
 impl Consensus {
     pub(super) fn introduction(&self) -> Introduction {
-        let folders = self.seats().into_iter().map(|(id, seat)| (id, seat.folder)).collect();
+        let folders =
+            self.member_addresses().into_iter().map(|(id, address)| (id, address.folder)).collect();
         let retired = self.machine.state().directory().retired.clone();
         Introduction { identity: self.folder.identity(), folders, retired }
     }
@@ -108,10 +109,11 @@ impl Consensus {
 
     /// Every founder writes the same first entry, so it does not matter who does it first.
     async fn initialize(&self, founders: Members, roster: &Roster) -> Result<(), Error> {
-        let seat = |(id, address)| (id, Seat { address, folder: roster.folders[&id] });
+        let with_folder =
+            |(id, host_port)| (id, MemberAddress { host_port, folder: roster.folders[&id] });
         match self
             .raft
-            .initialize(founders.0.into_iter().map(seat).collect::<BTreeMap<_, _>>())
+            .initialize(founders.0.into_iter().map(with_folder).collect::<BTreeMap<_, _>>())
             .await
         {
             Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
@@ -128,8 +130,9 @@ impl Consensus {
             if silence < SILENCE_LIMIT {
                 continue;
             }
-            let (me, seats) = (self.folder.identity(), self.seats());
-            let others = seats.iter().filter(|(id, _)| **id != me.node).map(|(_, it)| &it.address);
+            let (me, addresses) = (self.folder.identity(), self.member_addresses());
+            let others =
+                addresses.iter().filter(|(id, _)| **id != me.node).map(|(_, it)| &it.host_port);
             let (members, more) = tokio::join!(self.ask(others), self.ask(peers));
             let mut ours = members.iter().chain(&more).flatten();
             if ours.any(|it| it.identity.cluster() == me.cluster() && it.retired.contains(&me.node))
@@ -138,7 +141,7 @@ impl Consensus {
             }
             let clusters: Vec<_> =
                 members.iter().flatten().flat_map(|it| it.identity.cluster()).collect();
-            if is_outnumbered(&me, &clusters, seats.len()) {
+            if is_outnumbered(&me, &clusters, addresses.len()) {
                 return self.folder.wrong(
                     "belongs to another cluster than the other members do; start this node on its own folder"
                         .into(),

@@ -94,8 +94,9 @@ impl Consensus {
 
     /// Opens a way for this follower's commands to reach `leader`.
     pub async fn relay_to(&self, leader: u64) -> Result<Relay, NoRelay> {
-        let seat = self.seats().remove(&leader);
-        let seat = seat.ok_or_else(|| NoRelay::Other("its address is not known yet".into()))?;
-        Relay::open(&self.dialer, leader, seat).await
+        let address = self.member_addresses().remove(&leader);
+        let address =
+            address.ok_or_else(|| NoRelay::Other("its address is not known yet".into()))?;
+        Relay::open(&self.dialer, leader, address).await
     }
 }

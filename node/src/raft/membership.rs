@@ -15,7 +15,7 @@ use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{ChangeMembers, Instant, LogIdOptionExt};
 use tokio::time::{sleep, timeout};
 
-use super::records::Seat;
+use super::records::MemberAddress;
 use super::settings::{HEARTBEAT, SILENCE_LIMIT};
 use super::{Consensus, Types};
 
@@ -50,20 +50,20 @@ impl Member {
 
 impl Consensus {
     /// The latest in this node's log, committed or not.
-    pub(super) fn seats(&self) -> BTreeMap<u64, Seat> {
+    pub(super) fn member_addresses(&self) -> BTreeMap<u64, MemberAddress> {
         let stored = self.raft.server_metrics().borrow_watched().membership_config.clone();
-        stored.nodes().map(|(id, seat)| (*id, seat.clone())).collect()
+        stored.nodes().map(|(id, address)| (*id, address.clone())).collect()
     }
 
     pub fn members(&self) -> BTreeMap<u64, Member> {
         let metrics = self.raft.metrics().borrow_watched().clone();
-        let member = |(id, seat): (&u64, &Seat)| {
+        let member = |(id, address): (&u64, &MemberAddress)| {
             let matched = metrics.replication.as_ref().and_then(|all| all.get(id));
             let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(id)?);
             let entries = metrics.last_log_index.map_or(0, |last| last + 1);
             let leads = metrics.heartbeat.is_some() && *id == self.id();
             let member = Member {
-                peer_address: seat.address.clone(),
+                peer_address: address.host_port.clone(),
                 is_learner: !metrics.membership_config.voter_ids().any(|voter| voter == *id),
                 lag: matched.map(|matched| entries.saturating_sub(matched.next_index())),
                 silence: leads
@@ -79,7 +79,7 @@ impl Consensus {
         if id == self.id() {
             return Some(self.members());
         }
-        self.dialer.members(id, self.seats().remove(&id)?).await
+        self.dialer.members(id, self.member_addresses().remove(&id)?).await
     }
 
     /// The membership, once it is applied. The directory's retired ids are then complete.
@@ -96,7 +96,7 @@ impl Consensus {
     pub(super) async fn change(
         &self,
         from: &Stored,
-        change: ChangeMembers<u64, Seat>,
+        change: ChangeMembers<u64, MemberAddress>,
     ) -> Result<(), Declined> {
         self.change_if(from, None, change).await
     }
@@ -105,7 +105,7 @@ impl Consensus {
         &self,
         from: &Stored,
         also: Option<Precondition<Types>>,
-        change: ChangeMembers<u64, Seat>,
+        change: ChangeMembers<u64, MemberAddress>,
     ) -> Result<(), Declined> {
         // One that was elected amid its own removal finishes that, and leads for a moment longer.
         if from.get_node(&self.id()).is_none() {
@@ -161,7 +161,7 @@ impl Consensus {
         });
         let now = self.settled()?;
         let known = now.get_node(&id);
-        if known.is_some_and(|seat| seat.address == address) {
+        if known.is_some_and(|known| known.host_port == address) {
             let member = self.members().remove(&id).filter(|member| member.is_learner);
             let Some(Member { lag, .. }) = member else { return Ok(()) };
             return Err(NotYet(format!(
@@ -182,12 +182,12 @@ impl Consensus {
             )));
         }
         if let Some(mine) = now.get_node(&self.id()).filter(|_| id != self.id())
-            && !is_reachable(&mine.address, &address)
+            && !is_reachable(&mine.host_port, &address)
         {
             return Err(Refused(format!(
                 "node {id} could not reach node {0} at {1}; first run `quorlock member add {0} ADDRESS`",
                 self.id(),
-                mine.address
+                mine.host_port
             )));
         }
         let advice = |cause| NotYet(format!("start node {id} with `serve --join`: {cause}"));
@@ -198,17 +198,17 @@ impl Consensus {
             theirs if theirs != self.folder.identity().cluster() => {
                 "is in another cluster; start it on an empty folder with --join".into()
             }
-            _ if known.is_some_and(|seat| seat.folder != newcomer.folder) => {
+            _ if known.is_some_and(|known| known.folder != newcomer.folder) => {
                 format!("has another folder than member {id}; give it a new id")
             }
             _ => {
-                let seat = Seat { address, folder: newcomer.folder };
+                let new = MemberAddress { host_port: address, folder: newcomer.folder };
                 let proposed = self.versions.proposed.lock().await;
                 if known.is_none() {
-                    self.prepare_newcomer(id, &seat, *proposed).await?;
+                    self.prepare_newcomer(id, &new, *proposed).await?;
                 }
-                tracing::info!("adding node {id} at {}", seat.address);
-                let addition = ChangeMembers::SetNodes([(id, seat)].into());
+                tracing::info!("adding node {id} at {}", new.host_port);
+                let addition = ChangeMembers::SetNodes([(id, new)].into());
                 self.change_if(&now, same_leader, addition).await?;
                 return Err(NotYet(format!("node {id} is catching up")));
             }

@@ -53,7 +53,7 @@ use self::contact::Contact;
 use self::folder::{Folder, Identity};
 use self::machine::StateMachine;
 use self::peer::{Dialer, Network};
-use self::records::{Payload, Seat};
+use self::records::{MemberAddress, Payload};
 #[cfg(simulation)]
 use self::runtime::Runtime;
 use self::snapshot::Snapshots;
@@ -78,7 +78,7 @@ openraft::declare_raft_types!(
         AsyncRuntime = Runtime,
         D = Payload,
         R = (),
-        Node = Seat,
+        Node = MemberAddress,
         // Textbook Raft. The default allows several leaders in one term.
         LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>,
 );
@@ -220,7 +220,7 @@ impl Consensus {
             Identity { founders: Some(_), roster: None, .. } => {
                 Some("the cluster has not formed; start all its initial members")
             }
-            Identity { founders: None, .. } if self.seats().is_empty() => {
+            Identity { founders: None, .. } if self.member_addresses().is_empty() => {
                 Some("this node waits for `quorlock member add`")
             }
             _ => None,

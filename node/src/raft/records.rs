@@ -132,34 +132,34 @@ impl From<Vote> for RaftVote {
 
 /// Where a member is, and the random id of its folder. No other folder answers in its name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Seat {
-    pub address: String,
+pub(crate) struct MemberAddress {
+    pub host_port: String,
     pub folder: u128,
 }
 
-pub(super) type RaftMembership = openraft::Membership<u64, Seat>;
+pub(super) type RaftMembership = openraft::Membership<u64, MemberAddress>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Membership {
     /// Two sets while the voters are changing.
     voters: Vec<BTreeSet<u64>>,
     /// Those that do not vote are learners.
-    seats: BTreeMap<u64, Seat>,
+    addresses: BTreeMap<u64, MemberAddress>,
 }
 
 impl From<&RaftMembership> for Membership {
     fn from(membership: &RaftMembership) -> Self {
         Self {
             voters: membership.get_joint_config().clone(),
-            seats: membership.nodes().map(|(id, seat)| (*id, seat.clone())).collect(),
+            addresses: membership.nodes().map(|(id, address)| (*id, address.clone())).collect(),
         }
     }
 }
 
 impl From<Membership> for RaftMembership {
-    fn from(Membership { voters, seats }: Membership) -> Self {
+    fn from(Membership { voters, addresses }: Membership) -> Self {
         // Only the membership from before the first entry, which has no voters, is "invalid".
-        Self::new(voters, seats).unwrap_or_default()
+        Self::new(voters, addresses).unwrap_or_default()
     }
 }
 

@@ -10,7 +10,7 @@ use quorlock_proto::{DEFAULT_PEER_PORT, address};
 
 use super::backup::{Backup, Head};
 use super::folder::{Folder, Identity, Roster};
-use super::records::{LogId, RaftMembership, RaftMeta, Seat};
+use super::records::{LogId, MemberAddress, RaftMembership, RaftMeta};
 use super::snapshot::Snapshots;
 use super::{Types, log};
 use crate::error::At;
@@ -76,8 +76,8 @@ impl Backup {
         let Self { head, mut state } = self;
         let Head { peer_addresses, taken_ms, cluster: old_cluster, .. } = head;
         let Restore { id, data_dir, .. } = &restore;
-        let seat = Seat {
-            address: address::parse(&restore.peer_address, DEFAULT_PEER_PORT)?,
+        let address = MemberAddress {
+            host_port: address::parse(&restore.peer_address, DEFAULT_PEER_PORT)?,
             folder: random(),
         };
         let occupied = || Error::WrongFolder {
@@ -110,10 +110,10 @@ impl Backup {
         // Clients know it for their cluster's successor by the half that it keeps.
         let cluster = old_cluster >> 64 << 64 | u128::from(random::<u64>());
         let roster = Some(Roster { cluster, folders: [].into() });
-        let identity = Identity { node: *id, folder: seat.folder, founders: None, roster };
+        let identity = Identity { node: *id, folder: address.folder, founders: None, roster };
         let alone = RaftMembership::new(
             vec![[*id].into()],
-            std::collections::BTreeMap::from([(*id, seat)]),
+            std::collections::BTreeMap::from([(*id, address)]),
         );
         let last_membership = StoredMembershipOf::<Types>::new(first, alone.at(data_dir)?);
         let folder = Folder::open_or_create(data_dir, |path| {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use quorlock_core::{Command, FIRST_VERSION, Limits, first_release_with};
 use tokio::time::sleep;
 
-use super::records::Seat;
+use super::records::MemberAddress;
 use super::{Batch, Consensus, Declined, Leadership, blocking};
 use crate::Error;
 use crate::host::{highest_version, unix_ms};
@@ -58,21 +58,21 @@ pub(super) fn advice(version: u32) -> String {
 }
 
 impl Consensus {
-    async fn build_of(&self, id: u64, seat: Seat) -> Option<Build> {
+    async fn build_of(&self, id: u64, address: MemberAddress) -> Option<Build> {
         match id == self.id() {
             true => Some(Build::of_this_node()),
-            false => self.dialer.describe(id, seat).await.ok(),
+            false => self.dialer.describe(id, address).await.ok(),
         }
     }
 
-    /// Asks all `seats` now, and returns the highest version that all have said they support.
-    async fn survey(&self, seats: &BTreeMap<u64, Seat>) -> u32 {
-        let ask = async |(id, seat): (&u64, &Seat)| {
-            let build = self.build_of(*id, seat.clone()).await?;
+    /// Asks all `addresses` now, and returns the highest version that all have said they support.
+    async fn survey(&self, addresses: &BTreeMap<u64, MemberAddress>) -> u32 {
+        let ask = async |(id, address): (&u64, &MemberAddress)| {
+            let build = self.build_of(*id, address.clone()).await?;
             self.versions.builds.lock().insert(*id, build.clone());
             Some(build.highest_version)
         };
-        let answers = join_all(seats.iter().map(ask).collect::<Vec<_>>()).await;
+        let answers = join_all(addresses.iter().map(ask).collect::<Vec<_>>()).await;
         #[cfg(simulation)]
         if quorlock_proto::host::planted(quorlock_proto::host::Bug::SilenceTakenForSupport) {
             return answers.into_iter().flatten().min().unwrap_or(FIRST_VERSION);
@@ -84,11 +84,11 @@ impl Consensus {
     pub(super) async fn watch_builds(self) {
         let mut updates = self.raft.server_metrics();
         loop {
-            let seats = self.seats();
-            let is_settled = self.survey(&seats).await >= highest_version();
-            self.versions.builds.lock().retain(|id, _| seats.contains_key(id));
+            let addresses = self.member_addresses();
+            let is_settled = self.survey(&addresses).await >= highest_version();
+            self.versions.builds.lock().retain(|id, _| addresses.contains_key(id));
             let members_change = async {
-                while self.seats() == seats {
+                while self.member_addresses() == addresses {
                     _ = openraft::async_runtime::WatchReceiver::changed(&mut updates).await.is_ok()
                         || std::future::pending().await;
                 }
@@ -129,16 +129,16 @@ impl Consensus {
 
     /// None if it cannot be done now.
     async fn raise(&self, leadership: Leadership) -> Option<()> {
-        let seats = self.seats();
-        let version = self.survey(&seats).await;
+        let addresses = self.member_addresses();
+        let version = self.survey(&addresses).await;
         if version <= self.machine.state().version() {
             return None;
         }
-        let prepare = async |(id, seat): (&u64, &Seat)| match *id == self.id() {
+        let prepare = async |(id, address): (&u64, &MemberAddress)| match *id == self.id() {
             true => self.mark_folder(version).await.is_ok(),
-            false => self.dialer.mark_folder(*id, seat.clone(), version).await.is_ok(),
+            false => self.dialer.mark_folder(*id, address.clone(), version).await.is_ok(),
         };
-        let prepared = join_all(seats.iter().map(prepare).collect::<Vec<_>>()).await;
+        let prepared = join_all(addresses.iter().map(prepare).collect::<Vec<_>>()).await;
         #[cfg(simulation)]
         let prepared = match quorlock_proto::host::process().planted() {
             Some(quorlock_proto::host::Bug::SilenceTakenForSupport) => vec![],
@@ -148,9 +148,9 @@ impl Consensus {
         // Asked of openraft itself, since its metrics may not show a change that was just made.
         let members = self.raft.with_raft_state(|state| {
             let members = state.membership_state.effective().nodes();
-            members.map(|(id, seat)| (*id, seat.clone())).collect::<BTreeMap<_, _>>()
+            members.map(|(id, address)| (*id, address.clone())).collect::<BTreeMap<_, _>>()
         });
-        if prepared.contains(&false) || members.await.ok()? != seats {
+        if prepared.contains(&false) || members.await.ok()? != addresses {
             return None;
         }
         *proposed = version.max(*proposed);
@@ -167,7 +167,7 @@ impl Consensus {
     pub(super) async fn prepare_newcomer(
         &self,
         id: u64,
-        seat: &Seat,
+        address: &MemberAddress,
         proposed: u32,
     ) -> Result<(), Declined> {
         let version = self.machine.state().version().max(proposed);
@@ -179,7 +179,7 @@ impl Consensus {
             return Ok(());
         }
         let not_yet = |cause| Declined::NotYet(format!("node {id} does not answer: {cause}"));
-        let build = self.dialer.describe(id, seat.clone()).await.map_err(not_yet)?;
+        let build = self.dialer.describe(id, address.clone()).await.map_err(not_yet)?;
         if build.highest_version < version {
             return Err(Declined::Refused(format!(
                 "node {id} runs quorlock {}, which is too old for cluster version {version}; {} there",
@@ -187,6 +187,6 @@ impl Consensus {
                 advice(version)
             )));
         }
-        self.dialer.mark_folder(id, seat.clone(), version).await.map_err(not_yet)
+        self.dialer.mark_folder(id, address.clone(), version).await.map_err(not_yet)
     }
 }

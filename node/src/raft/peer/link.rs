@@ -17,7 +17,7 @@ use super::wire::peer_client::PeerClient;
 use super::wire::{ClusterVersion, Frame};
 use crate::raft::folder::Folder;
 use crate::raft::formation::Introduction;
-use crate::raft::records::Seat;
+use crate::raft::records::MemberAddress;
 use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT, STALL_LIMIT};
 use crate::raft::{Build, Member};
 
@@ -46,24 +46,32 @@ impl Dialer {
     }
 
     /// Asks member `id` how it sees the members.
-    pub async fn members(self: &Arc<Self>, id: u64, seat: Seat) -> Option<BTreeMap<u64, Member>> {
+    pub async fn members(
+        self: &Arc<Self>,
+        id: u64,
+        address: MemberAddress,
+    ) -> Option<BTreeMap<u64, Member>> {
         let (mut client, request) =
-            Link::new(self.clone(), id, seat).prepare(Frame::default()).ok()?;
+            Link::new(self.clone(), id, address).prepare(Frame::default()).ok()?;
         within(SILENCE_LIMIT, client.members(request)).await.ok()?.into_inner().read().ok()
     }
 
-    pub async fn describe(self: &Arc<Self>, id: u64, seat: Seat) -> Result<Build, String> {
-        Link::new(self.clone(), id, seat).describe().await.map_err(|status| explain(&status))
+    pub async fn describe(
+        self: &Arc<Self>,
+        id: u64,
+        address: MemberAddress,
+    ) -> Result<Build, String> {
+        Link::new(self.clone(), id, address).describe().await.map_err(|status| explain(&status))
     }
 
     pub async fn mark_folder(
         self: &Arc<Self>,
         id: u64,
-        seat: Seat,
+        address: MemberAddress,
         version: u32,
     ) -> Result<(), String> {
         let call = async {
-            let mut link = Link::new(self.clone(), id, seat);
+            let mut link = Link::new(self.clone(), id, address);
             let (mut client, request) = link.prepare(ClusterVersion { number: version })?;
             client.mark_folder(request).await.map(drop)
         };
@@ -75,27 +83,27 @@ impl Dialer {
 pub(super) struct Link {
     dialer: Arc<Dialer>,
     pub target: u64,
-    pub seat: Seat,
+    pub address: MemberAddress,
     client: Option<PeerClient<Channel>>,
 }
 
 impl Link {
     /// Connects at the first call.
-    pub fn new(dialer: Arc<Dialer>, target: u64, seat: Seat) -> Self {
-        Self { dialer, target, seat, client: None }
+    pub fn new(dialer: Arc<Dialer>, target: u64, address: MemberAddress) -> Self {
+        Self { dialer, target, address, client: None }
     }
 
     /// The client, and `message` with the header that says whom it is for.
     pub fn prepare<T>(&mut self, message: T) -> Result<(PeerClient<Channel>, Request<T>), Status> {
         let roster = self.dialer.folder.roster();
         let cluster = roster.ok_or_else(|| Status::unavailable("not formed yet"))?.cluster;
-        let addressee = Addressee { cluster, node: self.target, folder: self.seat.folder };
+        let addressee = Addressee { cluster, node: self.target, folder: self.address.folder };
         let mut request = Request::new(message);
         let header = MetadataValue::from_bytes(&messages::pack(&addressee));
         request.metadata_mut().insert_bin(Addressee::HEADER, header);
         let client = match &self.client {
             Some(client) => client,
-            None => self.client.insert(self.dialer.dial(&self.seat.address)?),
+            None => self.client.insert(self.dialer.dial(&self.address.host_port)?),
         };
         Ok((client.clone(), request))
     }

@@ -32,7 +32,7 @@ use super::transfer::{self, NotSent};
 use super::wire::Frame;
 use crate::lifecycle::Lifecycle;
 use crate::raft::Types;
-use crate::raft::records::{RaftVote, Seat, Vote};
+use crate::raft::records::{MemberAddress, RaftVote, Vote};
 use crate::raft::settings::{SILENCE_LIMIT, STALL_LIMIT};
 use crate::raft::snapshot::Image;
 
@@ -51,9 +51,9 @@ impl Network {
         Self { dialer, lifecycle, spares: Spares::default(), told_too_old: Arc::default() }
     }
 
-    fn peer(&self, target: u64, seat: &Seat) -> Peer {
+    fn peer(&self, target: u64, address: &MemberAddress) -> Peer {
         Peer {
-            link: Link::new(self.dialer.clone(), target, seat.clone()),
+            link: Link::new(self.dialer.clone(), target, address.clone()),
             unanswered_since: None,
             answer_limit: STALL_LIMIT,
             lifecycle: self.lifecycle.clone(),
@@ -69,10 +69,10 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     /// For one vote, or for a leader's entries.
-    async fn new_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        let mut peer = self.peer(target, seat);
+    async fn new_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
+        let mut peer = self.peer(target, address);
         if let Some((link, answered)) = self.spares.lock().remove(&target)
-            && link.seat == *seat
+            && link.address == *address
             && answered.elapsed() < SILENCE_LIMIT
         {
             peer.link = link;
@@ -81,12 +81,12 @@ impl RaftNetworkFactory<Types> for Network {
     }
 
     /// No heartbeat is sent until the last has ended, so one on a dead connection must end soon.
-    async fn new_heartbeat_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        Peer { answer_limit: SILENCE_LIMIT, ..self.peer(target, seat) }
+    async fn new_heartbeat_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
+        Peer { answer_limit: SILENCE_LIMIT, ..self.peer(target, address) }
     }
 
-    async fn new_snapshot_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        self.peer(target, seat)
+    async fn new_snapshot_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
+        self.peer(target, address)
     }
 }
 

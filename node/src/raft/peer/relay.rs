@@ -12,7 +12,7 @@ use tonic::{Status, Streaming};
 use super::link::{Dialer, Link, explain, was_refused, within};
 use super::wire::Frame;
 use crate::raft::Route;
-use crate::raft::records::Seat;
+use crate::raft::records::MemberAddress;
 use crate::raft::settings::SILENCE_LIMIT;
 
 /// Encoded frames that wait for the transport.
@@ -50,9 +50,9 @@ impl Relay {
     pub(in crate::raft) async fn open(
         dialer: &Arc<Dialer>,
         leader: u64,
-        seat: Seat,
+        address: MemberAddress,
     ) -> Result<Self, NoRelay> {
-        let mut link = Link::new(dialer.clone(), leader, seat);
+        let mut link = Link::new(dialer.clone(), leader, address);
         let (route, commands) = mpsc::unbounded_channel();
         let (outgoing, frames) = mpsc::channel(BACKLOG);
         let call = async {

@@ -162,8 +162,10 @@ pub(super) fn state() -> State {
 
 pub(super) fn log() -> Vec<Record> {
     let (id, vote) = (LogId { term: 2, index: 300 }, RaftVote::new_committed(2, 3).into());
-    let nodes =
-        std::collections::BTreeMap::from([(1, records::Seat { address: "a:1".into(), folder: 5 })]);
+    let nodes = std::collections::BTreeMap::from([(
+        1,
+        records::MemberAddress { host_port: "a:1".into(), folder: 5 },
+    )]);
     let membership = openraft::Membership::new(vec![[1].into()], nodes).unwrap();
     let batch = Payload::of(&Batch { time_ms: 1000, commands: commands() });
     let contents =

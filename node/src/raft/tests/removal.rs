@@ -17,8 +17,8 @@ async fn remove_the_leader(cluster: &TestCluster) -> &Consensus {
             // Only a leader can, and `finish_changes` may take the second step first.
             let itself = ChangeMembers::RemoveVoters([node.id()].into());
             _ = node.raft.change_membership(itself, false).await;
-            let seats = node.seats();
-            if !seats.is_empty() && !seats.contains_key(&node.id()) {
+            let addresses = node.member_addresses();
+            if !addresses.is_empty() && !addresses.contains_key(&node.id()) {
                 return node;
             }
         }
