@@ -24,12 +24,12 @@ impl Compaction {
     }
 
     /// How much log is worth a snapshot. Growing with the last one keeps the cost per command constant.
-    fn allowance(&self) -> u64 {
+    fn snapshot_threshold(&self) -> u64 {
         self.least_bytes.max(self.snapshots.size())
     }
 
     pub fn note_growth(&self, bytes_since_snapshot: u64) {
-        if bytes_since_snapshot >= self.allowance() {
+        if bytes_since_snapshot >= self.snapshot_threshold() {
             self.snapshot_due.notify_one();
         }
     }
@@ -45,9 +45,10 @@ impl Compaction {
             let (mut progress, mut seen) = (raft.watch_snapshot_progress(), None);
             while let Ok(newest) = progress.wait_until(move |newest| *newest != seen).await {
                 seen = newest;
-                let overflow =
-                    |last: RaftLogId| log.overflow(last.index, TAIL_ENTRIES, self.allowance());
-                if let Some(index) = newest.and_then(overflow) {
+                let purge_point = |last: RaftLogId| {
+                    log.purge_point(last.index, TAIL_ENTRIES, self.snapshot_threshold())
+                };
+                if let Some(index) = newest.and_then(purge_point) {
                     _ = raft.trigger().purge_log(index).await;
                 }
             }

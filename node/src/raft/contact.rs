@@ -25,7 +25,7 @@ impl Contact {
 
     /// Whether a leader that was taken for dead has a lease again. openraft would not renew it
     /// within the term.
-    pub fn has_revived(&self) -> bool {
+    pub fn leader_is_back(&self) -> bool {
         self.closed_port.is_some_and(|closed| closed < self.append) && self.silence() < LEASE
     }
 }

@@ -19,7 +19,8 @@ const IDENTITY: &str = "identity";
 const LOCK: &str = "lock";
 
 /// What a first start that was cut short can leave, and what a fresh file system has.
-const HARMLESS: [&str; 5] = [LOCK, "identity.new", "log-extent", "log-extent.new", "lost+found"];
+const ALLOWED_IN_NEW_FOLDER: [&str; 5] =
+    [LOCK, "identity.new", "log-extent", "log-extent.new", "lost+found"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Identity {
@@ -29,17 +30,17 @@ pub(super) struct Identity {
     /// None if it joined a running cluster, or was restored.
     pub founders: Option<Members>,
     /// Unset until it knows its cluster.
-    pub roster: Option<Roster>,
+    pub joined: Option<JoinedCluster>,
 }
 
 impl Identity {
     pub fn cluster(&self) -> Option<u128> {
-        self.roster.as_ref().map(|roster| roster.cluster)
+        self.joined.as_ref().map(|joined| joined.cluster)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Roster {
+pub(super) struct JoinedCluster {
     pub cluster: u128,
     /// The folder of each founder, if this node is one.
     pub folders: BTreeMap<u64, u128>,
@@ -50,7 +51,7 @@ pub(super) struct Folder {
     path: PathBuf,
     lock: File,
     as_opened: Identity,
-    roster: OnceLock<Roster>,
+    joined: OnceLock<JoinedCluster>,
     /// That of the identity file, and held while that is written. None once the folder is unlocked.
     format: Mutex<Option<u32>>,
 }
@@ -75,7 +76,7 @@ impl Folder {
             let founders = config.initial_cluster.clone().unwrap_or_else(alone);
             let founders = config.join.is_none().then_some(founders);
             prepare(path)?;
-            Ok(Identity { node: config.id, folder: host::random(), founders, roster: None })
+            Ok(Identity { node: config.id, folder: host::random(), founders, joined: None })
         })?;
         folder.check_owner(config)?;
         Ok(folder)
@@ -105,8 +106,8 @@ impl Folder {
                 (new, FIRST_VERSION)
             }
         };
-        let roster = identity.roster.clone().map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { path, lock, as_opened: identity, roster, format: Mutex::new(Some(format)) })
+        let joined = identity.joined.clone().map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Self { path, lock, as_opened: identity, joined, format: Mutex::new(Some(format)) })
     }
 
     pub fn exists(path: &Path) -> Result<bool, Error> {
@@ -114,14 +115,14 @@ impl Folder {
     }
 
     fn check_owner(&mut self, config: &Config) -> Result<(), Error> {
-        let Identity { node, founders, roster, .. } = &self.as_opened;
+        let Identity { node, founders, joined, .. } = &self.as_opened;
         let problem = match (&config.initial_cluster, founders) {
             _ if *node != config.id => {
                 format!("belongs to node {node}, not {}; correct the id or the folder", config.id)
             }
             (Some(given), Some(founders)) if given == founders => return Ok(()),
             // Until the cluster has formed, a mistake can be corrected.
-            (given, _) if roster.is_none() && (given.is_some() || config.join.is_some()) => {
+            (given, _) if joined.is_none() && (given.is_some() || config.join.is_some()) => {
                 self.as_opened.founders = given.clone();
                 return self.rewrite(FIRST_VERSION, None);
             }
@@ -138,7 +139,7 @@ impl Folder {
                 "belongs to a cluster founded as {founders}; give that as the initial cluster \
                  at every start, so that a lost folder is noticed"
             ),
-            (None, None) if roster.is_none() => {
+            (None, None) if joined.is_none() => {
                 "has not joined its cluster yet; give --join".into()
             }
             (None, _) => return Ok(()),
@@ -159,16 +160,16 @@ impl Folder {
     }
 
     pub fn identity(&self) -> Identity {
-        Identity { roster: self.roster().cloned(), ..self.as_opened.clone() }
+        Identity { joined: self.joined_cluster().cloned(), ..self.as_opened.clone() }
     }
 
-    pub fn roster(&self) -> Option<&Roster> {
-        self.roster.get()
+    pub fn joined_cluster(&self) -> Option<&JoinedCluster> {
+        self.joined.get()
     }
 
     /// Records, durably and for good, which cluster this folder is in.
-    pub fn enrol(&self, roster: Roster) -> Result<(), Error> {
-        self.rewrite(FIRST_VERSION, Some(roster))
+    pub fn record_cluster(&self, joined: JoinedCluster) -> Result<(), Error> {
+        self.rewrite(FIRST_VERSION, Some(joined))
     }
 
     /// From now on, a build that does not support the cluster version `version` refuses this folder.
@@ -176,16 +177,16 @@ impl Folder {
         if *self.format.lock() >= Some(version) { Ok(()) } else { self.rewrite(version, None) }
     }
 
-    fn rewrite(&self, least_format: u32, new_roster: Option<Roster>) -> Result<(), Error> {
+    fn rewrite(&self, least_format: u32, newly_joined: Option<JoinedCluster>) -> Result<(), Error> {
         let mut held = self.format.lock();
         let format = held.ok_or_else(|| Error::Raft("the node has stopped".into()))?;
         let format = format.max(least_format);
-        let roster = new_roster.or_else(|| self.roster().cloned());
-        let identity = Identity { roster, ..self.as_opened.clone() };
+        let joined = newly_joined.or_else(|| self.joined_cluster().cloned());
+        let identity = Identity { joined, ..self.as_opened.clone() };
         files::replace(&self.path.join(IDENTITY), &files::seal_as(format, &identity))?;
         *held = Some(format);
-        if let Some(roster) = identity.roster {
-            self.roster.get_or_init(|| roster);
+        if let Some(joined) = identity.joined {
+            self.joined.get_or_init(|| joined);
         }
         Ok(())
     }
@@ -214,7 +215,7 @@ fn check_unused(path: &Path) -> Result<(), Error> {
     }
     for entry in fs::read_dir(path).at(path)? {
         let name = entry.at(path)?.file_name();
-        if !HARMLESS.iter().any(|harmless| name == *harmless) {
+        if !ALLOWED_IN_NEW_FOLDER.iter().any(|allowed| name == *allowed) {
             let problem = format!("holds {name:?} but no quorlock data; choose an empty folder");
             return Err(Error::WrongFolder { folder: path.into(), problem });
         }

@@ -12,7 +12,7 @@ use openraft::errors::{InitializeError, RaftError};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::folder::{Identity, Roster};
+use super::folder::{Identity, JoinedCluster};
 use super::records::MemberAddress;
 use super::settings::SILENCE_LIMIT;
 use super::{Consensus, blocking};
@@ -33,10 +33,10 @@ type Answer = Result<Introduction, String>;
 
 /// What one round of asking the others came to.
 #[derive(Debug, PartialEq)]
-enum Finding {
-    Member(Roster),
+enum JoinOutcome {
+    Member(JoinedCluster),
     Wait(String),
-    Stranger(String),
+    WrongFolder(String),
 }
 
 impl Consensus {
@@ -69,8 +69,8 @@ impl Consensus {
     /// Returns once this node knows its cluster. One that is no founder finds it among `peers`.
     pub(super) async fn enter(&self, peers: &[String]) -> Result<(), Error> {
         let (me, mut reported) = (self.folder.identity(), String::new());
-        while self.folder.roster().is_none() {
-            let finding = match &me.founders {
+        while self.folder.joined_cluster().is_none() {
+            let outcome = match &me.founders {
                 Some(founders) => {
                     let others = founders.0.iter().filter(|(id, _)| **id != me.node);
                     let (ids, addresses): (Vec<u64>, Vec<_>) = others.unzip();
@@ -80,15 +80,15 @@ impl Consensus {
                 }
                 None => join(&me, &self.ask(peers).await),
             };
-            match finding {
-                Finding::Member(roster) => {
+            match outcome {
+                JoinOutcome::Member(joined) => {
                     let folder = self.folder.clone();
-                    blocking(move || folder.enrol(roster)).await?;
+                    blocking(move || folder.record_cluster(joined)).await?;
                     continue;
                 }
-                Finding::Stranger(problem) => return Err(self.folder.wrong(problem)),
-                Finding::Wait(reason) if reason == reported => {}
-                Finding::Wait(reason) => {
+                JoinOutcome::WrongFolder(problem) => return Err(self.folder.wrong(problem)),
+                JoinOutcome::Wait(reason) if reason == reported => {}
+                JoinOutcome::Wait(reason) => {
                     tracing::info!("waiting for the other members: {reason}");
                     reported = reason;
                 }
@@ -97,8 +97,8 @@ impl Consensus {
         }
         match self.folder.identity() {
             _ if self.raft.is_initialized().await.unwrap_or(false) => Ok(()),
-            Identity { founders: Some(founders), roster: Some(roster), .. } => {
-                self.initialize(founders, &roster).await
+            Identity { founders: Some(founders), joined: Some(joined), .. } => {
+                self.initialize(founders, &joined).await
             }
             _ => {
                 tracing::info!("waiting for `quorlock member add {} PEER-ADDRESS`", me.node);
@@ -108,9 +108,9 @@ impl Consensus {
     }
 
     /// Every founder writes the same first entry, so it does not matter who does it first.
-    async fn initialize(&self, founders: Members, roster: &Roster) -> Result<(), Error> {
+    async fn initialize(&self, founders: Members, joined: &JoinedCluster) -> Result<(), Error> {
         let with_folder =
-            |(id, host_port)| (id, MemberAddress { host_port, folder: roster.folders[&id] });
+            |(id, host_port)| (id, MemberAddress { host_port, folder: joined.folders[&id] });
         match self
             .raft
             .initialize(founders.0.into_iter().map(with_folder).collect::<BTreeMap<_, _>>())
@@ -122,7 +122,7 @@ impl Consensus {
     }
 
     /// Asks the others whenever this node is out of touch, and returns if it is no longer wanted.
-    pub(super) async fn unwanted(&self, peers: &[String]) -> Error {
+    pub(super) async fn wait_until_excluded(&self, peers: &[String]) -> Error {
         loop {
             sleep(SILENCE_LIMIT).await;
             let leads = self.leadership().is_some_and(|now| now.leader == self.id());
@@ -157,8 +157,8 @@ fn is_outnumbered(me: &Identity, clusters: &[u128], members: usize) -> bool {
     foreign.any(|cluster| 2 * clusters.iter().filter(|it| *it == cluster).count() > members)
 }
 
-fn wiped(node: u64) -> Finding {
-    Finding::Stranger(format!(
+fn wiped(node: u64) -> JoinOutcome {
+    JoinOutcome::WrongFolder(format!(
         "is not the one with which node {node} joined this cluster. A member that has lost its \
          data must not vote, because it could undo acknowledged writes. Start it on its original \
          folder. If that is gone, replace it: run `quorlock member remove {node}`, and join on an \
@@ -166,7 +166,7 @@ fn wiped(node: u64) -> Finding {
     ))
 }
 
-fn join(me: &Identity, answers: &[Answer]) -> Finding {
+fn join(me: &Identity, answers: &[Answer]) -> JoinOutcome {
     // A node that has no log yet cannot tell whether this id is free.
     let members = || answers.iter().flatten().filter(|other| !other.folders.is_empty());
     let is_mine = |other: &Introduction| {
@@ -178,13 +178,13 @@ fn join(me: &Identity, answers: &[Answer]) -> Finding {
         None => {
             let problems = answers.iter().filter_map(|answer| answer.as_ref().err());
             let problems = problems.map(|problem| format!("; {problem}"));
-            Finding::Wait(format!("no member has answered{}", problems.collect::<String>()))
+            JoinOutcome::Wait(format!("no member has answered{}", problems.collect::<String>()))
         }
         Some(_) if clusters.len() > 1 => {
-            Finding::Wait("those to join are in different clusters".into())
+            JoinOutcome::Wait("those to join are in different clusters".into())
         }
         Some(_) if !members().all(is_mine) => wiped(me.node),
-        Some(&cluster) => Finding::Member(Roster { cluster, folders: BTreeMap::new() }),
+        Some(&cluster) => JoinOutcome::Member(JoinedCluster { cluster, folders: BTreeMap::new() }),
     }
 }
 
@@ -192,9 +192,9 @@ fn found(
     me: &Identity,
     founders: &Members,
     answers: &[(u64, Result<Identity, String>)],
-) -> Finding {
+) -> JoinOutcome {
     let mut folders = BTreeMap::from([(me.node, me.folder)]);
-    let mut rosters = Vec::new();
+    let mut all_joined = Vec::new();
     let mut problems = Vec::new();
     for (id, answer) in answers {
         match answer {
@@ -210,17 +210,17 @@ fn found(
             }
             Ok(other) => {
                 folders.insert(*id, other.folder);
-                rosters.extend(&other.roster);
+                all_joined.extend(&other.joined);
             }
         }
     }
-    match rosters.iter().find(|roster| roster.folders.get(&me.node) == Some(&me.folder)) {
-        Some(roster) => Finding::Member((*roster).clone()),
-        None if !rosters.is_empty() => wiped(me.node),
-        None if !problems.is_empty() => Finding::Wait(problems.join("; ")),
+    match all_joined.iter().find(|joined| joined.folders.get(&me.node) == Some(&me.folder)) {
+        Some(joined) => JoinOutcome::Member((*joined).clone()),
+        None if !all_joined.is_empty() => wiped(me.node),
+        None if !problems.is_empty() => JoinOutcome::Wait(problems.join("; ")),
         None => {
             let cluster = folders.values().fold(0, |all, folder| all ^ folder);
-            Finding::Member(Roster { cluster, folders })
+            JoinOutcome::Member(JoinedCluster { cluster, folders })
         }
     }
 }
@@ -230,14 +230,14 @@ mod tests {
     use super::*;
 
     fn founder(node: u64, folder: u128, formed_with: Option<[u128; 3]>) -> Identity {
-        let roster = formed_with.map(|[a, b, c]| Roster {
+        let joined = formed_with.map(|[a, b, c]| JoinedCluster {
             cluster: a ^ b ^ c,
             folders: [(1, a), (2, b), (3, c)].into(),
         });
-        Identity { node, folder, founders: "1=a:1,2=b:1,3=c:1".parse().ok(), roster }
+        Identity { node, folder, founders: "1=a:1,2=b:1,3=c:1".parse().ok(), joined }
     }
 
-    fn ask(me: &Identity, second: Option<Identity>, third: Option<Identity>) -> Finding {
+    fn ask(me: &Identity, second: Option<Identity>, third: Option<Identity>) -> JoinOutcome {
         found(
             me,
             me.founders.as_ref().unwrap(),
@@ -250,8 +250,11 @@ mod tests {
     #[test]
     fn a_cluster_forms_only_with_every_founder() {
         let (me, formed) =
-            (founder(1, 1, None), Finding::Member(founder(1, 1, OURS).roster.unwrap()));
-        assert_eq!(ask(&me, Some(founder(2, 2, None)), None), Finding::Wait("node 3: down".into()));
+            (founder(1, 1, None), JoinOutcome::Member(founder(1, 1, OURS).joined.unwrap()));
+        assert_eq!(
+            ask(&me, Some(founder(2, 2, None)), None),
+            JoinOutcome::Wait("node 3: down".into())
+        );
         assert_eq!(ask(&me, Some(founder(2, 2, None)), Some(founder(3, 4, None))), formed);
         assert_eq!(ask(&me, Some(founder(2, 2, OURS)), None), formed, "another has seen them all");
     }
@@ -259,8 +262,8 @@ mod tests {
     #[test]
     fn two_wiped_members_cannot_found_a_cluster_over_the_third() {
         let (me, wiped) = (founder(1, 64, None), Some(founder(2, 128, None)));
-        assert!(matches!(ask(&me, wiped.clone(), None), Finding::Wait(_)));
-        assert!(matches!(ask(&me, wiped, Some(founder(3, 4, OURS))), Finding::Stranger(_)));
+        assert!(matches!(ask(&me, wiped.clone(), None), JoinOutcome::Wait(_)));
+        assert!(matches!(ask(&me, wiped, Some(founder(3, 4, OURS))), JoinOutcome::WrongFolder(_)));
     }
 
     #[test]
@@ -276,12 +279,12 @@ mod tests {
             let (folders, retired) = ([(1, 1), (2, 2)].into(), [3].into());
             Ok(Introduction { identity: founder(1, 1, formed_with), folders, retired })
         };
-        let as_node = |node| Identity { node, folder: 64, founders: None, roster: None };
-        let joined = Finding::Member(Roster { cluster: 7, folders: [].into() });
+        let as_node = |node| Identity { node, folder: 64, founders: None, joined: None };
+        let joined = JoinOutcome::Member(JoinedCluster { cluster: 7, folders: [].into() });
         assert_eq!(join(&as_node(4), &[Err("down".into()), member(OURS)]), joined);
         assert_eq!(join(&as_node(2), &[member(OURS)]), wiped(2));
         assert_eq!(join(&as_node(3), &[member(OURS)]), wiped(3));
         let both = [member(OURS), member(Some([8, 16, 32]))];
-        assert!(matches!(join(&as_node(4), &both), Finding::Wait(_)));
+        assert!(matches!(join(&as_node(4), &both), JoinOutcome::Wait(_)));
     }
 }

@@ -19,7 +19,7 @@ use super::records::MemberAddress;
 use super::settings::{HEARTBEAT, SILENCE_LIMIT};
 use super::{Consensus, Types};
 
-type Stored = Arc<StoredMembershipOf<Types>>;
+type StoredMembership = Arc<StoredMembershipOf<Types>>;
 
 /// Why an administrative call has not been done.
 #[derive(Debug)]
@@ -83,7 +83,7 @@ impl Consensus {
     }
 
     /// The membership, once it is applied. The directory's retired ids are then complete.
-    fn settled(&self) -> Result<Stored, Declined> {
+    fn applied_membership(&self) -> Result<StoredMembership, Declined> {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let stored = metrics.membership_config;
         if stored.log_id().index() > metrics.last_applied.index() || is_joint(&stored) {
@@ -95,7 +95,7 @@ impl Consensus {
     /// Takes effect only if the membership is still `from`, which is what the checks saw.
     pub(super) async fn change(
         &self,
-        from: &Stored,
+        from: &StoredMembership,
         change: ChangeMembers<u64, MemberAddress>,
     ) -> Result<(), Declined> {
         self.change_if(from, None, change).await
@@ -103,7 +103,7 @@ impl Consensus {
 
     async fn change_if(
         &self,
-        from: &Stored,
+        from: &StoredMembership,
         also: Option<Precondition<Types>>,
         change: ChangeMembers<u64, MemberAddress>,
     ) -> Result<(), Declined> {
@@ -159,7 +159,7 @@ impl Consensus {
         let same_leader = applied.map(|applied| Precondition::CommittedLeaderId {
             committed_leader_id: applied.leader_id,
         });
-        let now = self.settled()?;
+        let now = self.applied_membership()?;
         let known = now.get_node(&id);
         if known.is_some_and(|known| known.host_port == address) {
             let member = self.members().remove(&id).filter(|member| member.is_learner);
@@ -217,7 +217,7 @@ impl Consensus {
     }
 
     pub async fn remove_member(&self, id: u64) -> Result<(), Declined> {
-        let now = self.settled()?;
+        let now = self.applied_membership()?;
         let mut voters: BTreeSet<_> = now.voter_ids().collect();
         if self.machine.state().directory().retired.contains(&id) {
             return Ok(());
@@ -278,7 +278,7 @@ fn is_reachable(address: &str, from: &str) -> bool {
     !is(address, IpAddr::is_unspecified) && (is_local(from) || !is_local(address))
 }
 
-fn is_joint(stored: &Stored) -> bool {
+fn is_joint(stored: &StoredMembership) -> bool {
     stored.membership().get_joint_config().len() > 1
 }
 

@@ -192,7 +192,7 @@ impl Consensus {
             return self.lifecycle.fail(fault);
         }
         self.lifecycle.fail(tokio::select! {
-            fault = self.unwanted(&peers) => fault,
+            fault = self.wait_until_excluded(&peers) => fault,
             fault = self.raft_stopped() => fault,
         });
     }
@@ -217,7 +217,7 @@ impl Consensus {
     /// Why this node is in no cluster yet, if it is not.
     pub fn outside(&self) -> Option<&'static str> {
         match self.folder.identity() {
-            Identity { founders: Some(_), roster: None, .. } => {
+            Identity { founders: Some(_), joined: None, .. } => {
                 Some("the cluster has not formed; start all its initial members")
             }
             Identity { founders: None, .. } if self.member_addresses().is_empty() => {
@@ -237,7 +237,7 @@ impl Consensus {
             members.extend(founders.0.into_iter().map(|(id, address)| (id, unseen(address))));
         }
         Progress {
-            cluster: self.folder.roster().map(|roster| format!("{:032x}", roster.cluster)),
+            cluster: self.folder.joined_cluster().map(|joined| format!("{:032x}", joined.cluster)),
             members,
             builds: self.versions.builds.lock().clone(),
             term: metrics.current_term,

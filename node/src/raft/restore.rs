@@ -9,7 +9,7 @@ use quorlock_core::Command;
 use quorlock_proto::{DEFAULT_PEER_PORT, address};
 
 use super::backup::{Backup, Head};
-use super::folder::{Folder, Identity, Roster};
+use super::folder::{Folder, Identity, JoinedCluster};
 use super::records::{LogId, MemberAddress, RaftMembership, RaftMeta};
 use super::snapshot::Snapshots;
 use super::{Types, log};
@@ -109,8 +109,8 @@ impl Backup {
         let first = Some(LogId { term: 0, index: 0 }.into());
         // Clients know it for their cluster's successor by the half that it keeps.
         let cluster = old_cluster >> 64 << 64 | u128::from(random::<u64>());
-        let roster = Some(Roster { cluster, folders: [].into() });
-        let identity = Identity { node: *id, folder: address.folder, founders: None, roster };
+        let joined = Some(JoinedCluster { cluster, folders: [].into() });
+        let identity = Identity { node: *id, folder: address.folder, founders: None, joined };
         let alone = RaftMembership::new(
             vec![[*id].into()],
             std::collections::BTreeMap::from([(*id, address)]),

@@ -18,7 +18,7 @@ use crate::error::At;
 pub(super) const FILE: &str = "snapshot";
 
 /// How the name starts of a snapshot that is on its way from the leader.
-const ARRIVING: &str = "snapshot.arriving.";
+const INCOMING_FILE: &str = "snapshot.arriving.";
 
 /// A snapshot file.
 #[derive(Debug)]
@@ -30,9 +30,9 @@ pub(super) enum Image {
 }
 
 /// A snapshot on its way from the leader. Dropping it deletes its file.
-pub(super) struct Arrival(NamedTempFile);
+pub(super) struct IncomingSnapshot(NamedTempFile);
 
-impl Arrival {
+impl IncomingSnapshot {
     pub fn append(&mut self, chunk: &[u8]) -> Result<(), Error> {
         self.0.write_all(chunk).at(self.0.path())
     }
@@ -79,7 +79,7 @@ impl Snapshots {
         let size = file.map_or(Ok(0), |file| file.metadata().map(|it| it.len())).at(&path)?;
         for entry in fs::read_dir(folder).at(folder)? {
             let entry = entry.at(folder)?;
-            if entry.file_name().to_string_lossy().starts_with(ARRIVING) {
+            if entry.file_name().to_string_lossy().starts_with(INCOMING_FILE) {
                 fs::remove_file(entry.path()).at(&entry.path())?;
             }
         }
@@ -128,8 +128,10 @@ impl Snapshots {
         Ok(())
     }
 
-    pub fn arrival(&self) -> Result<Arrival, Error> {
-        NamedTempFile::with_prefix_in(ARRIVING, &self.folder).map(Arrival).at(&self.folder)
+    pub fn begin_incoming(&self) -> Result<IncomingSnapshot, Error> {
+        NamedTempFile::with_prefix_in(INCOMING_FILE, &self.folder)
+            .map(IncomingSnapshot)
+            .at(&self.folder)
     }
 
     /// Stores another member's snapshot, and returns the state in it.

@@ -61,7 +61,7 @@ pub(super) fn read<H: DeserializeOwned>(
     file: &Path,
 ) -> Result<(H, State), Error> {
     let start = source.stream_position().at(file)?;
-    let mut checked = Checked::new(&mut source, file)?;
+    let mut checked = CheckedReader::new(&mut source, file)?;
     let length = checked.length;
     while checked.next_chunk()?.is_some() {}
     source.seek(SeekFrom::Start(start)).at(file)?;
@@ -104,7 +104,7 @@ fn next_value<T: DeserializeOwned>(
 }
 
 /// Reads a file of any format as it is. The last chunk comes only if the checksum matches.
-pub(super) struct Checked<R> {
+pub(super) struct CheckedReader<R> {
     source: R,
     file: Box<Path>,
     pub length: u64,
@@ -112,7 +112,7 @@ pub(super) struct Checked<R> {
     checksum: crc32fast::Hasher,
 }
 
-impl<R: Read + Seek> Checked<R> {
+impl<R: Read + Seek> CheckedReader<R> {
     pub fn new(mut source: R, file: &Path) -> Result<Self, Error> {
         let start = source.stream_position().at(file)?;
         let length = source.seek(SeekFrom::End(0)).at(file)?.saturating_sub(start);

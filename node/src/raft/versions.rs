@@ -66,7 +66,7 @@ impl Consensus {
     }
 
     /// Asks all `addresses` now, and returns the highest version that all have said they support.
-    async fn survey(&self, addresses: &BTreeMap<u64, MemberAddress>) -> u32 {
+    async fn common_version(&self, addresses: &BTreeMap<u64, MemberAddress>) -> u32 {
         let ask = async |(id, address): (&u64, &MemberAddress)| {
             let build = self.build_of(*id, address.clone()).await?;
             self.versions.builds.lock().insert(*id, build.clone());
@@ -85,7 +85,7 @@ impl Consensus {
         let mut updates = self.raft.server_metrics();
         loop {
             let addresses = self.member_addresses();
-            let is_settled = self.survey(&addresses).await >= highest_version();
+            let is_settled = self.common_version(&addresses).await >= highest_version();
             self.versions.builds.lock().retain(|id, _| addresses.contains_key(id));
             let members_change = async {
                 while self.member_addresses() == addresses {
@@ -130,7 +130,7 @@ impl Consensus {
     /// None if it cannot be done now.
     async fn raise(&self, leadership: Leadership) -> Option<()> {
         let addresses = self.member_addresses();
-        let version = self.survey(&addresses).await;
+        let version = self.common_version(&addresses).await;
         if version <= self.machine.state().version() {
             return None;
         }

@@ -123,7 +123,7 @@ impl Journal {
     }
 
     /// Starts a new segment if one is due, and deletes those that hold only purged entries.
-    pub fn tidy(&mut self) -> Result<(), Error> {
+    pub fn rotate_segments(&mut self) -> Result<(), Error> {
         if self.active.as_ref().map_or(Ok(true), Segment::is_full)? {
             self.start_segment()?;
         }

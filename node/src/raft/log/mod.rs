@@ -157,7 +157,7 @@ impl LogStore {
     }
 
     /// Counting back from entry `last`, the first that does not fit into `count` and `bytes`.
-    pub fn overflow(&self, last: u64, count: usize, bytes: u64) -> Option<u64> {
+    pub fn purge_point(&self, last: u64, count: usize, bytes: u64) -> Option<u64> {
         let (contents, mut total) = (self.contents.lock(), 0);
         contents.entries.range(..=last).rev().enumerate().find_map(|(kept, (index, entry))| {
             total += records::weight(entry) as u64;

@@ -46,7 +46,8 @@ fn write_all(
             durable.io_completed(written.clone().map_err(Into::into));
         }
         // After a failed fsync nobody knows what the disk holds, so there is no second try.
-        let tidied = written.and_then(|()| journal.tidy()).map_err(|fault| lifecycle.fail(fault));
+        let tidied =
+            written.and_then(|()| journal.rotate_segments()).map_err(|fault| lifecycle.fail(fault));
         if tidied.is_err() || closer.is_some() {
             // The files are closed before the closer is told.
             return drop(journal);

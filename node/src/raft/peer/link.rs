@@ -95,8 +95,8 @@ impl Link {
 
     /// The client, and `message` with the header that says whom it is for.
     pub fn prepare<T>(&mut self, message: T) -> Result<(PeerClient<Channel>, Request<T>), Status> {
-        let roster = self.dialer.folder.roster();
-        let cluster = roster.ok_or_else(|| Status::unavailable("not formed yet"))?.cluster;
+        let joined = self.dialer.folder.joined_cluster();
+        let cluster = joined.ok_or_else(|| Status::unavailable("not formed yet"))?.cluster;
         let addressee = Addressee { cluster, node: self.target, folder: self.address.folder };
         let mut request = Request::new(message);
         let header = MetadataValue::from_bytes(&messages::pack(&addressee));

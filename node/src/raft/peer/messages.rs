@@ -53,7 +53,7 @@ impl Addressee {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Elect {
+pub(super) enum ElectionMessage {
     Vote(Campaign),
     PreVote(Campaign),
     /// Answered with nothing: an ordinary election follows if it fails.
@@ -64,7 +64,7 @@ pub(super) enum Elect {
     },
 }
 
-impl From<TransferLeaderRequest<Types>> for Elect {
+impl From<TransferLeaderRequest<Types>> for ElectionMessage {
     fn from(request: TransferLeaderRequest<Types>) -> Self {
         Self::Transfer {
             from: (*request.from_leader()).into(),
@@ -110,21 +110,21 @@ impl From<VoteRequest<Types>> for Campaign {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ballot {
+pub(super) struct VoteReply {
     vote: Vote,
     last: Option<LogId>,
     granted: bool,
 }
 
-impl From<VoteResponse<Types>> for Ballot {
+impl From<VoteResponse<Types>> for VoteReply {
     fn from(response: VoteResponse<Types>) -> Self {
         let last = response.last_log_id.map(Into::into);
         Self { vote: response.vote.into(), last, granted: response.vote_granted }
     }
 }
 
-impl From<Ballot> for VoteResponse<Types> {
-    fn from(Ballot { vote, last, granted }: Ballot) -> Self {
+impl From<VoteReply> for VoteResponse<Types> {
+    fn from(VoteReply { vote, last, granted }: VoteReply) -> Self {
         Self { vote: vote.into(), last_log_id: last.map(Into::into), vote_granted: granted }
     }
 }
@@ -173,7 +173,7 @@ impl From<Append> for AppendEntriesRequest<Types> {
 
 /// The answer to an [`Append`].
 #[derive(Serialize, Deserialize)]
-pub(super) struct Receipt {
+pub(super) struct AppendReply {
     pub appended: Appended,
     /// Someone waits on this follower for news of each commit.
     pub has_clients: bool,
@@ -227,10 +227,10 @@ mod tests {
         let (last, entries) = (Some(id), vec![Entry { id, content: Content::Blank }]);
         vec![
             pack(&Addressee { cluster: u128::MAX, node: 2, folder: 7 }),
-            pack(&Elect::PreVote(Campaign { vote, last, by_transfer: false })),
-            pack(&Ballot { vote, last, granted: true }),
+            pack(&ElectionMessage::PreVote(Campaign { vote, last, by_transfer: false })),
+            pack(&VoteReply { vote, last, granted: true }),
             pack(&Append { vote, previous: last, entries, committed: last }),
-            pack(&Receipt { appended: Appended::Conflict(id), has_clients: true }),
+            pack(&AppendReply { appended: Appended::Conflict(id), has_clients: true }),
             pack(&Install { vote, bytes: 9 }),
         ]
     }
@@ -243,11 +243,11 @@ mod tests {
             let outcomes = [
                 unpack::<Addressee>(&bytes).map(drop),
                 unpack::<crate::raft::formation::Introduction>(&bytes).map(drop),
-                unpack::<Elect>(&bytes).map(drop),
+                unpack::<ElectionMessage>(&bytes).map(drop),
                 unpack::<Install>(&bytes).map(drop),
-                unpack::<Ballot>(&bytes).map(|ballot| _ = VoteResponse::from(ballot)),
+                unpack::<VoteReply>(&bytes).map(|reply| _ = VoteResponse::from(reply)),
                 unpack::<Append>(&bytes).map(|append| _ = AppendEntriesRequest::from(append)),
-                unpack::<Receipt>(&bytes).map(|it| _ = AppendResult::from(it.appended)),
+                unpack::<AppendReply>(&bytes).map(|it| _ = AppendResult::from(it.appended)),
             ];
             for refusal in outcomes.into_iter().filter_map(Result::err) {
                 prop_assert_eq!(refusal.code(), tonic::Code::InvalidArgument);

@@ -26,7 +26,7 @@ use tokio::time::Instant;
 use tonic::Status;
 
 use super::link::{self, Dialer, Link, within};
-use super::messages::{Ballot, Elect};
+use super::messages::{ElectionMessage, VoteReply};
 use super::pipeline::Pipeline;
 use super::transfer::{self, NotSent};
 use super::wire::Frame;
@@ -39,16 +39,16 @@ use crate::raft::snapshot::Image;
 pub(in crate::raft) struct Network {
     dialer: Arc<Dialer>,
     lifecycle: Lifecycle,
-    spares: Spares,
+    spare_links: SpareLinks,
     told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 /// Links that have carried a vote, by member, with the time of its answer.
-type Spares = Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>;
+type SpareLinks = Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>;
 
 impl Network {
     pub fn new(dialer: Arc<Dialer>, lifecycle: Lifecycle) -> Self {
-        Self { dialer, lifecycle, spares: Spares::default(), told_too_old: Arc::default() }
+        Self { dialer, lifecycle, spare_links: SpareLinks::default(), told_too_old: Arc::default() }
     }
 
     fn peer(&self, target: u64, address: &MemberAddress) -> Peer {
@@ -57,7 +57,7 @@ impl Network {
             unanswered_since: None,
             answer_limit: STALL_LIMIT,
             lifecycle: self.lifecycle.clone(),
-            spares: self.spares.clone(),
+            spare_links: self.spare_links.clone(),
             told_too_old: self.told_too_old.clone(),
         }
     }
@@ -71,7 +71,7 @@ impl RaftNetworkFactory<Types> for Network {
     /// For one vote, or for a leader's entries.
     async fn new_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
         let mut peer = self.peer(target, address);
-        if let Some((link, answered)) = self.spares.lock().remove(&target)
+        if let Some((link, answered)) = self.spare_links.lock().remove(&target)
             && link.address == *address
             && answered.elapsed() < SILENCE_LIMIT
         {
@@ -95,7 +95,7 @@ pub(in crate::raft) struct Peer {
     unanswered_since: Option<Instant>,
     answer_limit: Duration,
     lifecycle: Lifecycle,
-    spares: Spares,
+    spare_links: SpareLinks,
     told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
@@ -106,10 +106,13 @@ fn unreachable(status: Status) -> Unreachable<Types> {
 impl Peer {
     /// Leaves its connection for the next call, which spares an election a name lookup and a TLS
     /// handshake at each step.
-    async fn elect<T: DeserializeOwned>(&mut self, message: Elect) -> Result<T, RPCError<Types>> {
+    async fn elect<T: DeserializeOwned>(
+        &mut self,
+        message: ElectionMessage,
+    ) -> Result<T, RPCError<Types>> {
         let (mut client, request) = self.link.prepare(Frame::of(&message)).map_err(unreachable)?;
         let answer = within(SILENCE_LIMIT, client.elect(request)).await.map_err(unreachable)?;
-        self.spares.lock().insert(self.link.target, (self.link.clone(), Instant::now()));
+        self.spare_links.lock().insert(self.link.target, (self.link.clone(), Instant::now()));
         Ok(answer.into_inner().read().map_err(unreachable)?)
     }
 
@@ -167,7 +170,7 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.elect::<Ballot>(Elect::Vote(request.into())).await.map(Into::into)
+        self.elect::<VoteReply>(ElectionMessage::Vote(request.into())).await.map(Into::into)
     }
 
     async fn pre_vote(
@@ -175,7 +178,7 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.elect::<Ballot>(Elect::PreVote(request.into())).await.map(Into::into)
+        self.elect::<VoteReply>(ElectionMessage::PreVote(request.into())).await.map(Into::into)
     }
 }
 

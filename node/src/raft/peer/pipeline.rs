@@ -10,7 +10,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::link::{self, Link, within};
-use super::messages::{Append, Receipt};
+use super::messages::{Append, AppendReply};
 use super::wire::Frame;
 use crate::raft::Types;
 use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT};
@@ -127,7 +127,7 @@ where
     }
 
     fn take(&mut self, answer: Frame) -> Result<AppendResult<Types>, Status> {
-        let Receipt { appended, has_clients } = answer.read()?;
+        let AppendReply { appended, has_clients } = answer.read()?;
         self.follower_has_clients = has_clients;
         self.in_flight = self.in_flight.saturating_sub(1);
         *self.unanswered_since = (self.in_flight > 0).then(Instant::now);
@@ -158,8 +158,8 @@ mod tests {
 
     /// What follows when the first request is answered, and the connection then goes dead.
     async fn after_one_answer(requests: impl Stream<Item = Request> + Unpin) -> Result<(), Code> {
-        let receipt = Frame::of(&Receipt { appended: Appended::UpTo(None), has_clients: false });
-        let answers = stream::iter([Ok(receipt)]).chain(stream::pending());
+        let reply = Frame::of(&AppendReply { appended: Appended::UpTo(None), has_clients: false });
+        let answers = stream::iter([Ok(reply)]).chain(stream::pending());
         let (mut since, (outgoing, _frames)) = (Some(Instant::now()), mpsc::unbounded_channel());
         let mut pipeline =
             Pipeline::after_first(&mut since, STALL_LIMIT, requests, Some(outgoing), answers);

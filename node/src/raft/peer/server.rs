@@ -11,7 +11,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::messages::{self, Addressee, Append, Ballot, Elect, Receipt};
+use super::messages::{self, Addressee, Append, AppendReply, ElectionMessage, VoteReply};
 use super::relay::{self, Intake};
 use super::transfer;
 use super::wire::peer_server::{Peer, PeerServer};
@@ -45,9 +45,10 @@ impl Server {
             header.ok_or_else(|| Status::invalid_argument("this port is for members only"))?;
         let to: Addressee = messages::unpack(&header)?;
         let folder = &self.consensus.folder;
-        let roster =
-            folder.roster().ok_or_else(|| stopped("the cluster has not formed here yet"))?;
-        let problem = if to.cluster != roster.cluster {
+        let joined = folder
+            .joined_cluster()
+            .ok_or_else(|| stopped("the cluster has not formed here yet"))?;
+        let problem = if to.cluster != joined.cluster {
             "is in another cluster"
         } else if to.node != folder.node() {
             "is not the one called"
@@ -107,22 +108,22 @@ impl Peer for Server {
     async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {
         let Consensus { raft, contact, .. } = &self.consensus;
         let response = match self.admit(request)?.read()? {
-            Elect::Vote(campaign) => {
+            ElectionMessage::Vote(campaign) => {
                 contact.lock().vote_request = Some(Instant::now());
                 let mine = raft.with_raft_state(|state| *state.vote_ref()).await;
                 raft.vote(campaign.into_request(mine.map_err(stopped)?)).await
             }
-            Elect::PreVote(_) if contact.lock().has_revived() => {
+            ElectionMessage::PreVote(_) if contact.lock().leader_is_back() => {
                 return Err(Status::unavailable("this node hears from its leader"));
             }
-            Elect::PreVote(campaign) => raft.pre_vote(campaign.into_pre_vote()).await,
-            Elect::Transfer { from, to, last } => {
+            ElectionMessage::PreVote(campaign) => raft.pre_vote(campaign.into_pre_vote()).await,
+            ElectionMessage::Transfer { from, to, last } => {
                 let transfer = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
                 _ = raft.handle_transfer_leader(transfer).await.map_err(stopped)?;
                 return Ok(Response::new(Frame::of(&())));
             }
         };
-        Ok(Response::new(Frame::of(&Ballot::from(response.map_err(stopped)?))))
+        Ok(Response::new(Frame::of(&VoteReply::from(response.map_err(stopped)?))))
     }
 
     async fn append(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
@@ -138,7 +139,7 @@ impl Peer for Server {
         let intake = self.intake.clone();
         let answers = results.map(move |result| {
             let appended = result.map_err(stopped)?.into();
-            Ok(Frame::of(&Receipt { appended, has_clients: intake.has_clients() }))
+            Ok(Frame::of(&AppendReply { appended, has_clients: intake.has_clients() }))
         });
         Ok(Response::new(answers.boxed()))
     }

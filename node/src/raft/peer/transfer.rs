@@ -16,7 +16,7 @@ use crate::Error;
 use crate::lifecycle::Lifecycle;
 use crate::raft::records::{RaftVote, Vote};
 use crate::raft::settings::{INSTALL_LIMIT, STALL_LIMIT};
-use crate::raft::state_file::Checked;
+use crate::raft::state_file::CheckedReader;
 use crate::raft::versions::advice;
 use crate::raft::{Consensus, blocking, snapshot};
 
@@ -56,7 +56,7 @@ pub(super) async fn send(
     // A leader that went on offering a damaged file would keep its follower behind for ever.
     let fail = |fault| fail(lifecycle, fault);
     let path = path.to_owned();
-    let open = move || Ok((snapshot::format_of(&file, &path)?, Checked::new(file, &path)?));
+    let open = move || Ok((snapshot::format_of(&file, &path)?, CheckedReader::new(file, &path)?));
     let (format, mut file) = blocking(open).await.map_err(fail)?;
     // A format that this build could not have written is damage, which the checksum will show.
     if (build.highest_version + 1..=crate::host::highest_version()).contains(&format) {
@@ -103,7 +103,7 @@ pub(super) async fn receive(
 ) -> Result<(), Status> {
     let fail = |fault| fail(&lifecycle, fault);
     let opening: Install = within(STALL_LIMIT, next(&mut frames)).await?.read()?;
-    let mut file = blocking(move || snapshots.arrival()).await.map_err(fail)?;
+    let mut file = blocking(move || snapshots.begin_incoming()).await.map_err(fail)?;
     let mut received = 0;
     while received < opening.bytes {
         let chunk = within(STALL_LIMIT, next(&mut frames)).await?.body;

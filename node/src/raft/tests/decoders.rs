@@ -7,7 +7,7 @@ use quorlock_core::State;
 
 use super::formats::{commands, fixture, log, snapshot_of, state, state_in};
 use crate::arbitrary::{bytes_like, config};
-use crate::raft::folder::{Identity, Roster};
+use crate::raft::folder::{Identity, JoinedCluster};
 use crate::raft::log::Record;
 use crate::raft::records::{Content, RaftEntry};
 use crate::raft::{Batch, files};
@@ -20,8 +20,8 @@ fn snapshots() -> Vec<Vec<u8>> {
 }
 
 fn identity() -> Identity {
-    let roster = Some(Roster { cluster: 5, folders: [(1, 5)].into() });
-    Identity { node: 1, folder: 5, founders: "1=a:1".parse().ok(), roster }
+    let joined = Some(JoinedCluster { cluster: 5, folders: [(1, 5)].into() });
+    Identity { node: 1, folder: 5, founders: "1=a:1".parse().ok(), joined }
 }
 
 proptest! {

@@ -93,11 +93,11 @@ async fn the_tail_that_a_purge_spares_is_bounded_by_count_and_by_bytes() {
     let (folder, entries) = used_folder().await;
     let storage = open(folder.path()).unwrap();
     let each = crate::raft::records::weight(&entries[0]) as u64;
-    assert_eq!(storage.log.overflow(15, 4, u64::MAX), Some(11));
-    assert_eq!(storage.log.overflow(15, 4, 2 * each), Some(13));
-    assert_eq!(storage.log.overflow(15, 4, each - 1), Some(15));
+    assert_eq!(storage.log.purge_point(15, 4, u64::MAX), Some(11));
+    assert_eq!(storage.log.purge_point(15, 4, 2 * each), Some(13));
+    assert_eq!(storage.log.purge_point(15, 4, each - 1), Some(15));
     // The log starts at entry 3.
-    assert_eq!(storage.log.overflow(15, 13, 13 * each), None);
+    assert_eq!(storage.log.purge_point(15, 13, 13 * each), None);
     storage.close().await;
 }
 
