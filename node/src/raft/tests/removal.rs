@@ -26,7 +26,7 @@ async fn remove_the_leader(cluster: &TestCluster) -> &Consensus {
     }
 }
 
-/// openraft lets it lead for a moment longer, and asserts that it changes no members meanwhile.
+/// openraft lets it lead for a moment longer, and would let it change the members meanwhile.
 #[tokio::test]
 async fn a_removed_leader_declines_the_next_change() {
     let cluster = TestCluster::start().await.unwrap();
