@@ -80,13 +80,14 @@ async fn each_version_hands_over_to_the_other_in_one_election() {
         let mut cluster = release.cluster(&[]).await;
         restart_as(&mut cluster, 1, PROGRAM).await;
         cluster.kill(3);
-        until("each way takes one term", async || {
+        // A leader that does not know it is sometimes unseated in time anyway, so one is not enough.
+        until("twenty in a row take one term each", async || {
             let mut terms = Vec::new();
-            for id in [1, 2, 1] {
+            for id in [1, 2].into_iter().cycle().take(21) {
                 cluster.admin().transfer_leader(Some(id)).await.unwrap();
                 terms.push(cluster.status(id).await.term);
             }
-            terms == [terms[0], terms[0] + 1, terms[0] + 2]
+            terms[20] == terms[0] + 20
         })
         .await;
     }
