@@ -11,12 +11,12 @@ mod contact;
 mod files;
 mod folder;
 mod formation;
+mod heartbeats;
 mod leadership;
 mod log;
 mod machine;
 mod membership;
 mod peer;
-mod pulse;
 mod records;
 mod restore;
 #[cfg(simulation)]
@@ -53,7 +53,7 @@ use self::contact::Contact;
 use self::folder::{Folder, Identity};
 use self::machine::StateMachine;
 use self::peer::{Dialer, Network};
-use self::records::{Payload, Seat};
+use self::records::{MemberAddress, Payload};
 #[cfg(simulation)]
 use self::runtime::Runtime;
 use self::snapshot::Snapshots;
@@ -78,7 +78,7 @@ openraft::declare_raft_types!(
         AsyncRuntime = Runtime,
         D = Payload,
         R = (),
-        Node = Seat,
+        Node = MemberAddress,
         // Textbook Raft. The default allows several leaders in one term.
         LeaderId = openraft::impls::leader_id_std::LeaderId<u64, u64>,
 );
@@ -147,7 +147,7 @@ impl Consensus {
             auditor.clone(),
             lifecycle.clone(),
         );
-        let dialer = Arc::new(Dialer { folder: folder.clone(), tls, metrics: <_>::default() });
+        let dialer = Arc::new(Dialer { folder: folder.clone(), tls });
         let network = Network::new(dialer.clone(), lifecycle.clone());
         let started =
             Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
@@ -160,7 +160,6 @@ impl Consensus {
             }
         };
 
-        dialer.metrics.get_or_init(|| raft.server_metrics());
         let contact = Arc::new(Mutex::new(Contact::new()));
         let consensus = Self {
             raft: raft.clone(),
@@ -181,7 +180,7 @@ impl Consensus {
             return Err(fault);
         }
         lifecycle.spawn(consensus.clone().supervise(peers));
-        lifecycle.spawn(consensus.clone().pulse());
+        lifecycle.spawn(consensus.clone().send_heartbeats_while_leading());
         lifecycle.spawn(consensus.clone().watch_builds());
         lifecycle.spawn(storage.log.clone().keep_spilling(storage.folder.path().into()));
         lifecycle.spawn(compaction.run(raft, storage.log.clone()));
@@ -194,7 +193,7 @@ impl Consensus {
             return self.lifecycle.fail(fault);
         }
         self.lifecycle.fail(tokio::select! {
-            fault = self.unwanted(&peers) => fault,
+            fault = self.wait_until_excluded(&peers) => fault,
             fault = self.raft_stopped() => fault,
         });
     }
@@ -219,10 +218,10 @@ impl Consensus {
     /// Why this node is in no cluster yet, if it is not.
     pub fn outside(&self) -> Option<&'static str> {
         match self.folder.identity() {
-            Identity { founders: Some(_), roster: None, .. } => {
+            Identity { founders: Some(_), joined: None, .. } => {
                 Some("the cluster has not formed; start all its initial members")
             }
-            Identity { founders: None, .. } if self.seats().is_empty() => {
+            Identity { founders: None, .. } if self.member_addresses().is_empty() => {
                 Some("this node waits for `quorlock member add`")
             }
             _ => None,
@@ -239,7 +238,7 @@ impl Consensus {
             members.extend(founders.0.into_iter().map(|(id, address)| (id, unseen(address))));
         }
         Progress {
-            cluster: self.folder.roster().map(|roster| format!("{:032x}", roster.cluster)),
+            cluster: self.folder.joined_cluster().map(|joined| format!("{:032x}", joined.cluster)),
             members,
             builds: self.versions.builds.lock().clone(),
             term: metrics.current_term,

@@ -71,6 +71,28 @@ async fn a_node_at_a_time_with_each_version_leading_and_kills_in_the_middle() {
     }
 }
 
+/// With the third node down, the successor needs the leader's own vote. That comes at once only if the
+/// leader knows the campaign for a transfer, and otherwise takes a second election.
+#[tokio::test]
+#[ignore = "needs the released programs; .ci/upgrade builds them"]
+async fn each_version_hands_over_to_the_other_in_one_election() {
+    for release in Release::all() {
+        let mut cluster = release.cluster(&[]).await;
+        restart_as(&mut cluster, 1, PROGRAM).await;
+        cluster.kill(3);
+        // A leader that does not know it is sometimes unseated in time anyway, so one is not enough.
+        until("twenty in a row take one term each", async || {
+            let mut terms = Vec::new();
+            for id in [1, 2].into_iter().cycle().take(21) {
+                cluster.admin().transfer_leader(Some(id)).await.unwrap();
+                terms.push(cluster.status(id).await.term);
+            }
+            terms[20] == terms[0] + 20
+        })
+        .await;
+    }
+}
+
 async fn check_is_refused(release: &Release, cluster: &mut Cluster) {
     cluster.kill(3);
     start_as(cluster, 3, release.program());

@@ -174,7 +174,7 @@ impl LogStore {
     }
 
     /// Counting back from entry `last`, the first that does not fit into `count` and `bytes`.
-    pub fn overflow(&self, last: u64, count: usize, bytes: u64) -> Option<u64> {
+    pub fn purge_point(&self, last: u64, count: usize, bytes: u64) -> Option<u64> {
         let (contents, mut total) = (self.contents.lock(), 0);
         let backwards = contents.weights().rev().skip_while(|(index, _)| *index > last);
         backwards.enumerate().find_map(|(kept, (index, weight))| {
@@ -247,6 +247,8 @@ impl RaftLogReader<Types> for LogStore {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<RaftEntry>> {
+        // Replication would skip the purged entries, or ask for them for ever.
+        debug_assert!(start >= self.contents.lock().purged.next_index(), "{start} is purged");
         let (mut pieces, mut bytes) = (Vec::new(), 0);
         for piece in self.contents.lock().pieces(start..end) {
             bytes += piece.weight();

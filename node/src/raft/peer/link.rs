@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::async_runtime::WatchReceiver;
-use openraft::metrics::RaftServerMetrics;
-use openraft::type_config::alias::WatchReceiverOf;
 use quorlock_proto::address;
 use quorlock_proto::host::{self, Channel};
 use tonic::metadata::MetadataValue;
@@ -20,23 +17,17 @@ use super::wire::peer_client::PeerClient;
 use super::wire::{ClusterVersion, Frame};
 use crate::raft::folder::Folder;
 use crate::raft::formation::Introduction;
-use crate::raft::records::Seat;
+use crate::raft::records::MemberAddress;
 use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT, STALL_LIMIT};
-use crate::raft::{Build, Member, Types};
+use crate::raft::{Build, Member};
 
 /// This node's way to the others.
 pub(in crate::raft) struct Dialer {
     pub folder: Arc<Folder>,
     pub tls: Option<ClientTlsConfig>,
-    /// openraft keeps a member's streams when its address changes, so each call looks here.
-    pub metrics: OnceLock<WatchReceiverOf<Types, RaftServerMetrics<Types>>>,
 }
 
 impl Dialer {
-    fn seat(&self, id: u64) -> Option<Seat> {
-        self.metrics.get()?.borrow_watched().membership_config.get_node(&id).cloned()
-    }
-
     /// A host name is resolved each time that the channel connects.
     fn dial(&self, address: &str) -> Result<PeerClient<Channel>, Status> {
         let endpoint = address::endpoint(address, self.tls.as_ref());
@@ -55,24 +46,32 @@ impl Dialer {
     }
 
     /// Asks member `id` how it sees the members.
-    pub async fn members(self: &Arc<Self>, id: u64) -> Option<BTreeMap<u64, Member>> {
+    pub async fn members(
+        self: &Arc<Self>,
+        id: u64,
+        address: MemberAddress,
+    ) -> Option<BTreeMap<u64, Member>> {
         let (mut client, request) =
-            Link::new(self.clone(), id, self.seat(id)?).prepare(Frame::default()).ok()?;
+            Link::new(self.clone(), id, address).prepare(Frame::default()).ok()?;
         within(SILENCE_LIMIT, client.members(request)).await.ok()?.into_inner().read().ok()
     }
 
-    pub async fn describe(self: &Arc<Self>, id: u64, seat: Seat) -> Result<Build, String> {
-        Link::new(self.clone(), id, seat).describe().await.map_err(|status| explain(&status))
+    pub async fn describe(
+        self: &Arc<Self>,
+        id: u64,
+        address: MemberAddress,
+    ) -> Result<Build, String> {
+        Link::new(self.clone(), id, address).describe().await.map_err(|status| explain(&status))
     }
 
     pub async fn mark_folder(
         self: &Arc<Self>,
         id: u64,
-        seat: Seat,
+        address: MemberAddress,
         version: u32,
     ) -> Result<(), String> {
         let call = async {
-            let mut link = Link::new(self.clone(), id, seat);
+            let mut link = Link::new(self.clone(), id, address);
             let (mut client, request) = link.prepare(ClusterVersion { number: version })?;
             client.mark_folder(request).await.map(drop)
         };
@@ -84,30 +83,27 @@ impl Dialer {
 pub(super) struct Link {
     dialer: Arc<Dialer>,
     pub target: u64,
-    seat: Seat,
+    pub address: MemberAddress,
     client: Option<PeerClient<Channel>>,
 }
 
 impl Link {
     /// Connects at the first call.
-    pub fn new(dialer: Arc<Dialer>, target: u64, seat: Seat) -> Self {
-        Self { dialer, target, seat, client: None }
+    pub fn new(dialer: Arc<Dialer>, target: u64, address: MemberAddress) -> Self {
+        Self { dialer, target, address, client: None }
     }
 
     /// The client, and `message` with the header that says whom it is for.
     pub fn prepare<T>(&mut self, message: T) -> Result<(PeerClient<Channel>, Request<T>), Status> {
-        if let Some(moved) = self.dialer.seat(self.target).filter(|now| *now != self.seat) {
-            (self.seat, self.client) = (moved, None);
-        }
-        let roster = self.dialer.folder.roster();
-        let cluster = roster.ok_or_else(|| Status::unavailable("not formed yet"))?.cluster;
-        let addressee = Addressee { cluster, node: self.target, folder: self.seat.folder };
+        let joined = self.dialer.folder.joined_cluster();
+        let cluster = joined.ok_or_else(|| Status::unavailable("not formed yet"))?.cluster;
+        let addressee = Addressee { cluster, node: self.target, folder: self.address.folder };
         let mut request = Request::new(message);
         let header = MetadataValue::from_bytes(&messages::pack(&addressee));
         request.metadata_mut().insert_bin(Addressee::HEADER, header);
         let client = match &self.client {
             Some(client) => client,
-            None => self.client.insert(self.dialer.dial(&self.seat.address)?),
+            None => self.client.insert(self.dialer.dial(&self.address.host_port)?),
         };
         Ok((client.clone(), request))
     }

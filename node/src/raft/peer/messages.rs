@@ -1,8 +1,8 @@
 //! What members say to each other, and how that maps to openraft's types.
 
 use openraft::raft::{
-    AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, TransferLeaderRequest, VoteRequest,
+    VoteResponse,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use tonic::Status;
 use super::wire::Frame;
 use crate::codec;
 use crate::raft::Types;
-use crate::raft::records::{Entry, LogId, Vote};
+use crate::raft::records::{Entry, LogId, RaftVote, Vote};
 
 /// The version of this protocol. It leads every message.
 const VERSION: u8 = 1;
@@ -53,7 +53,7 @@ impl Addressee {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Elect {
+pub(super) enum ElectionMessage {
     Vote(Campaign),
     PreVote(Campaign),
     /// Answered with nothing: an ordinary election follows if it fails.
@@ -64,7 +64,7 @@ pub(super) enum Elect {
     },
 }
 
-impl From<TransferLeaderRequest<Types>> for Elect {
+impl From<TransferLeaderRequest<Types>> for ElectionMessage {
     fn from(request: TransferLeaderRequest<Types>) -> Self {
         Self::Transfer {
             from: (*request.from_leader()).into(),
@@ -78,42 +78,53 @@ impl From<TransferLeaderRequest<Types>> for Elect {
 pub(super) struct Campaign {
     vote: Vote,
     last: Option<LogId>,
+    /// The leader of the term before has asked it to take over.
     by_transfer: bool,
+}
+
+impl Campaign {
+    /// The request for a voter whose own vote is `mine`.
+    ///
+    /// openraft lifts a leader's lease only for a request that names that leader, which this message
+    /// does not. But a transfer's target campaigns in the very next term, and a term has one leader.
+    pub fn into_request(self, mine: RaftVote) -> VoteRequest<Types> {
+        let mut request = VoteRequest::<Types>::new(self.vote.into(), self.last.map(Into::into));
+        let is_next_term = mine.leader_id.term.checked_add(1) == Some(request.vote.leader_id.term);
+        if self.by_transfer && mine.committed && is_next_term {
+            request.leadership_transfer_from = Some(mine);
+        }
+        request
+    }
+
+    pub fn into_pre_vote(self) -> VoteRequest<Types> {
+        VoteRequest::new(self.vote.into(), self.last.map(Into::into))
+    }
 }
 
 impl From<VoteRequest<Types>> for Campaign {
     fn from(request: VoteRequest<Types>) -> Self {
         let last = request.last_log_id.map(Into::into);
-        Self { vote: request.vote.into(), last, by_transfer: request.leadership_transfer }
-    }
-}
-
-impl From<Campaign> for VoteRequest<Types> {
-    fn from(Campaign { vote, last, by_transfer }: Campaign) -> Self {
-        Self {
-            vote: vote.into(),
-            last_log_id: last.map(Into::into),
-            leadership_transfer: by_transfer,
-        }
+        let by_transfer = request.leadership_transfer_from.is_some();
+        Self { vote: request.vote.into(), last, by_transfer }
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ballot {
+pub(super) struct VoteReply {
     vote: Vote,
     last: Option<LogId>,
     granted: bool,
 }
 
-impl From<VoteResponse<Types>> for Ballot {
+impl From<VoteResponse<Types>> for VoteReply {
     fn from(response: VoteResponse<Types>) -> Self {
         let last = response.last_log_id.map(Into::into);
         Self { vote: response.vote.into(), last, granted: response.vote_granted }
     }
 }
 
-impl From<Ballot> for VoteResponse<Types> {
-    fn from(Ballot { vote, last, granted }: Ballot) -> Self {
+impl From<VoteReply> for VoteResponse<Types> {
+    fn from(VoteReply { vote, last, granted }: VoteReply) -> Self {
         Self { vote: vote.into(), last_log_id: last.map(Into::into), vote_granted: granted }
     }
 }
@@ -129,8 +140,8 @@ pub(super) struct Append {
 impl Append {
     /// Whether the entries follow on from `previous` with none left out.
     ///
-    /// openraft can purge entries that it is about to send, and then sends those that remain. Only
-    /// its debug build notices, and a follower that took them would skip committed writes.
+    /// A leader that runs quorlock 0.1.0 can purge entries that it is about to send, and then sends
+    /// those that remain. A follower that took them would skip committed writes.
     pub fn is_consecutive(&self) -> bool {
         let first = self.previous.map_or(Some(0), |id| id.index.checked_add(1));
         let due = std::iter::successors(first, |index| index.checked_add(1));
@@ -162,7 +173,7 @@ impl From<Append> for AppendEntriesRequest<Types> {
 
 /// The answer to an [`Append`].
 #[derive(Serialize, Deserialize)]
-pub(super) struct Receipt {
+pub(super) struct AppendReply {
     pub appended: Appended,
     /// Someone waits on this follower for news of each commit.
     pub has_clients: bool,
@@ -175,22 +186,23 @@ pub(super) enum Appended {
     HigherVote(Vote),
 }
 
-impl From<StreamAppendResult<Types>> for Appended {
-    fn from(result: StreamAppendResult<Types>) -> Self {
+impl From<AppendResult<Types>> for Appended {
+    fn from(result: AppendResult<Types>) -> Self {
         match result {
             Ok(matching) => Self::UpTo(matching.map(Into::into)),
-            Err(StreamAppendError::Conflict(id)) => Self::Conflict(id.into()),
-            Err(StreamAppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
+            // The message has no room for the hint, so the leader searches for the last match.
+            Err(AppendError::Conflict { log_id, hint: _ }) => Self::Conflict(log_id.into()),
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
         }
     }
 }
 
-impl From<Appended> for StreamAppendResult<Types> {
+impl From<Appended> for AppendResult<Types> {
     fn from(appended: Appended) -> Self {
         match appended {
             Appended::UpTo(matching) => Ok(matching.map(Into::into)),
-            Appended::Conflict(id) => Err(StreamAppendError::Conflict(id.into())),
-            Appended::HigherVote(vote) => Err(StreamAppendError::HigherVote(vote.into())),
+            Appended::Conflict(id) => Err(AppendError::Conflict { log_id: id.into(), hint: None }),
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote.into())),
         }
     }
 }
@@ -208,17 +220,17 @@ mod tests {
 
     use super::*;
     use crate::arbitrary::{bytes_like, config};
-    use crate::raft::records::{Content, RaftVote};
+    use crate::raft::records::Content;
 
     fn samples() -> Vec<Vec<u8>> {
         let (vote, id) = (RaftVote::new_committed(2, 3).into(), LogId { term: 2, index: 300 });
         let (last, entries) = (Some(id), vec![Entry { id, content: Content::Blank }]);
         vec![
             pack(&Addressee { cluster: u128::MAX, node: 2, folder: 7 }),
-            pack(&Elect::PreVote(Campaign { vote, last, by_transfer: false })),
-            pack(&Ballot { vote, last, granted: true }),
+            pack(&ElectionMessage::PreVote(Campaign { vote, last, by_transfer: false })),
+            pack(&VoteReply { vote, last, granted: true }),
             pack(&Append { vote, previous: last, entries, committed: last }),
-            pack(&Receipt { appended: Appended::Conflict(id), has_clients: true }),
+            pack(&AppendReply { appended: Appended::Conflict(id), has_clients: true }),
             pack(&Install { vote, bytes: 9 }),
         ]
     }
@@ -231,16 +243,33 @@ mod tests {
             let outcomes = [
                 unpack::<Addressee>(&bytes).map(drop),
                 unpack::<crate::raft::formation::Introduction>(&bytes).map(drop),
-                unpack::<Elect>(&bytes).map(drop),
+                unpack::<ElectionMessage>(&bytes).map(drop),
                 unpack::<Install>(&bytes).map(drop),
-                unpack::<Ballot>(&bytes).map(|ballot| _ = VoteResponse::from(ballot)),
+                unpack::<VoteReply>(&bytes).map(|reply| _ = VoteResponse::from(reply)),
                 unpack::<Append>(&bytes).map(|append| _ = AppendEntriesRequest::from(append)),
-                unpack::<Receipt>(&bytes).map(|it| _ = StreamAppendResult::from(it.appended)),
+                unpack::<AppendReply>(&bytes).map(|it| _ = AppendResult::from(it.appended)),
             ];
             for refusal in outcomes.into_iter().filter_map(Result::err) {
                 prop_assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
             }
         }
+    }
+
+    #[test]
+    fn a_transfer_lifts_the_lease_of_the_leader_that_made_it_and_no_other() {
+        let leader = RaftVote::new_committed(4, 1);
+        let received = |leadership_transfer_from, mine| {
+            let vote = RaftVote::new(5, 2);
+            let sent = VoteRequest { vote, last_log_id: None, leadership_transfer_from };
+            let campaign: Campaign = unpack(&pack(&Campaign::from(sent))).unwrap();
+            campaign.into_request(mine).leadership_transfer_from
+        };
+        assert_eq!(received(Some(leader), leader), Some(leader));
+        assert_eq!(received(None, leader), None);
+        for term in [3, 5, u64::MAX] {
+            assert_eq!(received(Some(leader), RaftVote::new_committed(term, 3)), None);
+        }
+        assert_eq!(received(Some(leader), RaftVote::new(4, 3)), None);
     }
 
     #[test]

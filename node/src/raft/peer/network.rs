@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -14,49 +15,49 @@ use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
 };
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{AnyError, RaftNetworkFactory};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tonic::Status;
 
 use super::link::{self, Dialer, Link, within};
-use super::messages::{Ballot, Elect};
+use super::messages::{ElectionMessage, VoteReply};
 use super::pipeline::Pipeline;
 use super::transfer::{self, NotSent};
 use super::wire::Frame;
 use crate::lifecycle::Lifecycle;
 use crate::raft::Types;
-use crate::raft::records::{RaftVote, Seat, Vote};
-use crate::raft::settings::SILENCE_LIMIT;
+use crate::raft::records::{MemberAddress, RaftVote, Vote};
+use crate::raft::settings::{SILENCE_LIMIT, STALL_LIMIT};
 use crate::raft::snapshot::Image;
 
 pub(in crate::raft) struct Network {
     dialer: Arc<Dialer>,
     lifecycle: Lifecycle,
-    spares: Spares,
+    spare_links: SpareLinks,
     told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
 /// Links that have carried a vote, by member, with the time of its answer.
-type Spares = Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>;
+type SpareLinks = Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>;
 
 impl Network {
     pub fn new(dialer: Arc<Dialer>, lifecycle: Lifecycle) -> Self {
-        Self { dialer, lifecycle, spares: Spares::default(), told_too_old: Arc::default() }
+        Self { dialer, lifecycle, spare_links: SpareLinks::default(), told_too_old: Arc::default() }
     }
 
-    fn peer(&self, target: u64, seat: &Seat) -> Peer {
+    fn peer(&self, target: u64, address: &MemberAddress) -> Peer {
         Peer {
-            link: Link::new(self.dialer.clone(), target, seat.clone()),
+            link: Link::new(self.dialer.clone(), target, address.clone()),
             unanswered_since: None,
+            answer_limit: STALL_LIMIT,
             lifecycle: self.lifecycle.clone(),
-            spares: self.spares.clone(),
+            spare_links: self.spare_links.clone(),
             told_too_old: self.told_too_old.clone(),
         }
     }
@@ -68,9 +69,10 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     /// For one vote, or for a leader's entries.
-    async fn new_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        let mut peer = self.peer(target, seat);
-        if let Some((link, answered)) = self.spares.lock().remove(&target)
+    async fn new_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
+        let mut peer = self.peer(target, address);
+        if let Some((link, answered)) = self.spare_links.lock().remove(&target)
+            && link.address == *address
             && answered.elapsed() < SILENCE_LIMIT
         {
             peer.link = link;
@@ -78,20 +80,22 @@ impl RaftNetworkFactory<Types> for Network {
         peer
     }
 
-    async fn new_heartbeat_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        self.peer(target, seat)
+    /// No heartbeat is sent until the last has ended, so one on a dead connection must end soon.
+    async fn new_heartbeat_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
+        Peer { answer_limit: SILENCE_LIMIT, ..self.peer(target, address) }
     }
 
-    async fn new_snapshot_client(&mut self, target: u64, seat: &Seat) -> Peer {
-        self.peer(target, seat)
+    async fn new_snapshot_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
+        self.peer(target, address)
     }
 }
 
 pub(in crate::raft) struct Peer {
     link: Link,
     unanswered_since: Option<Instant>,
+    answer_limit: Duration,
     lifecycle: Lifecycle,
-    spares: Spares,
+    spare_links: SpareLinks,
     told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
@@ -100,21 +104,16 @@ fn unreachable(status: Status) -> Unreachable<Types> {
 }
 
 impl Peer {
-    /// openraft gives a vote less time than a name lookup and a TLS handshake may take. So the call
-    /// goes on when it is dropped, and leaves its connection for the next.
-    async fn elect<T: DeserializeOwned>(&mut self, message: Elect) -> Result<T, RPCError<Types>> {
+    /// Leaves its connection for the next call, which spares an election a name lookup and a TLS
+    /// handshake at each step.
+    async fn elect<T: DeserializeOwned>(
+        &mut self,
+        message: ElectionMessage,
+    ) -> Result<T, RPCError<Types>> {
         let (mut client, request) = self.link.prepare(Frame::of(&message)).map_err(unreachable)?;
-        let (link, spares) = (self.link.clone(), self.spares.clone());
-        let (tell, told) = oneshot::channel();
-        self.lifecycle.spawn(async move {
-            let answer = within(SILENCE_LIMIT, client.elect(request)).await;
-            if answer.is_ok() {
-                spares.lock().insert(link.target, (link, Instant::now()));
-            }
-            _ = tell.send(answer);
-        });
-        let answer = told.await.unwrap_or_else(|_| Err(Status::cancelled("this node stops")));
-        Ok(answer.and_then(|frame| frame.into_inner().read()).map_err(unreachable)?)
+        let answer = within(SILENCE_LIMIT, client.elect(request)).await.map_err(unreachable)?;
+        self.spare_links.lock().insert(self.link.target, (self.link.clone(), Instant::now()));
+        Ok(answer.into_inner().read().map_err(unreachable)?)
     }
 
     async fn send_snapshot(&mut self, vote: RaftVote, image: Image) -> Result<Vote, Status> {
@@ -136,7 +135,7 @@ impl Peer {
     }
 }
 
-type Answers<'a> = BoxStream<'a, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+type Answers<'a> = BoxStream<'a, Result<AppendResult<Types>, RPCError<Types>>>;
 
 impl NetStreamAppend<Types> for Peer {
     fn stream_append<'s, S>(
@@ -148,10 +147,10 @@ impl NetStreamAppend<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         Box::pin(async move {
-            // openraft backs off inside this stream, so dialling first would spin on a dead peer.
+            // The first request can be long in coming, and no answer is due until then.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
-            let opening =
-                Pipeline::open(&mut self.link, &mut self.unanswered_since, first, requests);
+            let Self { link, unanswered_since, answer_limit, .. } = self;
+            let opening = Pipeline::open(link, unanswered_since, *answer_limit, first, requests);
             let pipeline = opening.await.map_err(unreachable)?;
             Ok(stream::unfold(Some(pipeline), |pipeline| async {
                 let mut pipeline = pipeline?;
@@ -171,7 +170,7 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.elect::<Ballot>(Elect::Vote(request.into())).await.map(Into::into)
+        self.elect::<VoteReply>(ElectionMessage::Vote(request.into())).await.map(Into::into)
     }
 
     async fn pre_vote(
@@ -179,7 +178,7 @@ impl NetVote<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.elect::<Ballot>(Elect::PreVote(request.into())).await.map(Into::into)
+        self.elect::<VoteReply>(ElectionMessage::PreVote(request.into())).await.map(Into::into)
     }
 }
 

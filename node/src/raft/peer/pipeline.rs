@@ -1,32 +1,31 @@
 //! Appends on their way to a follower, which answers them in order.
 
+use std::time::Duration;
+
 use futures_util::{Stream, StreamExt};
-use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
+use openraft::raft::{AppendEntriesRequest, AppendResult};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::link::{self, Link, within};
-use super::messages::{Append, Receipt};
+use super::messages::{Append, AppendReply};
 use super::wire::Frame;
 use crate::raft::Types;
-use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT, STALL_LIMIT};
+use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT};
 
 /// Entries of this size take so long to apply that it would hold up the answer to the next.
 const LARGE_BYTES: usize = 4 << 10;
 
-/// openraft can go on reading entries that it has purged, and then makes empty requests for ever.
-/// A failed stream makes it look again, and send a snapshot.
-const MOST_FRUITLESS: u32 = 3;
-
 type Request = AppendEntriesRequest<Types>;
 
-/// openraft's stream of requests holds a lock of its own while it waits. It is polled here and not
-/// given to the transport, so that it is dropped as soon as openraft drops the answers.
+/// openraft never gives up on an answer, so every wait for one has a deadline here.
 pub(super) struct Pipeline<'a, S, A = Streaming<Frame>> {
-    /// openraft drops a slow heartbeat without telling us, so this outlives the pipeline.
+    /// It outlives the pipeline, so that the next can replace a connection that brings no answers.
     unanswered_since: &'a mut Option<Instant>,
+    opened: Instant,
+    answer_limit: Duration,
     requests: S,
     /// None once the requests have ended.
     outgoing: Option<mpsc::UnboundedSender<Frame>>,
@@ -37,18 +36,17 @@ pub(super) struct Pipeline<'a, S, A = Streaming<Frame>> {
     /// A request that only tells of a commit. A follower without clients can learn of that from the
     /// next entry or heartbeat, which halves the messages.
     held_back: Option<Request>,
-    /// Requests in a row that had no entries, although the follower lacks committed ones.
-    fruitless: u32,
 }
 
 impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
     pub async fn open(
         link: &mut Link,
         unanswered_since: &'a mut Option<Instant>,
+        answer_limit: Duration,
         first: Request,
         requests: S,
     ) -> Result<Self, Status> {
-        if unanswered_since.get_or_insert_with(Instant::now).elapsed() > SILENCE_LIMIT {
+        if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= SILENCE_LIMIT {
             link.reset();
             *unanswered_since = Some(Instant::now());
         }
@@ -57,8 +55,8 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
         // A heartbeat comes alone, and ending its stream now spares a round trip.
         let outgoing = Some(outgoing).filter(|_| requests.size_hint().1 != Some(0));
         let (mut client, call) = link.prepare(UnboundedReceiverStream::new(frames))?;
-        let answers = within(STALL_LIMIT, client.append(call)).await?.into_inner();
-        Ok(Self::after_first(unanswered_since, requests, outgoing, answers))
+        let answers = within(answer_limit, client.append(call)).await?.into_inner();
+        Ok(Self::after_first(unanswered_since, answer_limit, requests, outgoing, answers))
     }
 }
 
@@ -69,6 +67,7 @@ where
 {
     fn after_first(
         unanswered_since: &'a mut Option<Instant>,
+        answer_limit: Duration,
         requests: S,
         outgoing: Option<mpsc::UnboundedSender<Frame>>,
         answers: A,
@@ -76,18 +75,19 @@ where
         Self {
             answers,
             unanswered_since,
+            opened: Instant::now(),
+            answer_limit,
             requests,
             outgoing,
             in_flight: 1,
             follower_has_clients: true,
             last_was_large: false,
             held_back: None,
-            fruitless: 0,
         }
     }
 
     /// The next answer, or `None` when every request has had one.
-    pub async fn next(&mut self) -> Result<Option<StreamAppendResult<Types>>, Status> {
+    pub async fn next(&mut self) -> Result<Option<AppendResult<Types>>, Status> {
         loop {
             // The follower's end of the stream is not awaited, since a dead connection never brings it.
             if self.in_flight == 0 && self.outgoing.is_none() {
@@ -98,32 +98,20 @@ where
                 self.send(request);
             }
             let may_send = self.outgoing.is_some() && self.in_flight < PIPELINE_DEPTH;
-            let give_up = self.unanswered_since.map(|since| since + STALL_LIMIT);
+            let give_up =
+                self.unanswered_since.map(|since| since.max(self.opened) + self.answer_limit);
             tokio::select! {
                 biased;
                 answer = self.answers.next() => return self.take(answer.ok_or_else(link::ended)??).map(Some),
                 request = self.requests.next(), if may_send => match request {
-                    Some(request) if request.entries.is_empty() => self.hold_back(request)?,
-                    Some(request) => {
-                        self.fruitless = 0;
-                        self.send(request);
-                    }
+                    Some(request) if request.entries.is_empty() => self.held_back = Some(request),
+                    Some(request) => self.send(request),
                     None => self.outgoing = None,
                 },
                 Some(()) = async { sleep_until(give_up?).await; Some(()) } => {
-                    return Err(link::silent(STALL_LIMIT));
+                    return Err(link::silent(self.answer_limit));
                 }
             }
-        }
-    }
-
-    fn hold_back(&mut self, request: Request) -> Result<(), Status> {
-        let lacks_entries = request.leader_commit > request.prev_log_id;
-        self.fruitless = if lacks_entries { self.fruitless + 1 } else { 0 };
-        self.held_back = Some(request);
-        match self.fruitless < MOST_FRUITLESS {
-            true => Ok(()),
-            false => Err(Status::aborted("the entries that it lacks have been purged")),
         }
     }
 
@@ -138,8 +126,8 @@ where
         self.unanswered_since.get_or_insert_with(Instant::now);
     }
 
-    fn take(&mut self, answer: Frame) -> Result<StreamAppendResult<Types>, Status> {
-        let Receipt { appended, has_clients } = answer.read()?;
+    fn take(&mut self, answer: Frame) -> Result<AppendResult<Types>, Status> {
+        let AppendReply { appended, has_clients } = answer.read()?;
         self.follower_has_clients = has_clients;
         self.in_flight = self.in_flight.saturating_sub(1);
         *self.unanswered_since = (self.in_flight > 0).then(Instant::now);
@@ -155,6 +143,7 @@ mod tests {
     use super::super::messages::Appended;
     use super::*;
     use crate::raft::records::{Content, Entry, LogId, RaftVote};
+    use crate::raft::settings::STALL_LIMIT;
 
     fn request(previous: u64, committed: u64, entries: u64) -> Request {
         let id = |index| LogId { term: 1, index };
@@ -169,10 +158,11 @@ mod tests {
 
     /// What follows when the first request is answered, and the connection then goes dead.
     async fn after_one_answer(requests: impl Stream<Item = Request> + Unpin) -> Result<(), Code> {
-        let receipt = Frame::of(&Receipt { appended: Appended::UpTo(None), has_clients: false });
-        let answers = stream::iter([Ok(receipt)]).chain(stream::pending());
+        let reply = Frame::of(&AppendReply { appended: Appended::UpTo(None), has_clients: false });
+        let answers = stream::iter([Ok(reply)]).chain(stream::pending());
         let (mut since, (outgoing, _frames)) = (Some(Instant::now()), mpsc::unbounded_channel());
-        let mut pipeline = Pipeline::after_first(&mut since, requests, Some(outgoing), answers);
+        let mut pipeline =
+            Pipeline::after_first(&mut since, STALL_LIMIT, requests, Some(outgoing), answers);
         assert!(pipeline.next().await.unwrap().is_some());
         match tokio::time::timeout(2 * STALL_LIMIT, pipeline.next()).await {
             Ok(ended) => ended.map(|answer| assert!(answer.is_none())).map_err(|it| it.code()),
@@ -190,9 +180,19 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_stream_fails_if_it_brings_no_entries_to_a_follower_that_lacks_some() {
-        let often = |request| stream::iter(vec![request; 50]).chain(stream::pending());
-        assert_eq!(after_one_answer(often(request(5, 400, 0))).await, Err(Code::Aborted));
-        assert_eq!(after_one_answer(often(request(5, 5, 0))).await, STILL_OPEN);
+    async fn a_heartbeat_has_its_own_limit_however_long_earlier_ones_have_failed() {
+        let mut since = Some(Instant::now());
+        tokio::time::sleep(SILENCE_LIMIT / 2).await;
+        let (sent, requests, answers) = (Instant::now(), stream::empty(), stream::pending());
+        let mut pipeline =
+            Pipeline::after_first(&mut since, SILENCE_LIMIT, requests, None, answers);
+        assert_eq!(pipeline.next().await.unwrap_err().code(), Code::DeadlineExceeded);
+        assert_eq!(sent.elapsed(), SILENCE_LIMIT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn news_of_a_commit_is_not_sent_to_a_follower_without_clients() {
+        let commits = stream::iter(vec![request(5, 5, 0); 50]).chain(stream::pending());
+        assert_eq!(after_one_answer(commits).await, STILL_OPEN);
     }
 }

@@ -17,8 +17,8 @@ async fn remove_the_leader(cluster: &TestCluster) -> &Consensus {
             // Only a leader can, and `finish_changes` may take the second step first.
             let itself = ChangeMembers::RemoveVoters([node.id()].into());
             _ = node.raft.change_membership(itself, false).await;
-            let seats = node.seats();
-            if !seats.is_empty() && !seats.contains_key(&node.id()) {
+            let addresses = node.member_addresses();
+            if !addresses.is_empty() && !addresses.contains_key(&node.id()) {
                 return node;
             }
         }
@@ -26,7 +26,7 @@ async fn remove_the_leader(cluster: &TestCluster) -> &Consensus {
     }
 }
 
-/// openraft lets it lead for a moment longer, and asserts that it changes no members meanwhile.
+/// openraft lets it lead for a moment longer, and would let it change the members meanwhile.
 #[tokio::test]
 async fn a_removed_leader_declines_the_next_change() {
     let cluster = TestCluster::start().await.unwrap();
