@@ -43,7 +43,7 @@ macro_rules! heard {
 
 /// Every read of every one of `$paths`.
 macro_rules! seen {
-    ($proto:ident, $reader:expr, $locks:ident, $longest:ident, $paths:expr) => {{
+    ($proto:ident, $reader:expr, $locks:ident, $longest:ident, $name_of:expr, $paths:expr) => {{
         let (reader, root) = ($reader, $proto::Path::root());
         let viewer = reader.viewer();
         let mut seen = vec![text!(viewer.sessions(<_>::default()))];
@@ -57,8 +57,10 @@ macro_rules! seen {
             let path = $proto::Path::well_formed(text).unwrap();
             let parent = path.parent().unwrap_or(root.clone());
             seen.push(text!((text, reader.get(&path), reader.stat(&path), reader.acl(&path))));
-            seen.push(text!((reader.children(&path), reader.descendants(&path))));
-            seen.push(text!((reader.holders(&path), reader.page(&parent, path.name(), 2))));
+            let names = |all: Vec<_>| all.iter().map($name_of).collect::<Vec<String>>();
+            let children = reader.children(&path).map(|(all, stat)| (names(all), stat));
+            let page = reader.page(&parent, path.name(), 2).map(|it| (names(it.children), it.more));
+            seen.push(text!((children, page, reader.descendants(&path), reader.holders(&path))));
             let mut from = None;
             loop {
                 let page = viewer.$locks(&path, from.as_ref(), 7);
@@ -136,8 +138,8 @@ fn compare_reads(
     context: &dyn std::fmt::Debug,
 ) -> usize {
     let reader = present::Reader::new(new, session);
-    let mut ours = seen!(quorlock_proto, reader, locks, longest_queues, paths);
-    let mut theirs = seen!(released_proto, old.reader(convert(&session)), survey, crowds, paths);
+    let mut ours = seen!(quorlock_proto, reader, locks, longest_queues, |it: &present::NodeName| it.as_str().into(), paths);
+    let mut theirs = seen!(released_proto, old.reader(convert(&session)), survey, crowds, |it: &released_proto::Path| it.name().into(), paths);
     let mut counters = new.counters();
     if new.version() > 1 {
         counters.data_bytes = old.counters().data_bytes;

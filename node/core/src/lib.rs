@@ -73,4 +73,5 @@ pub use reasons::Reason;
 pub use records::{Inconsistent, Loader, Record, StateInFormat1, records};
 pub use state::{Counters, State};
 pub use timers::{Deadlines, running_timers};
+pub use tree::NodeName;
 pub use version::{FIRST_VERSION, LATEST_VERSION, RECORDS_VERSION, first_release_with};

@@ -5,8 +5,8 @@
 
 use bytes::Bytes;
 use quorlock_core::{
-    Bookmark, ChangeKind, ConnectionId, Contender, Holder, LockListing, Page, Principal, Reader,
-    Rule, SessionSummary, Stat, Users,
+    Bookmark, ChangeKind, ConnectionId, Contender, Holder, LockListing, NodeName, Page, Principal,
+    Reader, Rule, SessionSummary, Stat, Users,
 };
 use quorlock_proto::limits::MAX_UNREAD_BYTES;
 use quorlock_proto::{Code, Path, Refusal, SessionId, Zxid};
@@ -80,7 +80,7 @@ pub(crate) enum Found {
     Stat(Box<Stat>),
     Value(Option<Bytes>, Box<Stat>),
     Acl(Vec<Rule>, Box<Stat>),
-    AllChildren(Vec<Path>, Box<Stat>),
+    AllChildren(Vec<NodeName>, Box<Stat>),
     Children(Page),
     Count(usize),
     Paths(Vec<Path>),
@@ -108,9 +108,10 @@ pub(super) fn weight(found: &Result<Found, Refusal>) -> usize {
         + match found {
             Found::Value(Some(value), _) => value.len(),
             Found::Acl(rules, _) => rules.iter().map(|rule| rule.id.len()).sum(),
-            Found::AllChildren(paths, _)
-            | Found::Children(Page { children: paths, .. })
-            | Found::Paths(paths) => {
+            Found::AllChildren(names, _) | Found::Children(Page { children: names, .. }) => {
+                names.iter().map(|name| size_of::<NodeName>() + name.as_str().len()).sum()
+            }
+            Found::Paths(paths) => {
                 paths.iter().map(|path| size_of::<Path>() + path.as_str().len()).sum()
             }
             // They share one path.

@@ -79,7 +79,9 @@ pub struct Checker {
 fn children(state: &State, parent: &str) -> Vec<(Path, bytes::Bytes, Stat)> {
     let tree = Reader::new(state, <_>::default());
     let read = |path| tree.get(&path).map(|(value, stat)| (path, value.unwrap(), stat)).unwrap();
-    tree.children(&parent.parse().unwrap()).into_iter().flat_map(|all| all.0).map(read).collect()
+    let parent: Path = parent.parse().unwrap();
+    let names = tree.children(&parent).into_iter().flat_map(|all| all.0);
+    names.map(|name| read(parent.child(name.as_str()).unwrap())).collect()
 }
 
 impl Checker {

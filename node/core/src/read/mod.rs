@@ -15,13 +15,14 @@ use crate::effect::{AcquisitionStatus, Phase, Stat};
 use crate::incident::Holder;
 use crate::sessions::Caller;
 use crate::state::State;
+use crate::tree::NodeName;
 use crate::znodes::Znode;
 
 /// Some of a node's children, in order of their names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {
-    /// Their paths.
-    pub children: Vec<Path>,
+    /// Their names.
+    pub children: Vec<NodeName>,
     /// Whether others follow.
     pub more: bool,
 }
@@ -91,7 +92,7 @@ impl<'a> Reader<'a> {
     }
 
     /// All of a node's children, and its metadata.
-    pub fn children(self, path: &Path) -> Result<(Vec<Path>, Stat), Refusal> {
+    pub fn children(self, path: &Path) -> Result<(Vec<NodeName>, Stat), Refusal> {
         let node = self.node(path)?;
         Ok((self.state.znodes.children((node, path), "").collect(), node.stat()))
     }
@@ -104,7 +105,7 @@ impl<'a> Reader<'a> {
             if children.len() == limit || bytes >= PAGE_FILL_BYTES {
                 return Ok(Page { children, more: true });
             }
-            bytes += child.as_str().len();
+            bytes += path.as_str().trim_end_matches('/').len() + 1 + child.as_str().len();
             children.push(child);
         }
         Ok(Page { children, more: false })

@@ -79,9 +79,12 @@ fn entries_are_listed_by_name_even_where_their_numbers_gain_a_digit() {
     }
     let reader = Reader::new(&bench.state, session);
     let (all, stat) = reader.children(&lock).unwrap();
-    assert!(all.is_sorted() && all.len() == 7 && stat.children == 7, "{all:?}");
+    assert!(
+        all.is_sorted_by_key(NodeName::as_str) && all.len() == 7 && stat.children == 7,
+        "{all:?}"
+    );
     for (at, child) in all.iter().enumerate() {
-        assert_eq!(reader.page(&lock, child.name(), 0).unwrap().children, all[at + 1..]);
-        assert!(reader.stat(child).is_ok(), "{child}");
+        assert_eq!(reader.page(&lock, child.as_str(), 0).unwrap().children, all[at + 1..]);
+        assert!(reader.stat(&lock.child(child.as_str()).unwrap()).is_ok(), "{child:?}");
     }
 }

@@ -46,7 +46,14 @@ fn a_restore_keeps_the_persistent_contenders_that_hold_and_no_others() {
         bench.request(session, alone(Step::Create(contender)));
     }
     restore(&mut bench.state, NOW_MS, true).unwrap();
-    let kept = bench.state.znodes.tree.get(&path("x")).unwrap().names_after("").map(|it| &it[32..]);
+    let kept = bench
+        .state
+        .znodes
+        .tree
+        .get(&path("x"))
+        .unwrap()
+        .names_after("")
+        .map(|it| &it.as_str()[32..]);
     assert!(kept.eq(["__rlock__0000000000", "__rlock__0000000001"]));
 }
 

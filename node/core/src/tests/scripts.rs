@@ -305,7 +305,10 @@ impl Script {
     fn draw(&self, parent: &Path, out: &mut String) -> Result<()> {
         let znodes = &self.bench.state.znodes;
         let children = znodes.children((znodes.get(parent).ok_or("no node")?, parent), "");
-        for child in children.filter(|it| !is_built_in(it.as_str())) {
+        for child in children
+            .map(|name| parent.child(name.as_str()).unwrap())
+            .filter(|it| !is_built_in(it.as_str()))
+        {
             let node = znodes.get(&child).ok_or("no node")?;
             write!(out, "{child}")?;
             if let Some(value) = node.value().filter(|value| !value.is_empty()) {

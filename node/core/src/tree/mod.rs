@@ -15,6 +15,7 @@ use bytes::Bytes;
 use quorlock_proto::{Path, SessionId, Zxid};
 
 use self::ledger::{Ledger, start_timer, stop_lingering, stop_timer};
+pub use self::name::NodeName;
 use self::name::Wanted;
 pub(crate) use self::node::{Content, Kind, Node};
 pub(crate) use self::position::Position;

@@ -6,8 +6,9 @@ use crate::map::Probe;
 
 const INLINE: usize = 16;
 
+/// The last name in a path. Cloning one is cheap.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Name {
+pub struct NodeName {
     /// Its first bytes, filled up with zeros. No name has a zero, so these sort as the names do.
     start: [u8; INLINE],
     /// None if that is all of it.
@@ -61,16 +62,16 @@ impl<'a> Wanted<'a> {
         self.text.len()
     }
 
-    pub fn to_name(&self) -> Name {
+    pub fn to_name(&self) -> NodeName {
         let whole =
             (self.text.len() > INLINE).then(|| ThinArc::from_header_and_slice((), self.text));
-        Name { start: self.start.to_be_bytes(), whole }
+        NodeName { start: self.start.to_be_bytes(), whole }
     }
 }
 
-impl Probe<Name> for Wanted<'_> {
+impl Probe<NodeName> for Wanted<'_> {
     #[inline(always)]
-    fn is_above(&self, name: &Name) -> bool {
+    fn is_above(&self, name: &NodeName) -> bool {
         let start = u128::from_be_bytes(name.start);
         if self.text.len() > INLINE && self.start == start {
             return self.text > name.bytes();
@@ -79,7 +80,7 @@ impl Probe<Name> for Wanted<'_> {
     }
 
     #[inline(always)]
-    fn rank<V>(&self, items: &[(Name, V)]) -> usize {
+    fn rank<V>(&self, items: &[(NodeName, V)]) -> usize {
         if self.text.len() > INLINE {
             return items.partition_point(|(name, _)| self.is_above(name));
         }
@@ -87,24 +88,31 @@ impl Probe<Name> for Wanted<'_> {
     }
 
     #[inline(always)]
-    fn is(&self, name: &Name) -> bool {
+    fn is(&self, name: &NodeName) -> bool {
         self.start == u128::from_be_bytes(name.start)
             && name.whole.as_ref().map_or(self.text.len() <= INLINE, |it| it.slice == *self.text)
     }
 }
 
-impl Name {
+impl NodeName {
     fn bytes(&self) -> &[u8] {
         let inline = || self.start.split(|byte| *byte == 0).next().unwrap_or_default();
         self.whole.as_ref().map_or_else(inline, |whole| &whole.slice)
     }
 
+    /// The name.
     pub fn as_str(&self) -> &str {
         str::from_utf8(self.bytes()).expect("it was made of a text")
     }
 }
 
-impl std::fmt::Debug for Name {
+impl From<&str> for NodeName {
+    fn from(text: &str) -> Self {
+        Wanted::new(text).to_name()
+    }
+}
+
+impl std::fmt::Debug for NodeName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.as_str().fmt(f)
     }

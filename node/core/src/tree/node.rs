@@ -4,7 +4,7 @@ use bytes::Bytes;
 use quorlock_proto::{Path, SessionId, Zxid};
 use triomphe::Arc;
 
-use super::name::{Name, Wanted};
+use super::name::{NodeName, Wanted};
 use crate::access::Acl;
 use crate::command::Timer;
 use crate::context::time_left;
@@ -26,7 +26,7 @@ pub(crate) struct Node {
     pub children_created: u64,
     /// None for a node that an acquire made and that nobody has written to. It goes with its last child.
     pub content: Option<Arc<Content>>,
-    pub(super) children: Map<Name, Arc<Node>>,
+    pub(super) children: Map<NodeName, Arc<Node>>,
     /// The children that are entries of a native lock. Only their number is kept here.
     pub(super) entries: u32,
     /// At any depth, with such entries.
@@ -150,10 +150,8 @@ impl Node {
     }
 
     /// Those of its stored children that sort after `name`.
-    pub fn names_after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.children
-            .iter_from(std::ops::Bound::Excluded(&Wanted::new(name)))
-            .map(|(name, _)| name.as_str())
+    pub fn names_after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a NodeName> + use<'a> {
+        self.children.iter_from(std::ops::Bound::Excluded(&Wanted::new(name))).map(|(name, _)| name)
     }
 
     pub fn has_entries(&self) -> bool {

@@ -25,7 +25,7 @@ use crate::map::Map;
 use crate::reasons::Reason;
 use crate::rules::Rules;
 use crate::sessions::{Caller, Sessions};
-use crate::tree::{Content, Kind, Node, Position, Tree};
+use crate::tree::{Content, Kind, Node, NodeName, Position, Tree};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Znodes {
@@ -119,26 +119,27 @@ impl Znodes {
         node.acl().require(caller, permission, path.as_str()).map(|()| node)
     }
 
-    /// The children of `node`, which is at `path`, whose names sort after `after`.
+    /// The names of the children of `node`, which is at `path`, that sort after `after`.
     pub fn children<'a>(
         &'a self,
         (node, path): (Znode<'a>, &'a Path),
         after: &str,
-    ) -> impl Iterator<Item = Path> + use<'a> {
-        let mut lists: Vec<Box<dyn Iterator<Item = Path>>> = Vec::new();
+    ) -> impl Iterator<Item = NodeName> + use<'a> {
+        let mut lists: Vec<Box<dyn Iterator<Item = NodeName>>> = Vec::new();
         if let Znode::Stored(node) = node {
-            let child = |name| path.child(name).expect("a stored name is valid");
-            lists.push(Box::new(node.names_after(after).map(child)));
+            lists.push(Box::new(node.names_after(after).cloned()));
             if let Some(queue) = node.has_entries().then(|| self.locks.queues.of(path)) {
                 for numbers in entry_names::after(after, queue.last_number()) {
                     let entries = queue.starting_at(*numbers.start());
                     let entries = entries.take_while(move |it| numbers.contains(&it.number));
                     let native = entries.filter(|it| it.acquisition().is_some());
-                    lists.push(Box::new(native.map(|it| entry_names::path(path, it.number))));
+                    lists.push(Box::new(
+                        native.map(|it| entry_names::name(it.number).as_str().into()),
+                    ));
                 }
             }
         }
-        lists.into_iter().kmerge()
+        lists.into_iter().kmerge_by(|a, b| a.as_str() < b.as_str())
     }
 
     /// The nearest node at or above `parent`. Refuses if `caller` could never give `parent` a child.

@@ -134,7 +134,7 @@ fn findings(found: Found) -> reply::Outcome {
         Found::Stat(metadata) => node(<_>::default(), *metadata),
         Found::Value(value, metadata) => node(value.unwrap_or_default(), *metadata),
         Found::Children(page) => Wire::Children(wire::Children {
-            names: page.children.iter().map(|child| child.name().into()).collect(),
+            names: page.children.iter().map(|child| child.as_str().into()).collect(),
             more: page.more,
         }),
         Found::Holders(holders) => {

@@ -179,7 +179,7 @@ fn findings(out: &mut BytesMut, opcode: i32, found: &Found) {
             stat(out, metadata);
         }
         Found::AllChildren(children, metadata) => {
-            out.put_list(children, |out, child| out.put_text(child.name()));
+            out.put_list(children, |out, child| out.put_text(child.as_str()));
             if opcode == GET_CHILDREN_2 {
                 stat(out, metadata);
             }

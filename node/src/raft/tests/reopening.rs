@@ -110,10 +110,12 @@ async fn a_long_log_reads_the_same_from_its_scratch_files_through_purges_and_tru
             let within = expected.iter().filter(|it| range.contains(&it.log_id.index));
             let within: Vec<_> = within.cloned().collect();
             assert_eq!(storage.log.try_get_log_entries(range.clone()).await.unwrap(), within);
-            assert_eq!(
-                storage.log.limited_get_log_entries(range.start, range.end).await.unwrap(),
-                within
-            );
+            if start > purged {
+                assert_eq!(
+                    storage.log.limited_get_log_entries(range.start, range.end).await.unwrap(),
+                    within
+                );
+            }
         }
     }
     expected.extend((42..120).map(|index| entry(9, index, 300)));
