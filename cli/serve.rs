@@ -79,7 +79,7 @@ pub struct Args {
     #[arg(long, env = "QUORLOCK_MAX_SESSIONS", default_value_t = Config::DEFAULT_MAX_SESSIONS, value_name = "N")]
     max_sessions: u64,
 
-    /// Refuse new locks and data past this size. The leader's setting counts
+    /// Refuse new locks and data once they would take this much memory. The leader's setting counts
     #[arg(long, env = "QUORLOCK_MAX_DATA", default_value_t = ByteSize(Config::DEFAULT_MAX_DATA_BYTES), value_name = "SIZE")]
     max_data: ByteSize,
 

@@ -133,8 +133,8 @@ impl Config {
         self
     }
 
-    /// Refuses new locks and data once the tree's paths, values and access lists, with 256 bytes
-    /// for each node and 8 for each permit, would pass this size. The leader's setting counts.
+    /// Refuses new locks and data once they would take more memory than this. Give the node twice as
+    /// much, and 150 MB more. The leader's setting counts.
     pub fn max_data_bytes(mut self, bytes: u64) -> Self {
         self.quotas.data_bytes = bytes;
         self

@@ -10,10 +10,12 @@ mod load;
 #[allow(dead_code, reason = "the program uses the rest")]
 #[path = "../../cli/local_cluster.rs"]
 mod local_cluster;
+mod memory;
 mod peers;
 mod scale;
 #[path = "../../cli/bench/shape.rs"]
 mod shape;
+mod stalls;
 mod steady;
 mod systems;
 mod usage;
@@ -50,6 +52,8 @@ enum Kind {
     Peers(peers::Args),
     Scale(scale::Args),
     Steady(steady::Args),
+    Memory(memory::Args),
+    Stalls(stalls::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -62,6 +66,8 @@ async fn main() -> Result<()> {
         match kind {
             Kind::Peers(args) => peers::run(args, &site).await,
             Kind::Scale(args) => scale::run(args, &site).await,
+            Kind::Memory(args) => memory::run(args, &site).await,
+            Kind::Stalls(args) => stalls::run(args, &site).await,
             Kind::Steady(args) => steady::run(args, &site).await,
         }
     };

@@ -39,7 +39,7 @@ async fn past_the_data_quota_only_growth_is_refused() {
     let cluster = Cluster::start_with(&["--max-data", "100KiB"]).await;
     let client = cluster.client(BYSTANDER).await;
     let guard = client.lock("x").await.unwrap();
-    let room = (100 << 10) - cluster.counters().await.data_bytes as usize - 256 - "/v".len();
+    let room = (100 << 10) - cluster.counters().await.data_bytes as usize - 256 - "v".len();
     let value = |size| Create::new("v").value(vec![0; size]);
     refused(client.create(value(room + 1)).await, Code::LimitExceeded, "raise --max-data");
     client.create(value(room)).await.unwrap();

@@ -12,6 +12,7 @@ mod failover;
 mod flock;
 mod hand_off;
 mod harness;
+mod heavy_work;
 mod kinds;
 mod limits;
 mod links;

@@ -67,8 +67,16 @@ impl Drop for Daemon {
 }
 
 /// Tries until `attempt` succeeds, and fails with its last error.
-pub async fn until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let give_up = Instant::now() + PATIENCE;
+pub async fn until<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    until_within(PATIENCE, what, attempt).await
+}
+
+pub async fn until_within<T>(
+    patience: Duration,
+    what: &str,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let give_up = Instant::now() + patience;
     loop {
         // A server that is starting can accept a connection and never answer.
         let outcome = tokio::time::timeout(Duration::from_secs(5), attempt()).await;

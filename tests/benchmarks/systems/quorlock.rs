@@ -1,24 +1,45 @@
 //! Three nodes with default settings.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use quorlock_client::{Client, NodeStatus};
+use quorlock_client::{Client, NodeStatus, Options};
 
 use super::{Servers, Site};
 use crate::local_cluster::{LocalCluster, Port};
 
 pub async fn start(site: &Site, name: &str) -> Result<LocalCluster> {
+    start_with(site, name, 3, &[]).await
+}
+
+/// Up to three nodes, with further flags for `serve`.
+pub async fn start_with(
+    site: &Site,
+    name: &str,
+    nodes: usize,
+    flags: &[String],
+) -> Result<LocalCluster> {
     let mut cluster = LocalCluster::on_free_ports(site.program.clone(), &site.folder.join(name))?;
+    cluster.members.truncate(nodes);
+    cluster.flags = flags.into();
     for member in &mut cluster.members {
         member.zookeeper = Some(Port::free()?);
     }
-    cluster.start_all().await?;
+    (1..=cluster.members.len() as u64).try_for_each(|id| cluster.start(id))?;
+    cluster.leader().await?;
     Ok(cluster)
 }
 
 pub async fn connect(endpoints: &str) -> Result<Client> {
     Ok(Client::connect(endpoints).await?)
+}
+
+/// For a client that is too busy to be sure of its keep-alives.
+pub async fn connect_patiently(endpoints: &str) -> Result<Client> {
+    let options = Options::new().session_timeout(Duration::from_secs(120));
+    Ok(Client::connect_with(endpoints, options).await?)
 }
 
 pub async fn status(cluster: &LocalCluster, member: usize) -> Result<NodeStatus> {

@@ -7,6 +7,8 @@
 mod clients;
 mod grants;
 mod replies;
+#[cfg(test)]
+mod tests;
 
 use quorlock_core::{Attachment, Change, ConnectionId, Effect, Reader, State};
 use quorlock_proto::SessionId;
