@@ -191,7 +191,7 @@ impl Bystander {
         let port = cluster.members[leader].zookeeper.as_ref().context("no ZooKeeper port")?;
         let (host, endpoints) = (port.address.to_string(), cluster.endpoints());
         let ((stop, stopped), (ready, is_ready)) = (oneshot::channel(), oneshot::channel());
-        let watch = async move {
+        let watch = async move || {
             let (reader, locker) =
                 (zookeeper::connect(&host).await?, quorlock::connect(&endpoints).await?);
             let held = locker.lock("held").await?;
@@ -208,7 +208,7 @@ impl Bystander {
             Ok((read, cycle))
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let thread = std::thread::spawn(move || runtime.block_on(watch));
+        let thread = std::thread::spawn(move || runtime.block_on(watch()));
         is_ready.await.context("the bystander did not start")?;
         Ok(Self { stop, thread })
     }

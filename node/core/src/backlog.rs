@@ -1,7 +1,7 @@
 //! Work that commands had to leave for later entries.
 //!
-//! What must be atomic is never left: the end of a session, the removal of its ephemeral nodes, and
-//! the steps of a transaction. Only what follows from those can wait, and waiting makes no grant sooner.
+//! What must be atomic is never left: the end of a session, the removal of its ephemeral nodes, the
+//! steps of a transaction, and the revocation of a credential. Waiting makes no grant come sooner.
 
 use quorlock_proto::{Path, SessionId};
 use serde::{Deserialize, Serialize};
@@ -18,8 +18,6 @@ pub(crate) enum Chore {
     Admit(Path),
     /// Remove this node and those above it, as far as they were there only for their children.
     Sweep(Path),
-    /// Block the user's sessions in this range of ids, or only those that logged in with a secret.
-    Block { user: String, only_by_secret: bool, after: SessionId, last: SessionId },
 }
 
 /// Why a session is over.
@@ -33,21 +31,23 @@ impl Chore {
     fn footprint(&self) -> Footprint {
         footprint::listing(match self {
             Self::Admit(path) | Self::Sweep(path) => path.as_str(),
-            Self::Release { .. } | Self::Block { .. } => "",
+            Self::Release { .. } => "",
         })
     }
 }
 
-/// First in, first out. A chore that is still unfinished after its turn goes to the back.
+/// First in, first out, but sweeps come last, since nobody waits for one.
+/// A chore that is still unfinished after its turn goes to the back.
 #[derive(Clone, Debug, Default, Eq)]
 pub(crate) struct Backlog {
-    chores: Map<u64, Chore>,
+    /// The others, and then the sweeps.
+    queues: [Map<u64, Chore>; 2],
     footprint: Footprint,
 }
 
 impl Backlog {
     pub fn is_empty(&self) -> bool {
-        self.chores.is_empty()
+        self.queues.iter().all(Map::is_empty)
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -55,17 +55,19 @@ impl Backlog {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Chore> {
-        self.chores.iter().map(|(_, chore)| chore)
+        self.queues.iter().flat_map(Map::iter).map(|(_, chore)| chore)
     }
 
     pub fn push(&mut self, chore: Chore) {
         self.footprint += chore.footprint();
-        self.chores.push(self.chores.last().map_or(0, |(last, _)| last + 1), chore);
+        let queue = &mut self.queues[usize::from(matches!(chore, Chore::Sweep(_)))];
+        queue.push(queue.last().map_or(0, |(last, _)| last + 1), chore);
     }
 
     pub fn pop(&mut self) -> Option<Chore> {
-        let first = self.chores.first()?.0;
-        self.chores.remove(&first).inspect(|chore| self.footprint -= chore.footprint())
+        let queue = self.queues.iter_mut().find(|queue| !queue.is_empty())?;
+        let first = queue.first()?.0;
+        queue.remove(&first).inspect(|chore| self.footprint -= chore.footprint())
     }
 }
 

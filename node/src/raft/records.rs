@@ -2,7 +2,8 @@
 //! cannot change a format.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
 
 use bytes::Bytes;
 use openraft::EntryPayload;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Types;
 use crate::Error;
 use crate::codec::{self, DecodeError};
-use crate::host::highest_version;
+use crate::host::{blocking, highest_version};
 
 pub(super) type RaftEntry = EntryOf<Types>;
 pub(super) type RaftLogId = LogIdOf<Types>;
@@ -30,7 +31,59 @@ pub(crate) struct Batch {
 
 /// A [`Batch`], encoded once and then shared by the log, the disk and every follower's stream.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Payload(Bytes);
+#[serde(from = "Bytes", into = "Bytes")]
+pub(crate) enum Payload {
+    Encoded(Bytes),
+    /// Stands for a whole entry, of any kind. Only the state machine is given these.
+    Deferred(Deferred),
+}
+
+/// Entries that are read when the first of them is applied. openraft fetches all that it is going to
+/// apply at once, which after a restart is the whole log.
+#[derive(Clone)]
+pub(crate) struct Deferred(Arc<(Box<Read>, OnceLock<Vec<RaftEntry>>)>);
+
+type Read = dyn Fn() -> io::Result<Vec<RaftEntry>> + Send + Sync;
+
+impl Deferred {
+    /// `read` blocks, and gives consecutive entries.
+    pub(super) fn new(read: Box<Read>) -> Self {
+        Self(Arc::new((read, OnceLock::new())))
+    }
+}
+
+impl PartialEq for Deferred {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+/// The entry itself, if `entry` only stands for it.
+pub(super) async fn fetch(entry: RaftEntry) -> io::Result<RaftEntry> {
+    let EntryPayload::Normal(Payload::Deferred(Deferred(run))) = &entry.payload else {
+        return Ok(entry);
+    };
+    if run.1.get().is_none() {
+        let reader = run.clone();
+        _ = run.1.set(blocking(move || reader.0()).await?);
+    }
+    let found = run.1.get().into_iter().flatten().find(|it| it.log_id == entry.log_id);
+    found
+        .cloned()
+        .ok_or_else(|| io::Error::other(format!("entry {} is not in its run", entry.log_id)))
+}
+
+impl From<Bytes> for Payload {
+    fn from(bytes: Bytes) -> Self {
+        Self::Encoded(bytes)
+    }
+}
+
+impl From<Payload> for Bytes {
+    fn from(payload: Payload) -> Self {
+        payload.bytes().clone()
+    }
+}
 
 /// An entry says how its batch is encoded, since it may be replayed by a later version.
 #[derive(Serialize, Deserialize)]
@@ -40,17 +93,27 @@ enum Versioned<B> {
 
 impl Payload {
     pub fn of(batch: &Batch) -> Self {
-        Self(codec::encode(&Versioned::V1(batch)).into())
+        Self::Encoded(codec::encode(&Versioned::V1(batch)).into())
+    }
+
+    fn bytes(&self) -> &Bytes {
+        match self {
+            Self::Encoded(bytes) => bytes,
+            Self::Deferred(_) => unreachable!("the state machine fetches each entry first"),
+        }
     }
 
     pub fn batch(&self) -> Result<Batch, DecodeError> {
-        codec::decode(&self.0).map(|Versioned::V1(batch)| batch)
+        codec::decode(self.bytes()).map(|Versioned::V1(batch)| batch)
     }
 }
 
 impl fmt::Display for Payload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes", self.0.len())
+        match self {
+            Self::Encoded(bytes) => write!(f, "{} bytes", bytes.len()),
+            Self::Deferred(_) => f.write_str("not read yet"),
+        }
     }
 }
 
@@ -88,7 +151,7 @@ pub(super) fn batch_of(entry: &RaftEntry) -> Result<Option<Batch>, Error> {
 pub(super) fn weight(entry: &RaftEntry) -> usize {
     const OVERHEAD: usize = 128;
     match &entry.payload {
-        EntryPayload::Normal(payload) => OVERHEAD + payload.0.len(),
+        EntryPayload::Normal(payload) => OVERHEAD + payload.bytes().len(),
         _ => OVERHEAD,
     }
 }

@@ -195,9 +195,6 @@ fn work_off_backlog(state: &mut State, mut work_left: usize, cx: &mut Context) {
             }
             Chore::Admit(lock) => state.znodes.locks.admit(&lock, cx),
             Chore::Sweep(path) => state.znodes.tree.sweep(Position::at(&path), cx),
-            Chore::Block { user, only_by_secret, after, last } => {
-                revocation::block_sessions(state, (user, only_by_secret), (after, last), None, cx);
-            }
         }
         work_left -= (turn - cx.work_left).max(1);
         cx.chores.drain(..).for_each(|chore| state.backlog.push(chore));

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use quorlock_proto::{Path, SessionId, Token};
 
-use crate::backlog::Chore;
 use crate::command::{AcquisitionId, Identity, Timer};
 use crate::context::Context;
 use crate::credentials::{Access, Login, Permission, UserChange};
@@ -13,7 +12,7 @@ use crate::entry_names;
 use crate::incident::{Holder, Incident, IncidentKind, Party};
 use crate::locks::{Entry, Place, Recipe};
 use crate::reasons::Reason;
-use crate::sessions::{Block, Caller, Cause};
+use crate::sessions::{Block, Caller, Cause, Session};
 use crate::state::State;
 use crate::znodes::Znodes;
 
@@ -65,7 +64,7 @@ pub(super) fn evict(
         }
         // Its recipe has no notice for this, and heeds only the loss of its connection.
         (None, session) => {
-            session.into_iter().for_each(|id| block(state, id, Cause::Eviction, Some(by), cx));
+            session.into_iter().for_each(|id| block(state, id, Cause::Eviction, by, cx));
         }
     }
     Ok(())
@@ -119,41 +118,21 @@ pub(super) fn change_user(
         UserChange::SetSecret { keep_old_ms: 0, .. } => true,
         _ => return Ok(()),
     };
-    let open_now = (SessionId::default(), SessionId::new(state.zxid.get()));
-    block_sessions(state, (name, only_by_secret), open_now, Some(by), cx);
+    // All in this step, however many: each has the user's rights until it is blocked.
+    let theirs = state.sessions.iter().filter(|(_, Session { ownership, .. })| {
+        ownership.user() == Some(&name) && (!only_by_secret || ownership.has_logged_in_by_secret())
+    });
+    for id in theirs.map(|(id, _)| id).collect::<Vec<_>>() {
+        block(state, id, Cause::Credential, by, cx);
+    }
     Ok(())
 }
 
-/// Blocks the user's sessions whose ids are past `after`, up to `last`.
-pub(super) fn block_sessions(
-    state: &mut State,
-    (user, only_by_secret): (String, bool),
-    (mut after, last): (SessionId, SessionId),
-    by: Option<SessionId>,
-    cx: &mut Context,
-) {
-    loop {
-        let next = state.sessions.after(after).next().filter(|(id, _)| *id <= last);
-        let Some((id, session)) = next else { return };
-        if !cx.spend(1) {
-            return cx.chores.push(Chore::Block { user, only_by_secret, after, last });
-        }
-        let ownership = &session.ownership;
-        if ownership.user() == Some(&user)
-            && (!only_by_secret || ownership.has_logged_in_by_secret())
-        {
-            block(state, id, Cause::Credential, by, cx);
-        }
-        after = id;
-    }
-}
-
 /// `by` is the session whose request is being applied.
-fn block(state: &mut State, id: SessionId, cause: Cause, by: Option<SessionId>, cx: &mut Context) {
+fn block(state: &mut State, id: SessionId, cause: Cause, by: SessionId, cx: &mut Context) {
     let State { sessions, znodes, .. } = state;
     let Some(session) = sessions.get_mut(id).filter(|it| it.block.is_none()) else { return };
     let waiters = znodes.plain_places_of(id).filter_map(|place| {
-        cx.spend(1);
         let (queue, entry) = znodes.entry_at(&place);
         let waits = !queue.is_admitted(entry.number) && entry.recipe() == Recipe::Friendly;
         entry.as_plain().filter(|_| waits).map(|plain| plain.path.clone())
@@ -162,7 +141,7 @@ fn block(state: &mut State, id: SessionId, cause: Cause, by: Option<SessionId>, 
     block.timer(id, session.timeout_ms, cx.time_ms).into_iter().for_each(|it| cx.start_timer(it));
     session.block = Some(block.into());
     // The one that asked is answered first.
-    if by != Some(id) {
+    if by != id {
         cx.emit(Effect::Blocked(id));
     }
 }

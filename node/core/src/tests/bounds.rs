@@ -152,18 +152,31 @@ fn the_expiry_of_a_session_with_many_deep_locks_is_spread_over_entries() {
 }
 
 #[test]
-fn taking_back_the_credential_of_many_sessions_is_spread_over_entries() {
-    assert_scales("removal", |bench, size| {
-        let admin = bench.open("admin");
-        let change =
-            |change| Operation::ChangeUser { name: "ann".into(), change, reason: "".into() };
-        bench.request(admin, change(UserChange::Add));
-        (0..size).for_each(|_| _ = bench.log_in("a", Login::Certificate("ann".into())).unwrap());
-        let costs = cost_of(bench, admin, change(UserChange::Remove));
-        let blocked = bench.state.sessions.iter().filter(|(_, it)| it.block.is_some());
-        assert_eq!(blocked.count() as u64, size);
-        costs
-    });
+fn a_credential_is_taken_back_from_all_its_sessions_in_one_step() {
+    let mut bench = Bench::default();
+    bench.bound_work(1);
+    let admin = bench.open("admin");
+    let change = |change| Operation::ChangeUser { name: "ann".into(), change, reason: "".into() };
+    bench.request(admin, change(UserChange::Add));
+    (0..SMALL).for_each(|_| _ = bench.log_in("a", Login::Certificate("ann".into())).unwrap());
+    bench.request(admin, change(UserChange::Remove));
+    assert_eq!(
+        bench.state.sessions.iter().filter(|(_, it)| it.block.is_some()).count() as u64,
+        SMALL
+    );
+}
+
+#[test]
+fn a_wake_up_does_not_wait_for_older_sweeps() {
+    let mut bench = Bench::default();
+    let [holder, readers] = ["a", "b"].map(|host| bench.open(host));
+    times(SMALL, &mut bench, holder, |at| claim(&format!("{at}/x/x"), MODES[0]));
+    times(4, &mut bench, readers, |_| claim("0/x/x", Mode::Shared));
+    bench.bound_work(2);
+    (1..=SMALL).rev().for_each(|acquisition| _ = bench.request(holder, release(acquisition)));
+    assert_eq!(bench.state.counters().waiters, 2);
+    bench.apply(Command::Continue);
+    assert_eq!((bench.state.counters().waiters, bench.state.has_backlog()), (0, true));
 }
 
 #[test]

@@ -15,6 +15,9 @@ const IN_MEMORY_BYTES: usize = if cfg!(any(simulation, test)) { 8 << 10 } else {
 /// A run fits in one message to a follower.
 const RUN_BYTES: usize = IN_MEMORY_BYTES / 20;
 
+/// A run is read whole, and at each start openraft goes through the log 64 entries at a time.
+const RUN_ENTRIES: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Contents {
     /// All of them come before the `entries`.
@@ -144,7 +147,7 @@ impl Contents {
             entry.log_id == RaftLogId { index: *index, ..first }
                 && (bytes <= RUN_BYTES || *index == first.index)
         });
-        Some(fitting.map(|(_, entry)| entry.clone()).collect())
+        Some(fitting.take(RUN_ENTRIES).map(|(_, entry)| entry.clone()).collect())
     }
 
     /// Puts `run` in the place of the oldest entries, unless they have changed since it was made.

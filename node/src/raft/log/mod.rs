@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
@@ -214,14 +214,15 @@ fn stopped() -> io::Error {
     io::Error::other("the log's writer has stopped")
 }
 
-/// A run is read when its first entry is due.
-fn entries_of(pieces: Vec<Piece>) -> impl Stream<Item = io::Result<RaftEntry>> + Send {
-    let read = async |piece| match piece {
-        Piece::InMemory(entry) => Ok(vec![entry]),
-        Piece::Spilled(run) => blocking(move || run.read()).await,
-    };
-    let each = stream::iter(pieces).then(read);
-    each.map_ok(|entries| stream::iter(entries).map(Ok)).try_flatten()
+async fn read(pieces: Vec<Piece>) -> io::Result<Vec<RaftEntry>> {
+    let mut entries = Vec::with_capacity(pieces.len());
+    for piece in pieces {
+        match piece {
+            Piece::InMemory(entry) => entries.push(entry),
+            Piece::Spilled(run) => entries.extend(blocking(move || run.read()).await?),
+        }
+    }
+    Ok(entries)
 }
 
 impl RaftLogReader<Types> for LogStore {
@@ -229,9 +230,11 @@ impl RaftLogReader<Types> for LogStore {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        self.entries_stream(range).await.try_collect().await
+        let pieces = self.contents.lock().pieces(range).collect();
+        read(pieces).await
     }
 
+    /// openraft calls this for the entries to apply, and for nothing else.
     async fn entries_stream<R>(
         &mut self,
         range: R,
@@ -239,7 +242,14 @@ impl RaftLogReader<Types> for LogStore {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        entries_of(self.contents.lock().pieces(range).collect())
+        let mut entries = Vec::new();
+        for piece in self.contents.lock().pieces(range) {
+            match piece {
+                Piece::InMemory(entry) => entries.push(entry),
+                Piece::Spilled(run) => entries.extend(run.stand_ins()),
+            }
+        }
+        stream::iter(entries.into_iter().map(Ok))
     }
 
     async fn limited_get_log_entries(
@@ -257,7 +267,7 @@ impl RaftLogReader<Types> for LogStore {
             }
             pieces.push(piece);
         }
-        entries_of(pieces).try_collect().await
+        read(pieces).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<RaftVote>> {

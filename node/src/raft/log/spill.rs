@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::raft::files;
-use crate::raft::records::{self, Entry, RaftEntry, RaftLogId};
+use crate::raft::records::{self, Deferred, Entry, Payload, RaftEntry, RaftLogId};
 
 /// A file goes with its last run, so this is how much purged data can stay on the disk.
 const FILE_BYTES: u64 = 64 << 20;
@@ -29,6 +29,16 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// One for each of its entries, which [`records::fetch`] turns into that entry.
+    pub fn stand_ins(self) -> impl Iterator<Item = RaftEntry> {
+        let (first, last) = (self.first, self.last);
+        let payload = Payload::Deferred(Deferred::new(Box::new(move || self.read())));
+        (first..=last.index).map(move |index| RaftEntry {
+            log_id: RaftLogId { index, ..last },
+            payload: openraft::EntryPayload::Normal(payload.clone()),
+        })
+    }
+
     /// It blocks.
     pub fn read(&self) -> io::Result<Vec<RaftEntry>> {
         let mut sealed = vec![0; self.length];

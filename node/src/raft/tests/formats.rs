@@ -184,7 +184,6 @@ pub(super) fn commands_of_version_2() -> Vec<Command> {
         Operation::Acquire(Acquire { claims, ..Acquire::default() })
     };
     let release = |acquisition| Operation::Release { acquisition, cancel: false, hands_off: false };
-    let change = UserChange::SetSecret { hash: None, valid_ms: None, keep_old_ms: 0 };
     let operations = [
         acquire("r", Mode::Exclusive),
         acquire("r", Mode::Shared),
@@ -192,7 +191,6 @@ pub(super) fn commands_of_version_2() -> Vec<Command> {
         acquire("a/b", Mode::Exclusive),
         release(21),
         release(24),
-        Operation::ChangeUser { name: "admin".into(), change, reason: "why".into() },
         Operation::Close,
     ];
     let (session, epoch, acknowledged) = (SessionId::new(1), 1, 0);
@@ -276,7 +274,7 @@ fn a_snapshot_and_a_digest_of_format_2_keep_their_bytes() {
         check(&digest, &audit::digest(&state));
     }
     let shown = format!("{state:?}");
-    for chore in ["Release {", "Admit(", "Sweep(", "Block { user"] {
+    for chore in ["Release {", "Admit(", "Sweep("] {
         assert!(shown.contains(chore), "{chore}");
     }
 }

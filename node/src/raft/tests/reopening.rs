@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use futures_util::TryStreamExt;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::{RaftLogReader, RaftSnapshotBuilder};
 use quorlock_core::{Command, Operation, Step, Version};
@@ -110,6 +111,10 @@ async fn a_long_log_reads_the_same_from_its_scratch_files_through_purges_and_tru
             let within = expected.iter().filter(|it| range.contains(&it.log_id.index));
             let within: Vec<_> = within.cloned().collect();
             assert_eq!(storage.log.try_get_log_entries(range.clone()).await.unwrap(), within);
+            let to_apply = storage.log.entries_stream(range.clone()).await;
+            let fetched: Vec<_> =
+                to_apply.and_then(crate::raft::records::fetch).try_collect().await.unwrap();
+            assert_eq!(fetched, within);
             if start > purged {
                 assert_eq!(
                     storage.log.limited_get_log_entries(range.start, range.end).await.unwrap(),
