@@ -132,14 +132,22 @@ fn insert_at<T>(items: &mut Vec<T>, at: usize, item: T) {
 fn remove_at<T>(items: &mut Vec<T>, at: usize) -> T {
     let item = items.remove(at);
     if items.capacity() > 2 + items.len() * 3 / 2 {
-        items.shrink_to_fit();
+        trim(items);
     }
     item
 }
 
+/// Not `shrink_to_fit`: an allocator keeps a block that is still half used.
+#[inline(never)]
+fn trim<T>(items: &mut Vec<T>) {
+    let mut trimmed = Vec::with_capacity(items.len());
+    trimmed.append(items);
+    *items = trimmed;
+}
+
 fn upper_half<T>(items: &mut Vec<T>) -> Vec<T> {
     let upper = items.split_off(items.len() / 2);
-    items.shrink_to_fit();
+    trim(items);
     upper
 }
 
