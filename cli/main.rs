@@ -1,5 +1,6 @@
 //! The `quorlock` program: a file for each subcommand, thin over the node and client crates.
 
+mod allocator;
 mod bench;
 mod certs;
 mod config_file;
@@ -35,10 +36,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-
-/// Under load, glibc's allocator takes a sixth of a node's time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Fair, fenced distributed locks on a small Raft cluster
 #[derive(Parser)]
@@ -122,6 +119,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    allocator::tune();
     // One thread: a node's work is one ordered stream, and handing it between threads slows it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {

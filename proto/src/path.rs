@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
+use arcstr::ArcStr;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::limits::{MAX_PATH_BYTES, MAX_PATH_DEPTH};
@@ -18,7 +18,7 @@ use crate::{Code, Refusal};
 /// # Ok::<(), quorlock_proto::Refusal>(())
 /// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Path(Arc<str>);
+pub struct Path(ArcStr);
 
 impl Path {
     /// The path `/`.

@@ -138,8 +138,22 @@ fn compare_reads(
     context: &dyn std::fmt::Debug,
 ) -> usize {
     let reader = present::Reader::new(new, session);
-    let mut ours = seen!(quorlock_proto, reader, locks, longest_queues, |it: &present::NodeName| it.as_str().into(), paths);
-    let mut theirs = seen!(released_proto, old.reader(convert(&session)), survey, crowds, |it: &released_proto::Path| it.name().into(), paths);
+    let mut ours = seen!(
+        quorlock_proto,
+        reader,
+        locks,
+        longest_queues,
+        |it: &present::NodeName| it.as_str().into(),
+        paths
+    );
+    let mut theirs = seen!(
+        released_proto,
+        old.reader(convert(&session)),
+        survey,
+        crowds,
+        |it: &released_proto::Path| it.name().into(),
+        paths
+    );
     let mut counters = new.counters();
     if new.version() > 1 {
         counters.data_bytes = old.counters().data_bytes;

@@ -468,9 +468,15 @@ impl<'a, K, V> Iterator for Iter<'a, K, V> {
     }
 }
 
+impl<K, V> Map<K, V> {
+    pub const fn new() -> Self {
+        Self { root: None, len: 0 }
+    }
+}
+
 impl<K, V> Default for Map<K, V> {
     fn default() -> Self {
-        Self { root: None, len: 0 }
+        Self::new()
     }
 }
 

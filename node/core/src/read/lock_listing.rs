@@ -237,7 +237,7 @@ impl<'a> Viewer<'a> {
         let mut queues: Vec<_> =
             all.filter(|(lock, _)| self.rights.allow(lock.as_str(), Access::Read)).collect();
         queues.sort_by_cached_key(|(lock, queue)| {
-            (Reverse(queue.waiters()), znodes.tree.get(lock).map(|node| node.created_zxid))
+            (Reverse(queue.waiters()), znodes.tree.get(lock).map(|node| node.stat().created_zxid))
         });
         let shown = queues.iter().filter(|(lock, _)| self.may_see_lock(lock)).take(limit);
         let summaries = shown.map(|(lock, queue)| QueueSummary {

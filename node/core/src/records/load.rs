@@ -130,13 +130,11 @@ fn load_session(state: &mut State, record: Session) -> Result<(), Inconsistent> 
 
 fn load_node(state: &mut State, tree: &mut TreeLoader, record: Node) -> Option<()> {
     let queued = record.content.as_ref().and_then(|content| content.queued);
-    let mut node = tree::Node::default();
-    (node.created_zxid, node.created_ms) = (record.created_zxid, record.created_ms);
-    (node.children_zxid, node.children_version) = (record.children_zxid, record.children_version);
-    node.children_created = record.children_created;
-    if let Some(content) = record.content {
-        node.content = Some(load_content(state, content)?.into());
-    }
+    let content = record.content.map_or(Some(None), |it| load_content(state, it).map(Some))?;
+    let mut node =
+        tree::Node::stored(content, [record.created_zxid, record.children_zxid], record.created_ms);
+    (node.children_version, node.children_created) =
+        (record.children_version, record.children_created);
     tree.push(record.depth as usize, &record.name, node)?;
     let Some(queued) = queued else { return Some(()) };
     let (path, parent) = tree.latest()?;

@@ -53,14 +53,15 @@ fn nodes(znodes: &Znodes) -> impl Iterator<Item = Node> {
                 since_ms: znodes.since_ms(entry),
             }
         });
+        let stat = node.stat();
         Node {
             depth: depth as u32,
             name: name.into(),
-            created_zxid: node.created_zxid,
-            created_ms: node.created_ms,
-            children_zxid: node.children_zxid,
-            children_version: node.children_version,
-            children_created: node.children_created,
+            created_zxid: stat.created_zxid,
+            created_ms: stat.created_ms,
+            children_zxid: stat.children_zxid,
+            children_version: stat.children_version,
+            children_created: stat.children_created,
             content: node.content.as_ref().map(|content| Content::of(content, queued)),
         }
     })

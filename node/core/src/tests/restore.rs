@@ -52,6 +52,7 @@ fn a_restore_keeps_the_persistent_contenders_that_hold_and_no_others() {
         .tree
         .get(&path("x"))
         .unwrap()
+        .node
         .names_after("")
         .map(|it| &it.as_str()[32..]);
     assert!(kept.eq(["__rlock__0000000000", "__rlock__0000000001"]));

@@ -4,6 +4,7 @@
 //! The entries of a native lock are children of its node too, but the tree only counts and reports
 //! them. `locks` has what they hold.
 
+mod child;
 mod ledger;
 mod name;
 mod node;
@@ -14,6 +15,7 @@ mod walk;
 use bytes::Bytes;
 use quorlock_proto::{Path, SessionId, Zxid};
 
+pub(crate) use self::child::NodeRef;
 use self::ledger::{Ledger, start_timer, stop_lingering, stop_timer};
 pub use self::name::NodeName;
 use self::name::Wanted;
@@ -95,17 +97,17 @@ impl Tree {
     }
 
     /// The node at `goal`, or else the last one on the way there.
-    pub fn nearest<'p>(&self, goal: Position<'p>) -> (&Node, Position<'p>) {
-        let (mut node, mut at) = (&self.root, goal.root());
+    pub fn nearest<'p>(&self, goal: Position<'p>) -> (NodeRef<'_>, Position<'p>) {
+        let (mut node, mut at) = (NodeRef::from(&self.root), goal.root());
         while let Some((name, next)) = at.step_towards(goal)
-            && let Some(child) = node.children.get(&name)
+            && let Some(child) = node.node.children.get(&name)
         {
-            (node, at) = (child, next);
+            (node, at) = (child.get(), next);
         }
         (node, at)
     }
 
-    pub fn get(&self, path: &Path) -> Option<&Node> {
+    pub fn get(&self, path: &Path) -> Option<NodeRef<'_>> {
         let goal = Position::at(path);
         let (node, at) = self.nearest(goal);
         (at.length() == goal.length()).then_some(node)
@@ -184,7 +186,7 @@ impl Tree {
             let (node, name) = (Node::new(Some(content), cx.zxid, cx.time_ms), path.name());
             stop_lingering(parent, *goal, cx);
             ledger.on_creation(parent.acl(), (Wanted::new(name), at), &node, cx);
-            let stat = node.stat();
+            let stat = node.own_stat();
             parent.add_child(name, node);
             parent.count_child(true, cx.zxid);
             stat
@@ -227,7 +229,7 @@ impl Tree {
             walk.ledger.footprint -= node.content_mut().footprint(path.as_str());
             change(node, walk);
             walk.ledger.footprint += node.content_mut().footprint(path.as_str());
-            node.stat()
+            node.own_stat()
         });
         stat.expect("the caller found the node")
     }
@@ -239,8 +241,8 @@ impl Tree {
         let kind = self.shrink(at.parent(), sweeps, cx, |parent, Walk { ledger, cx, .. }| {
             let node = parent.children.remove(&Wanted::new(name))?;
             parent.descendants -= 1;
-            ledger.on_removal(parent, (Wanted::new(name), at), &node, cx);
-            Some(node.kind())
+            ledger.on_removal(parent, (Wanted::new(name), at), &node.get(), cx);
+            Some(node.get().kind())
         });
         kind.flatten().expect("the caller found the node")
     }
@@ -252,7 +254,7 @@ impl Tree {
 
     /// Ends a node's time to live, unless it was set while the timer's command was on its way.
     pub fn end_time_to_live(&mut self, path: &Path, modified: Zxid, cx: &mut Context) {
-        let content = self.get(path).and_then(|node| node.content.as_deref());
+        let content = self.get(path).and_then(|it| it.node.content.as_deref());
         if let Some(&Content { kind: Kind::Ttl { ttl_ms, .. }, modified_zxid, .. }) = content
             && modified_zxid == modified
         {

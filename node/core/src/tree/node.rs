@@ -4,13 +4,14 @@ use bytes::Bytes;
 use quorlock_proto::{Path, SessionId, Zxid};
 use triomphe::Arc;
 
+use super::child::{Child, NodeRef};
 use super::name::{NodeName, Wanted};
 use crate::access::Acl;
 use crate::command::Timer;
 use crate::context::time_left;
 use crate::effect::Stat;
 use crate::footprint::{self, Footprint};
-use crate::map::{Map, unshare};
+use crate::map::Map;
 
 /// ZooKeeper's clients create a container and its child in two steps, and would pay for both in
 /// every lock cycle if it went at once.
@@ -18,15 +19,15 @@ const LINGER_MS: u64 = 60_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Node {
-    pub created_zxid: Zxid,
-    pub created_ms: u64,
-    pub children_zxid: Zxid,
+    pub(super) created_zxid: Zxid,
+    pub(super) created_ms: u64,
+    pub(super) children_zxid: Zxid,
     pub children_version: u64,
     /// Also the next sequence number.
     pub children_created: u64,
     /// None for a node that an acquire made and that nobody has written to. It goes with its last child.
     pub content: Option<Arc<Content>>,
-    pub(super) children: Map<NodeName, Arc<Node>>,
+    pub(super) children: Map<NodeName, Child>,
     /// The children that are entries of a native lock. Only their number is kept here.
     pub(super) entries: u32,
     /// At any depth, with such entries.
@@ -114,6 +115,21 @@ impl Node {
         }
     }
 
+    /// One with no children yet, which was created and last had a child come or go at these `zxids`.
+    pub fn stored(
+        content: Option<Content>,
+        [created_zxid, children_zxid]: [Zxid; 2],
+        created_ms: u64,
+    ) -> Self {
+        Self {
+            created_zxid,
+            children_zxid,
+            created_ms,
+            content: content.map(Arc::new),
+            ..Self::default()
+        }
+    }
+
     /// An acknowledged write must not vanish when a lock is released, so this makes it persistent.
     pub(super) fn content_mut(&mut self) -> &mut Content {
         let (modified_zxid, modified_ms) = (self.created_zxid, self.created_ms);
@@ -133,19 +149,19 @@ impl Node {
         self.content.as_ref().map_or(Some(Bytes::new()), |content| content.value.clone())
     }
 
-    pub fn child(&self, name: &str) -> Option<&Self> {
-        self.children.get(&Wanted::new(name)).map(|child| &**child)
+    pub fn child(&self, name: &str) -> Option<NodeRef<'_>> {
+        self.children.get(&Wanted::new(name)).map(Child::get)
     }
 
     pub(super) fn child_mut(&mut self, name: &str) -> Option<&mut Self> {
-        self.children.get_mut(&Wanted::new(name)).map(unshare)
+        self.children.get_mut(&Wanted::new(name)).map(Child::get_mut)
     }
 
     /// Says whether the name was free.
     pub(super) fn add_child(&mut self, name: &str, child: Self) -> bool {
         let (name, before) = (Wanted::new(name), self.children.len());
         self.descendants += 1 + child.descendants;
-        self.children.get_or_insert_with(&name, || (name.to_name(), Arc::new(child)));
+        self.children.get_or_insert_with(&name, || (name.to_name(), child.into()));
         self.children.len() > before
     }
 
@@ -166,7 +182,7 @@ impl Node {
         self.children.len() as u64 + u64::from(self.entries)
     }
 
-    pub fn stat(&self) -> Stat {
+    pub(super) fn own_stat(&self) -> Stat {
         let content = self.content.as_deref();
         Stat {
             created_zxid: self.created_zxid,

@@ -4,10 +4,11 @@ use quorlock_proto::Path;
 use quorlock_proto::limits::MAX_PATH_DEPTH;
 
 use super::ledger::Ledger;
-use super::{BUILT_IN, Kind, Node, Tree, built_in_content, is_built_in};
+use super::name::Wanted;
+use super::{BUILT_IN, Kind, Node, NodeRef, Position, Tree, built_in_content, is_built_in};
 
 impl Tree {
-    pub fn nodes(&self) -> impl Iterator<Item = (usize, &str, &Node)> {
+    pub fn nodes(&self) -> impl Iterator<Item = (usize, &str, NodeRef<'_>)> {
         let mut levels = vec![self.root.children.iter()];
         let below = std::iter::from_fn(move || {
             loop {
@@ -16,26 +17,31 @@ impl Tree {
                     levels.pop();
                     continue;
                 };
-                levels.push(node.children.iter());
-                return Some((depth, name.as_str(), &**node));
+                levels.push(node.get().node.children.iter());
+                return Some((depth, name.as_str(), node.get()));
             }
         });
-        std::iter::once((0, "", &self.root)).chain(below)
+        std::iter::once((0, "", NodeRef::from(&self.root))).chain(below)
     }
 
     /// Counts a stored entry of a native lock, unless the lock's node cannot have given it.
     pub fn put_back_entry(&mut self, lock: &Path, number: u64) -> Option<()> {
         let mut node = &mut self.root;
-        for name in lock.as_str().split('/').skip(1) {
+        let parent = Position::at(lock).parent();
+        for name in parent.text().split('/').filter(|name| !name.is_empty()) {
             node.descendants += 1;
             node = node.child_mut(name)?;
         }
+        node.descendants += 1;
+        let child = node.children.get_mut(&Wanted::new(lock.name()))?;
+        let node = child.get_mut();
         (node.entries, node.descendants) = (node.entries + 1, node.descendants + 1);
         self.ledger.nodes += 1;
         let is_taken =
             !node.children.is_empty() && node.child(&crate::entry_names::name(number)).is_some();
-        (number < node.children_created && !is_taken && node.kind().and_then(Kind::owner).is_none())
-            .then_some(())
+        let fits = number < node.children_created && node.kind().and_then(Kind::owner).is_none();
+        child.pack();
+        (fits && !is_taken).then_some(())
     }
 }
 

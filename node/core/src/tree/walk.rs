@@ -1,15 +1,12 @@
 //! The two ways down to a node that is to change: making what is missing on the way there, and
 //! removing what is spent on the way back.
 
-use triomphe::Arc;
-
 use super::ledger::Ledger;
 use super::node::{Content, Node};
 use super::position::Position;
 use crate::backlog::Chore;
 use crate::command::Timer;
 use crate::context::Context;
-use crate::map::unshare;
 
 pub(super) struct Walk<'a, 'b> {
     pub goal: Position<'a>,
@@ -40,33 +37,33 @@ impl Walk<'_, '_> {
         let Some((name, next)) = at.step_towards(self.goal) else {
             return Some(change(node, self));
         };
-        let (before, mut is_new) = (self.ledger.nodes, false);
-        let was_lingering = node.is_lingering();
+        let (before, was_lingering) = (self.ledger.nodes, node.is_lingering());
+        let (mut change, mut result) = (Some(change), None);
         let child = node.children.get_or_try_insert_with(&name, || {
-            let content = match filling {
-                Filling::Persistent => Some(Content::empty()),
+            let (content, filling) = match filling {
+                Filling::Persistent => (Some(Content::empty()), filling),
                 Filling::ImplicitIf(allows)
                     if node.entries > 0 || !allows(node.content.as_deref(), at) =>
                 {
                     return None;
                 }
-                Filling::Implicit | Filling::ImplicitIf(_) => None,
+                Filling::Implicit | Filling::ImplicitIf(_) => (None, Filling::Implicit),
             };
-            let child = Node::new(content, self.cx.zxid, self.cx.time_ms);
+            let mut child = Node::new(content, self.cx.zxid, self.cx.time_ms);
             self.ledger.on_creation(Content::acl_in(&node.content), (name, next), &child, self.cx);
-            is_new = true;
-            Some((name.to_name(), Arc::new(child)))
+            result = self.grow((&mut child, next), filling, change.take()?);
+            Some((name.to_name(), child.into()))
         });
         let Some(child) = child else {
             node.children.free_if_empty();
             return None;
         };
-        let filling = match filling {
-            Filling::ImplicitIf(_) if is_new => Filling::Implicit,
-            same => same,
-        };
-        let result = self.grow((unshare(child), next), filling, change);
-        if is_new {
+        if let Some(change) = change {
+            child.change(|child| {
+                result = self.grow((child, next), filling, change);
+                false
+            });
+        } else {
             if was_lingering {
                 self.cx.stop_timer(Timer::Sweep(at.to_path(), node.children_zxid));
             }
@@ -89,12 +86,13 @@ impl Walk<'_, '_> {
         };
         let (before, mut result) = (self.ledger.nodes, None);
         let spent = node.children.remove_if(&name, |child| {
-            let child = unshare(child);
-            result = self.shrink((child, next), sweeps, change);
-            sweeps && result.is_some() && child.is_spent() && self.may_sweep(next)
+            child.change(|child| {
+                result = self.shrink((child, next), sweeps, change);
+                sweeps && result.is_some() && child.is_spent() && self.may_sweep(next)
+            })
         });
         if let Some(child) = spent {
-            self.ledger.on_removal(node, (name, next), &child, self.cx);
+            self.ledger.on_removal(node, (name, next), &child.get(), self.cx);
         }
         node.descendants -= (before - self.ledger.nodes) as u32;
         result

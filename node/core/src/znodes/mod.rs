@@ -25,7 +25,7 @@ use crate::map::Map;
 use crate::reasons::Reason;
 use crate::rules::Rules;
 use crate::sessions::{Caller, Sessions};
-use crate::tree::{Content, Kind, Node, NodeName, Position, Tree};
+use crate::tree::{Content, Kind, NodeName, NodeRef, Position, Tree};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Znodes {
@@ -44,13 +44,13 @@ pub(crate) struct Admission<'a> {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Znode<'a> {
-    Stored(&'a Node),
+    Stored(NodeRef<'a>),
     NativeEntry(SessionId, &'a Acquisition),
 }
 
 impl<'a> Znode<'a> {
     pub fn acl(self) -> &'a Acl {
-        if let Self::Stored(node) = self { node.acl() } else { Acl::OPEN }
+        if let Self::Stored(node) = self { node.node.acl() } else { Acl::OPEN }
     }
 
     pub fn stat(self) -> Stat {
@@ -127,7 +127,7 @@ impl Znodes {
     ) -> impl Iterator<Item = NodeName> + use<'a> {
         let mut lists: Vec<Box<dyn Iterator<Item = NodeName>>> = Vec::new();
         if let Znode::Stored(node) = node {
-            lists.push(Box::new(node.names_after(after).cloned()));
+            lists.push(Box::new(node.node.names_after(after).cloned()));
             if let Some(queue) = node.has_entries().then(|| self.locks.queues.of(path)) {
                 for numbers in entry_names::after(after, queue.last_number()) {
                     let entries = queue.starting_at(*numbers.start());
@@ -147,7 +147,7 @@ impl Znodes {
         &self,
         parent: Position<'p>,
         caller: &[Principal],
-    ) -> Result<(&Node, Position<'p>), Reason> {
+    ) -> Result<(NodeRef<'_>, Position<'p>), Reason> {
         match self.nearest(parent) {
             (Znode::Stored(node), at) => {
                 check_takes_children(node.content.as_deref(), at, caller).map(|()| (node, at))
