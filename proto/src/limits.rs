@@ -112,7 +112,7 @@ pub const MAX_UNREAD_BYTES: usize = 128 << 20;
 pub const WORK_PER_ENTRY: usize = if cfg!(simulation) { 2 } else { 8192 };
 
 /// Roughly what a node takes in memory beside its name and value. It counts towards the data quota.
-pub const NODE_OVERHEAD_BYTES: usize = 256;
+pub const NODE_OVERHEAD_BYTES: usize = 288;
 
 /// Likewise for each permit of a semaphore that is in use, whether it is taken or free.
 pub const PERMIT_BYTES: usize = 8;

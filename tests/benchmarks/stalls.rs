@@ -36,7 +36,9 @@ enum Event {
     ReadersEnter,
     /// A session with 65,536 locks, each 64 levels deep, closes.
     DeepLocksEnd,
-    /// The same with ephemeral nodes, which all go in one step.
+    /// A session with 65,536 ephemeral nodes closes. They all go in one step.
+    EphemeralsEnd,
+    /// The same, with each below 63 nodes of its own.
     DeepEphemeralsEnd,
     /// One adds 65,536 nodes.
     LargestTransaction,
@@ -127,8 +129,11 @@ impl Setting {
                 self.guards =
                     owned.map(|at| client.lock(deep(at))).buffered(256).try_collect().await?;
             }
-            Event::DeepEphemeralsEnd => {
-                let create = |at| client.create(Create::new(deep(at)).ephemeral().with_parents());
+            Event::EphemeralsEnd | Event::DeepEphemeralsEnd => {
+                let name = |at: usize| {
+                    if event == Event::EphemeralsEnd { at.to_string() } else { deep(at) }
+                };
+                let create = |at| client.create(Create::new(name(at)).ephemeral().with_parents());
                 owned.map(create).buffered(256).try_for_each(async |_| Ok(())).await?;
             }
             Event::LeaderChanges => {
@@ -155,9 +160,9 @@ impl Setting {
                 self.guards.pop().context("no holder")?.release().await?;
                 until_counters(cluster, |it| it.waiters == 0).await?;
             }
-            Event::DeepLocksEnd | Event::DeepEphemeralsEnd => {
+            Event::DeepLocksEnd | Event::EphemeralsEnd | Event::DeepEphemeralsEnd => {
                 self.clients[0].close().await?;
-                let left = if event == Event::DeepLocksEnd { 0 } else { 63 * most };
+                let left = if event == Event::DeepEphemeralsEnd { 63 * most } else { 0 };
                 // The bystander has up to four.
                 until_counters(cluster, |it| it.znodes <= left + 4).await?;
             }

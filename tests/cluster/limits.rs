@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use quorlock_client::limits::{
-    MAX_OWNED_PER_SESSION, MAX_UNREAD_BYTES, MAX_VALUE_BYTES, MAX_WATCHES,
+    MAX_OWNED_PER_SESSION, MAX_UNREAD_BYTES, MAX_VALUE_BYTES, MAX_WATCHES, NODE_OVERHEAD_BYTES,
 };
 use quorlock_client::{Client, Code, Create, Options, Transaction};
 use quorlock_proto::wire::client_frame::Hello;
@@ -37,9 +37,13 @@ async fn past_the_session_quota_a_newcomer_is_refused_until_one_closes() {
 #[tokio::test]
 async fn past_the_data_quota_only_growth_is_refused() {
     let cluster = Cluster::start_with(&["--max-data", "100KiB"]).await;
+    until("version 2", async || cluster.status(1).await.cluster_version >= 2).await;
     let client = cluster.client(BYSTANDER).await;
     let guard = client.lock("x").await.unwrap();
-    let room = (100 << 10) - cluster.counters().await.data_bytes as usize - 256 - "v".len();
+    let room = (100 << 10)
+        - cluster.counters().await.data_bytes as usize
+        - NODE_OVERHEAD_BYTES
+        - "v".len();
     let value = |size| Create::new("v").value(vec![0; size]);
     refused(client.create(value(room + 1)).await, Code::LimitExceeded, "raise --max-data");
     client.create(value(room)).await.unwrap();

@@ -115,7 +115,7 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let entry = records::fetch(entry).await?;
+            let entry = super::deferred::fetch(entry).await?;
             self.bytes_since_snapshot += records::weight(&entry) as u64;
             self.applied.last_log_id = Some(entry.log_id);
             let batch = records::batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;

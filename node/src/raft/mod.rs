@@ -8,6 +8,7 @@ mod audit;
 mod backup;
 mod compaction;
 mod contact;
+mod deferred;
 mod files;
 mod folder;
 mod formation;

@@ -40,8 +40,8 @@ const BUGS: [(Bug, u64); 16] = [
     (Bug::DigestIgnored, 19),
     (Bug::HeadLeftWaiting, 1),
     (Bug::EndLeftUnfinished, 1),
-    (Bug::BacklogNotStored, 1),
-    (Bug::TimersLeftUnloaded, 1),
+    (Bug::BacklogNotStored, 156),
+    (Bug::TimersLeftUnloaded, 18),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

@@ -62,7 +62,7 @@ impl Options {
     pub fn footprint(&self, host: &str) -> Footprint {
         let has_minimum = self.at_least_ms > 0;
         let timers = usize::from(has_minimum) + usize::from(self.at_most_ms.is_some());
-        let texts = self.label.len() + self.value.len();
+        let texts = [self.label.len(), self.value.len()];
         footprint::acquisition(texts, timers, has_minimum.then_some(host))
     }
 }

@@ -30,13 +30,16 @@ fn each_kind_of_content_counts_what_it_takes_and_fits_a_quota_of_exactly_that() 
     let rule = Rule { permissions: 31, scheme: "ip".into(), id: "::1".into() };
     let guarded =
         Create { acl: Some(vec![rule]), ..create(Name::Exact(path("x")), Lifetime::Persistent) };
-    let (bare, lock) = (256 + 1, 256 + 1 + 192 + 2);
+    let (bare, lock) = (288 + 1, 288 + 1 + 224 + 2);
     for (operation, bytes) in [
         (node("x", Lifetime::Persistent, "value"), bare + 5),
+        (node("x", Lifetime::Persistent, &"x".repeat(4097)), bare + 5120),
+        (node("x", Lifetime::Persistent, &"x".repeat(70_000)), bare + 70_000),
+        (labelled(&"x".repeat(2040), 0), 288 + 224 + 2 * 2560),
         (node("x", Lifetime::Ephemeral, ""), bare + 64 + 2),
         (node("x", Lifetime::Ttl(9), ""), bare + 256 + 2),
         (alone(Step::Create(guarded)), bare + 128 + 128 + 3),
-        (plain_contender("x"), bare + 256 + 50 + 64 + 192 + 3 * 53),
+        (plain_contender("x"), bare + 288 + 50 + 64 + 224 + 3 * 53),
         (labelled("x", 0), lock),
         (labelled("a/b/x", 0), lock + 2 * bare + 4),
         (labelled("x", 1024), lock + 128 + 1024),

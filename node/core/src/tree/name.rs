@@ -62,7 +62,7 @@ impl<'a> Wanted<'a> {
         self.text.len()
     }
 
-    pub fn to_name(&self) -> NodeName {
+    pub fn to_name(self) -> NodeName {
         let whole =
             (self.text.len() > INLINE).then(|| ThinArc::from_header_and_slice((), self.text));
         NodeName { start: self.start.to_be_bytes(), whole }

@@ -10,8 +10,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::raft::deferred::Deferred;
 use crate::raft::files;
-use crate::raft::records::{self, Deferred, Entry, Payload, RaftEntry, RaftLogId};
+use crate::raft::records::{self, Entry, Payload, RaftEntry, RaftLogId};
 
 /// A file goes with its last run, so this is how much purged data can stay on the disk.
 const FILE_BYTES: u64 = 64 << 20;
@@ -29,7 +30,7 @@ pub(super) struct Run {
 }
 
 impl Run {
-    /// One for each of its entries, which [`records::fetch`] turns into that entry.
+    /// One for each of its entries, which [`fetch`](crate::raft::deferred::fetch) turns into that entry.
     pub fn stand_ins(self) -> impl Iterator<Item = RaftEntry> {
         let (first, last) = (self.first, self.last);
         let payload = Payload::Deferred(Deferred::new(Box::new(move || self.read())));

@@ -113,7 +113,7 @@ async fn a_long_log_reads_the_same_from_its_scratch_files_through_purges_and_tru
             assert_eq!(storage.log.try_get_log_entries(range.clone()).await.unwrap(), within);
             let to_apply = storage.log.entries_stream(range.clone()).await;
             let fetched: Vec<_> =
-                to_apply.and_then(crate::raft::records::fetch).try_collect().await.unwrap();
+                to_apply.and_then(crate::raft::deferred::fetch).try_collect().await.unwrap();
             assert_eq!(fetched, within);
             if start > purged {
                 assert_eq!(
