@@ -161,7 +161,8 @@ impl Setting {
                 until_counters(cluster, |it| it.waiters == 0).await?;
             }
             Event::DeepLocksEnd | Event::EphemeralsEnd | Event::DeepEphemeralsEnd => {
-                self.clients[0].close().await?;
+                // It stops waiting after 3 s.
+                _ = self.clients[0].close().await;
                 let left = if event == Event::DeepEphemeralsEnd { 63 * most } else { 0 };
                 // The bystander has up to four.
                 until_counters(cluster, |it| it.znodes <= left + 4).await?;

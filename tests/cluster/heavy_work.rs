@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use quorlock_client::{Client, Create, Guard, Lock, Transaction};
+use quorlock_client::{Create, Guard, Lock, Transaction};
+use quorlock_proto::wire;
+use quorlock_proto::wire::request::Operation;
+use quorlock_proto::wire::server_message::Kind;
 use zookeeper_client::{Acls, CreateMode};
 
 use crate::harness::*;
@@ -15,16 +17,32 @@ async fn start() -> Cluster {
     cluster
 }
 
-async fn take_deep_locks(client: &Client) -> Vec<Guard> {
-    let locks = (0..scaled(65_536, 1500)).map(|at| client.lock(format!("{at}{}", "/x".repeat(63))));
-    stream::iter(locks).buffered(64).try_collect().await.unwrap()
+fn deep(at: u64) -> String {
+    format!("{at}{}", "/x".repeat(63))
+}
+
+/// A session with many deep locks, and the request that closes it. The client crate waits only 3 s
+/// for a close, which an unoptimised node may need.
+async fn large_session(address: &str) -> (Raw, wire::Request) {
+    let ((mut raw, _), count) =
+        (Raw::open_for(address, 10 * LONG).await, 64 * scaled(1024, 24) as u64);
+    for first in (1..=count).step_by(64) {
+        let acquire =
+            |number| wire::Request { number, operation: Some(Raw::acquire(&deep(number))) };
+        let requests = (first..first + 64).map(acquire).collect();
+        raw.send_frame(wire::ClientFrame { requests, acknowledged: first - 1, ..<_>::default() });
+        for _ in 0..64 {
+            raw.next().await.unwrap();
+        }
+    }
+    (raw, wire::Request { number: count + 1, operation: Some(Operation::Close(wire::Empty {})) })
 }
 
 #[tokio::test]
-async fn others_are_served_while_a_large_session_ends_and_its_close_returns_when_all_has_gone() {
+async fn others_are_served_while_a_large_session_ends_and_its_client_is_told_when_all_has_gone() {
     let cluster = start().await;
-    let (large, other) = (cluster.client(10 * LONG).await, cluster.client(LONG).await);
-    let _guards = take_deep_locks(&large).await;
+    let (other, (mut large, close)) =
+        (cluster.client(LONG).await, large_session(&cluster.address(1)).await);
     let all = other.children("/").await.unwrap().len();
     let look = async {
         loop {
@@ -35,8 +53,9 @@ async fn others_are_served_while_a_large_session_ends_and_its_close_returns_when
         }
     };
     let close = async {
-        large.close().await.unwrap();
-        other.try_lock(format!("0{}", "/x".repeat(63))).await.unwrap().release().await.unwrap();
+        large.send_all(vec![close]);
+        assert!(matches!(large.next().await, Ok(Kind::Ended(_))));
+        other.try_lock(deep(1)).await.unwrap().release().await.unwrap();
     };
     let (seen_midway, ()) = soon(async { tokio::join!(look, close) }).await;
     assert!(seen_midway > 2, "nothing was served in between");
@@ -46,14 +65,12 @@ async fn others_are_served_while_a_large_session_ends_and_its_close_returns_when
 #[tokio::test]
 async fn a_new_leader_finishes_the_end_of_a_session() {
     let mut cluster = start().await;
-    let large = cluster.client(LONG).await;
-    let _guards = take_deep_locks(&large).await;
     let leader = cluster.leader().await.unwrap();
-    let closing = tokio::spawn(async move { large.close().await });
+    let (large, close) = large_session(&cluster.address(leader)).await;
+    large.send_all(vec![close]);
     until("the session ends", async || cluster.status(leader).await.counters.sessions == 0).await;
     cluster.kill(leader);
     cluster.until_empty().await;
-    finished(closing).await.unwrap();
 }
 
 #[tokio::test]

@@ -375,7 +375,7 @@ impl Session {
         }
         if self.closing.as_ref().is_some_and(|(give_up, _)| now >= *give_up) {
             self.credentials = None;
-            let problem = "the session was not closed, and will expire by itself";
+            let problem = "the close was not confirmed; at worst the session expires by itself";
             self.finish_closing(&Err(Error::Unavailable(problem.into())));
         }
     }
