@@ -89,7 +89,7 @@ pub fn run(seeds: u64) {
 
 fn run_seed(seed: u64) -> usize {
     // These meet the data quota, which later versions count in another way.
-    let version = if seed % 5 == 1 || seed % 3 == 0 { 1 } else { LATEST_VERSION };
+    let version = if seed % 5 == 1 || seed.is_multiple_of(3) { 1 } else { LATEST_VERSION };
     let mut random = RandomCommands::new(seed, <_>::default(), vec![Command::Upgrade(version)]);
     let (mut old, mut compared) = (released::State::default(), 0);
     let (mut paths, mut sessions) =
