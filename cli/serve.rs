@@ -2,15 +2,22 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use quorlock_node::{Config, Members, Node, Tls};
 use quorlock_proto::{DEFAULT_PEER_PORT, DEFAULT_PORT, Refusal, address};
+use signal_hook::consts::SIGHUP;
+use signal_hook::low_level::signal_name;
 use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::signals::Signals;
+
+/// How long standard error may hold up a node that stops.
+const LOG_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Run one node. With no flags it is a cluster of one, on loopback
 #[derive(clap::Args)]
@@ -83,6 +90,14 @@ pub struct Args {
     #[arg(long, env = "QUORLOCK_MAX_DATA", default_value_t = ByteSize(Config::DEFAULT_MAX_DATA_BYTES), value_name = "SIZE")]
     max_data: ByteSize,
 
+    /// The memory for this node's clients: their watches, requests and unread replies
+    #[arg(long, env = "QUORLOCK_MAX_CLIENT_MEMORY", default_value_t = ByteSize(Config::DEFAULT_MAX_CLIENT_BYTES), value_name = "SIZE")]
+    max_client_memory: ByteSize,
+
+    /// Bear silence from the leader for at least this long. Distant or slow members get longer by themselves
+    #[arg(long, env = "QUORLOCK_MIN_ELECTION_TIMEOUT", default_value_t = Config::DEFAULT_MIN_ELECTION_TIMEOUT.into(), value_name = "TIME")]
+    min_election_timeout: humantime::Duration,
+
     /// Stop when standard input closes, so that the node cannot outlive the program that started it
     #[arg(long, env = "QUORLOCK_UNTIL_STDIN_CLOSES", value_parser = BoolishValueParser::new())]
     until_stdin_closes: bool,
@@ -92,7 +107,7 @@ pub struct Args {
         long,
         env = "QUORLOCK_LOG",
         default_value = "info,openraft=off,sled=off",
-        value_parser = |text: &str| EnvFilter::try_new(text).map(|_| text.to_owned()),
+        value_parser = log_filter,
         value_name = "FILTER"
     )]
     log: String,
@@ -123,6 +138,22 @@ fn peers(list: &str) -> Result<String, Refusal> {
     address::parse_list(list, DEFAULT_PEER_PORT).map(|all| all.join(","))
 }
 
+/// To the filter, a word that is no level names a module, so a typing error would silence the log.
+fn log_filter(text: &str) -> anyhow::Result<String> {
+    let is_module =
+        |word: &str| ["quorlock", "openraft", "sled"].contains(&word) || word.contains(['_', ':']);
+    for word in
+        text.split(',').map(str::trim).filter(|it| !it.contains(['=', '[']) && !is_module(it))
+    {
+        anyhow::ensure!(
+            word.parse::<LevelFilter>().is_ok(),
+            "{word:?} is no level; choose from error, warn, info, debug, trace and off, or write {word}=LEVEL for a module"
+        );
+    }
+    EnvFilter::try_new(text)?;
+    Ok(text.into())
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_new(&args.log)?)
@@ -139,6 +170,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .insecure(args.insecure)
         .max_sessions(args.max_sessions)
         .max_data_bytes(args.max_data.as_u64())
+        .max_client_bytes(args.max_client_memory.as_u64())
+        .min_election_timeout(args.min_election_timeout.into())
         .snapshot_after_bytes(args.snapshot_after.as_u64());
     config = args.initial_cluster.into_iter().fold(config, Config::initial_cluster);
     config = args.join.into_iter().fold(config, Config::join);
@@ -153,15 +186,36 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         _ => anyhow::bail!("TLS needs both --tls-ca and --tls-cert"),
     }
     crate::file_limit::raise();
+    quorlock_node::quiet_storage_panics();
 
     let mut signals = Signals::catch()?;
     let node = Node::start(config).await?;
-    tokio::select! {
-        _ = signals.next() => {}
-        _ = stdin_closed(), if args.until_stdin_closes => {}
-        _ = node.failed() => {}
+    let why = tokio::select! {
+        signal = asked_to_stop(&mut signals) => format!("it has received {signal}"),
+        () = stdin_closed(), if args.until_stdin_closes => "its standard input has closed".into(),
+        _ = node.failed() => "it has a fault".into(),
+    };
+    let line = tokio::task::spawn_blocking(move || tracing::info!("the node stops, because {why}"));
+    _ = tokio::time::timeout(LOG_PATIENCE, line).await;
+    let outcome = node.shutdown().await;
+    if outcome.is_err() {
+        // Its supervisor must see it end, even if the fault cannot be printed.
+        std::thread::spawn(|| {
+            std::thread::sleep(10 * LOG_PATIENCE);
+            std::process::exit(1)
+        });
     }
-    Ok(node.shutdown().await?)
+    Ok(outcome?)
+}
+
+/// Tools send HUP to have a server reopen its log or read its settings, and mean no stop by it.
+async fn asked_to_stop(signals: &mut Signals) -> &'static str {
+    loop {
+        match signals.next().await.signal {
+            SIGHUP => {}
+            other => return signal_name(other).unwrap_or("a signal"),
+        }
+    }
 }
 
 async fn stdin_closed() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use quorlock_client::{Counters, Error, NodeStatus};
+use quorlock_client::{Counters, Error, NodeStatus, Readiness};
 use serde_json::{Value, json};
 
 use crate::connection::Endpoints;
@@ -45,7 +45,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let knows_builds = |node: &NodeStatus| node.members.iter().any(|it| it.version.is_some());
     let informed = reached.iter().max_by_key(|node| (node.cluster_version, knows_builds(node)));
     let version = informed.map(|node| crate::member::version_line(node));
-    args.format.print(json, table(rows.chain(version))?)?;
+    let unready = reached
+        .iter()
+        .filter_map(|node| Some(format!("Node {} is not ready: {}.", node.id, readiness(node).1?)));
+    args.format.print(json, table(rows.chain(unready).chain(version))?)?;
 
     let clusters: BTreeSet<_> = reached.iter().flat_map(|node| &node.cluster).collect();
     anyhow::ensure!(
@@ -71,6 +74,22 @@ fn role(node: &NodeStatus) -> &'static str {
         Some(leader) if leader == node.id => "leader",
         Some(_) => "follower",
         None => "no quorum",
+    }
+}
+
+/// Its name, and what a reader needs to know beside the node's role.
+fn readiness(node: &NodeStatus) -> (&'static str, Option<&'static str>) {
+    match node.readiness {
+        Readiness::Ready => ("ready", None),
+        Readiness::NoQuorum => ("no_quorum", None),
+        Readiness::CannotCommit => {
+            ("cannot_commit", Some("it cannot commit; look at the members' disks"))
+        }
+        Readiness::Behind => ("behind", Some("it is behind the others")),
+        Readiness::Recovering => {
+            ("recovering", Some("it refuses locks for a while after a restore"))
+        }
+        _ => ("other", Some("a later quorlock can tell why")),
     }
 }
 
@@ -105,6 +124,7 @@ fn node_json((endpoint, answer): &Answer) -> Value {
         "role": role(node),
         "leader": node.leader,
         "problem": node.problem,
+        "readiness": readiness(node).0,
         "version": node.version,
         "cluster_version": node.cluster_version,
         "term": node.term,

@@ -1,16 +1,18 @@
 //! Choosing a node, among the addresses that a client was given and those that it has learnt.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use parking_lot::Mutex;
 use quorlock_proto::host::{self, Channel};
 use quorlock_proto::limits::MAX_SERVER_FRAME_BYTES;
 use quorlock_proto::wire::quorlock_client::QuorlockClient;
-use quorlock_proto::wire::{StatusReply, StatusRequest};
-use quorlock_proto::{Code, DEFAULT_PORT, Refusal, address};
+use quorlock_proto::wire::{Readiness, StatusReply, StatusRequest};
+use quorlock_proto::{Code, DEFAULT_PORT, Refusal, address, failure};
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{ClientTlsConfig, Endpoint};
@@ -28,6 +30,8 @@ const PATIENCE_WITH_STRAGGLERS: Duration = Duration::from_millis(100);
 /// How long a node that is known not to serve may hold up the next round.
 const PATIENCE_WITHOUT_A_CHOICE: Duration = Duration::from_millis(400);
 
+const NO_ANSWER: &str = "no answer";
+
 /// How much of a cluster's identity a restore keeps.
 const LINEAGE_DIGITS: usize = 16;
 
@@ -40,10 +44,35 @@ pub(crate) struct Address {
     cluster: Option<String>,
 }
 
+/// A name, and one of its addresses.
+pub(crate) type Target = (String, IpAddr);
+
+/// A connection that serves the next round too, so that an outage does not cost the nodes a
+/// handshake for each question.
+struct Kept {
+    channel: Channel,
+    unanswered_since: Option<Instant>,
+}
+
+/// How long to wait for a node.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub for_an_answer: Duration,
+    /// For a node to find a leader, before it answers that it has none.
+    pub for_a_leader: Duration,
+}
+
+impl From<Duration> for Patience {
+    fn from(for_an_answer: Duration) -> Self {
+        Self { for_an_answer, for_a_leader: Duration::ZERO }
+    }
+}
+
 /// A connection to a node, and what that said of itself.
 #[derive(Clone)]
 pub(crate) struct Node {
     pub name: String,
+    pub address: IpAddr,
     pub channel: Channel,
     pub status: StatusReply,
 }
@@ -65,6 +94,7 @@ pub(crate) struct Dialer {
     /// The cluster that has served this client. A given address may pass to another, whose locks do
     /// not exclude its own.
     home: Mutex<Option<String>>,
+    kept: Mutex<BTreeMap<Target, Kept>>,
     tls: Option<ClientTlsConfig>,
     authorization: Option<AsciiMetadataValue>,
 }
@@ -88,7 +118,8 @@ impl Dialer {
             value
         });
         let learnt = options.discovery.then(Mutex::default);
-        let dialer = Self { given: Vec::new(), learnt, home: None.into(), tls, authorization };
+        let (given, home, kept) = Default::default();
+        let dialer = Self { given, learnt, home, kept, tls, authorization };
         let names = address::parse_list(endpoints, DEFAULT_PORT)?.into_iter();
         let given = names.map(|name| dialer.address(name, None)).collect::<Result<_, _>>()?;
         Ok(Self { given, ..dialer })
@@ -119,38 +150,86 @@ impl Dialer {
         request
     }
 
-    /// Connects, which resolves a host name anew, and asks the node for its status.
-    pub async fn probe(&self, address: &Address, patience: Duration) -> Result<Node, Error> {
-        let channel = host::connect(address.endpoint.clone());
-        let asked = async { client(channel.clone()).status(self.request(StatusRequest {})).await };
-        let answer = timeout(patience, asked)
-            .await
-            .unwrap_or_else(|_| Err(Status::unavailable("no answer")));
+    /// Asks the node at each address of the name for its status. Only a failure of the name
+    /// itself comes with no address.
+    pub fn probe<'a>(
+        &'a self,
+        address: &'a Address,
+        patience: Patience,
+    ) -> BoxStream<'a, (Option<IpAddr>, Result<Node, Error>)> {
+        let host = address.endpoint.uri().host().unwrap_or_default();
+        let found = timeout(patience.for_an_answer, host::addresses_of(host));
+        let ask_each = move |found| match found {
+            Ok(Ok(all)) => {
+                let ask =
+                    move |at| async move { (Some(at), self.ask(address, at, patience).await) };
+                Vec::into_iter(all).map(ask).collect::<FuturesUnordered<_>>().boxed()
+            }
+            Ok(Err(unknown)) => unresolved(ToString::to_string(&unknown)),
+            Err(_) => unresolved(format!("the name {host} was not found: no name server answers")),
+        };
+        stream::once(found).flat_map(ask_each).boxed()
+    }
+
+    async fn ask(&self, address: &Address, at: IpAddr, patience: Patience) -> Result<Node, Error> {
+        let target = (address.name.clone(), at);
+        let channel = self.channel(&target, &address.endpoint, patience.for_an_answer);
+        let wait_ms = patience.for_a_leader.as_millis() as u32;
+        let mut node = client(channel.clone());
+        let asked = node.status(self.request(StatusRequest { wait_ms }));
+        let answer = timeout(patience.for_an_answer, asked).await;
+        let answer = answer.map_err(|_| Error::Unavailable(NO_ANSWER.into()))?;
+        self.kept.lock().entry(target).and_modify(|kept| kept.unanswered_since = None);
         let status = answer.map_err(|status| error(&status))?.into_inner();
         if address.cluster.as_ref().is_some_and(|cluster| *cluster != status.cluster) {
             return Err(Error::Unavailable("it is of another cluster".into()));
         }
-        Ok(Node { name: address.name.clone(), channel, status })
+        Ok(Node { name: address.name.clone(), address: at, channel, status })
+    }
+
+    /// A silent connection is replaced, since after a partition TCP can take minutes to try again.
+    fn channel(&self, target: &Target, endpoint: &Endpoint, patience: Duration) -> Channel {
+        let mut all = self.kept.lock();
+        all.retain(|_, kept| kept.unanswered_since.is_none_or(|since| since.elapsed() < patience));
+        let kept = all.entry(target.clone()).or_insert_with(|| Kept {
+            channel: host::connect(endpoint.clone(), Some(target.1)),
+            unanswered_since: None,
+        });
+        kept.unanswered_since.get_or_insert_with(Instant::now);
+        kept.channel.clone()
+    }
+
+    /// Has the next round make new connections.
+    pub fn forget_connections(&self) {
+        self.kept.lock().clear();
     }
 
     /// Asks all nodes at once, and takes the leader or else a follower. Fails with a refusal of the
     /// credential, or with what each one said.
     ///
     /// It takes a node of another cluster only if that was restored from its own, of which none answers.
-    pub async fn choose(&self, patience: Duration) -> Result<Node, Error> {
+    pub async fn choose(&self, patience: impl Into<Patience>) -> Result<Node, Error> {
+        let node = self.ask_all(patience.into()).await?;
+        self.kept.lock().retain(|(name, at), _| (name, *at) == (&node.name, node.address));
+        Ok(node)
+    }
+
+    async fn ask_all(&self, patience: Patience) -> Result<Node, Error> {
         let addresses = self.addresses();
-        let mut probes: FuturesUnordered<_> = (addresses.iter().enumerate())
-            .map(|(index, address)| async move { (index, self.probe(address, patience).await) })
-            .collect();
-        let mut problems = vec![String::from("no answer"); addresses.len()];
-        let (mut follower, mut refusal, mut any_answered) = (None, None, false);
+        let each = addresses.iter().enumerate().map(|(index, address)| {
+            self.probe(address, patience).map(move |(_, answer)| (index, answer)).boxed()
+        });
+        let mut probes = stream::select_all(each.collect::<Vec<_>>());
+        let mut problems = vec![Vec::new(); addresses.len()];
+        let (mut follower, mut refusal, mut any_answered) = (None::<Node>, None, false);
         let (home, mut successor) = (self.home.lock().clone(), None);
-        let mut give_up = Instant::now() + patience;
+        // A moment longer than each waits by itself, so that it can say for what.
+        let mut give_up = Instant::now() + patience.for_an_answer + PATIENCE_WITH_STRAGGLERS / 10;
         while let Ok(Some((index, answer))) = timeout_at(give_up, probes.next()).await {
             match answer {
                 Ok(node) if home.as_ref().is_some_and(|home| *home != node.status.cluster) => {
-                    problems[index] =
-                        "it is of another cluster, which only a new client uses".into();
+                    problems[index]
+                        .push("it is of another cluster, which only a new client uses".into());
                     let lineage = |cluster: &str| cluster.get(..LINEAGE_DIGITS).map(String::from);
                     let is_restored =
                         home.as_deref().and_then(lineage) == lineage(&node.status.cluster);
@@ -159,20 +238,25 @@ impl Dialer {
                 }
                 Ok(node) if node.leads() => return Ok(node),
                 Ok(node) if node.status.leader.is_some() => {
+                    follower.take_if(|it| it.status.readiness() == Readiness::Behind);
                     follower.get_or_insert(node);
                     give_up = give_up.min(Instant::now() + PATIENCE_WITH_STRAGGLERS);
                 }
                 Ok(node) => {
-                    (problems[index], any_answered) = (node.status.problem, true);
+                    problems[index].push(node.status.problem);
+                    any_answered = true;
                     give_up = give_up.min(Instant::now() + PATIENCE_WITHOUT_A_CHOICE);
                 }
-                Err(Error::Unavailable(cause)) => problems[index] = cause,
+                Err(Error::Unavailable(cause)) => problems[index].push(cause),
                 Err(refused) => refusal = Some(refused),
             }
         }
         let chosen = follower.or(successor.filter(|_| !any_answered && refusal.is_none()));
         chosen.ok_or_else(|| refusal.unwrap_or_else(|| {
-            let each = addresses.iter().zip(problems).map(|(at, why)| format!("{}: {why}", at.name));
+            let each = addresses.iter().zip(problems).map(|(at, mut why)| {
+                why.dedup();
+                format!("{}: {}", at.name, if why.is_empty() { NO_ANSWER.into() } else { why.join("; ") })
+            });
             let each = each.collect::<Vec<_>>().join("\n  ");
             Error::Unavailable(match any_answered {
                 true => format!("there is no quorum among the nodes in reach\n  {each}"),
@@ -182,6 +266,10 @@ impl Dialer {
             })
         }))
     }
+}
+
+fn unresolved<'a>(problem: String) -> BoxStream<'a, (Option<IpAddr>, Result<Node, Error>)> {
+    stream::iter([(None, Err(Error::Unavailable(problem)))]).boxed()
 }
 
 /// What a failed call means.
@@ -196,11 +284,9 @@ pub(crate) fn error(status: &Status) -> Error {
     Refusal::new(code, status.message()).into()
 }
 
-/// The innermost cause, which is the one that says "connection refused".
 pub(crate) fn explain(status: &Status) -> String {
     if status.code() == tonic::Code::Unimplemented {
         return "this is not the client port of a quorlock node".into();
     }
-    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    causes.last().map_or_else(|| status.message().into(), ToString::to_string)
+    failure::explain(status)
 }

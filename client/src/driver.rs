@@ -13,7 +13,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::Error;
 use crate::clock::{self, Moment};
-use crate::dial::{self, Dialer, Node};
+use crate::dial::{self, Dialer, Node, Patience};
 use crate::session::{Intent, Session};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -54,13 +54,18 @@ struct Driver {
 impl Driver {
     /// Returns when the session is closed.
     async fn run(&mut self, dialer: &Dialer) -> Option<()> {
-        let (mut pause, mut next) = (FIRST_PAUSE, None);
+        let (mut pause, mut next, mut for_a_leader) = (FIRST_PAUSE, None, Duration::ZERO);
         loop {
             let patience = self.session.timing().connecting;
             let chosen = match next.take() {
                 Some(leader) => Ok(leader),
-                None => self.during(dialer.choose(patience)).await?,
+                None => {
+                    let patience = Patience { for_an_answer: patience, for_a_leader };
+                    self.during(dialer.choose(patience)).await?
+                }
             };
+            // The first round is not kept waiting, so that a caller soon has a reason to show.
+            for_a_leader = patience / 2;
             let cause = match chosen {
                 Ok(node) => {
                     let (name, started) = (node.name.clone(), Instant::now());
@@ -81,7 +86,7 @@ impl Driver {
             tracing::debug!("not connected: {cause}");
             self.session.disconnected(cause, clock::now());
             if next.is_none() {
-                self.during(sleep(pause)).await?;
+                self.during(sleep(jittered(pause))).await?;
                 pause = LONGEST_PAUSE.min(2 * pause);
             }
         }
@@ -103,11 +108,15 @@ impl Driver {
         let mut incoming = match self.during(opening).await? {
             Ok(Ok(response)) => response.into_inner(),
             Ok(Err(status)) => return Some(Err(dial::explain(&status))),
-            Err(_) => return Some(Err("no answer; it may have no quorum".into())),
+            Err(_) => {
+                dialer.forget_connections();
+                return Some(Err("no answer; it may have no quorum".into()));
+            }
         };
         let mut better = pin!(better);
         loop {
             if let Err(cause) = self.session.check_link(clock::now()) {
+                dialer.forget_connections();
                 return Some(Err(cause));
             }
             while let Some(frame) = self.session.next_frame(clock::now()) {
@@ -126,8 +135,12 @@ impl Driver {
                     learn_members(dialer, &node.status.cluster, &frame);
                     self.session.receive(frame, clock::now());
                 }
-                Some(Ok(Ok(None))) => return Some(Err("the node ended the connection".into())),
-                Some(Ok(Err(status))) => return Some(Err(dial::explain(&status))),
+                Some(Ok(ended)) => {
+                    let cause = ended.err().map(|status| dial::explain(&status));
+                    let cause = cause.unwrap_or("the node ended the connection".into());
+                    self.session.broken(&cause, clock::now());
+                    return Some(Err(cause));
+                }
                 Some(Err(leader)) => return Some(Ok(leader)),
             }
         }
@@ -186,6 +199,15 @@ impl Driver {
     }
 }
 
+/// Clients that have lost their node together must not all come back together.
+fn jittered(pause: Duration) -> Duration {
+    #[cfg(not(simulation))]
+    let share: u8 = rand::random();
+    #[cfg(simulation)]
+    let share = quorlock_proto::host::process().random() as u8;
+    pause / 2 + pause * u32::from(share) / 256
+}
+
 fn learn_members(dialer: &Dialer, cluster: &str, frame: &ServerFrame) {
     for kind in frame.messages.iter().flat_map(|message| &message.kind) {
         if let Kind::Endpoints(members) | Kind::Welcome(Welcome { endpoints: Some(members), .. }) =
@@ -203,7 +225,7 @@ async fn find_leader(dialer: &Dialer, patience: Duration, present: Node) -> Node
     }
     let [mut pause, longest] = LEADER_SEARCH;
     loop {
-        sleep(pause).await;
+        sleep(jittered(pause)).await;
         let has_choice = dialer.addresses().len() > 1;
         match OptionFuture::from(has_choice.then(|| dialer.choose(patience))).await {
             Some(Ok(node)) if node.leads() && node.status.cluster == present.status.cluster => {

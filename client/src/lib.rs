@@ -48,7 +48,7 @@ pub use lock_listing::{
 pub use locks::{Election, Guard, Holder, Leadership, Lock, Observer, Owner, ReentrantGuard};
 pub use options::{Options, Tls};
 pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, limits};
-pub use status::{Counters, Member, NodeStatus, status, status_with};
+pub use status::{Counters, Member, NodeStatus, Readiness, status, status_with};
 pub use znodes::{
     Applied, Change, ChangeKind, Create, Event, Page, Scope, Stat, Transaction, Watch, Znode,
 };

@@ -1,16 +1,20 @@
 //! Asking nodes how they are. This needs no session and no quorum.
 
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
 use quorlock_proto::wire;
 
-use crate::dial::Dialer;
+use crate::dial::{Dialer, Node};
 use crate::{Error, Options};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
-/// Asks every node in `endpoints` at once. Returns each address with its answer.
+/// Asks every node in `endpoints` at once. Returns each address with its answer. A name that
+/// leads to several nodes gives way to their addresses.
 ///
 /// ```no_run
 /// # use quorlock_client::*;
@@ -34,10 +38,67 @@ pub async fn status_with(
 ) -> Result<Vec<(String, Result<NodeStatus, Error>)>, Error> {
     let dialer = &Dialer::new(endpoints.as_ref(), options)?;
     let asks = dialer.addresses().into_iter().map(|address| async move {
-        let answer = dialer.probe(&address, PATIENCE).await;
-        (address.name, answer.map(|node| node.status.into()))
+        by_node(&address.name, dialer.probe(&address, PATIENCE.into()).collect().await)
     });
-    Ok(join_all(asks).await)
+    Ok(join_all(asks).await.concat())
+}
+
+/// One answer for each node behind a name. A host often has an address in both families, and
+/// listens on one.
+fn by_node(
+    name: &str,
+    mut answers: Vec<(Option<IpAddr>, Result<Node, Error>)>,
+) -> Vec<(String, Result<NodeStatus, Error>)> {
+    answers.sort_by_key(|(at, _)| *at);
+    let family = |at: &Option<IpAddr>| at.map(|at| at.is_ipv4());
+    let reached: Vec<_> =
+        answers.iter().filter(|it| it.1.is_ok()).map(|it| family(&it.0)).collect();
+    let (mut seen, first_family) = (BTreeSet::new(), answers.first().map(|it| family(&it.0)));
+    answers.retain(|(at, answer)| match answer {
+        Ok(node) => seen.insert((node.status.cluster.clone(), node.status.id)),
+        Err(_) => reached.first().copied().or(first_family) == Some(family(at)),
+    });
+    let port = name.rsplit(':').next().and_then(|port| port.parse().ok());
+    let port = port.filter(|_| answers.len() > 1);
+    let label = |at: Option<IpAddr>| Some(SocketAddr::new(at?, port?).to_string());
+    let each = answers.into_iter().map(|(at, answer)| {
+        (label(at).unwrap_or_else(|| name.into()), answer.map(|node| node.status.into()))
+    });
+    each.collect()
+}
+
+/// Whether a lock can be taken through a node now, or why not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Readiness {
+    /// It can.
+    Ready,
+    /// The node is not in touch with a leader that has a quorum.
+    NoQuorum,
+    /// There is a leader, but entries of the log wait for a majority to store them.
+    CannotCommit,
+    /// The node has not applied what the cluster has committed.
+    Behind,
+    /// The cluster was restored from a backup, and waits for the old one's holders to stop.
+    Recovering,
+    /// The node is not ready, for a reason that this version does not know.
+    Other,
+}
+
+impl Readiness {
+    fn of(reply: &wire::StatusReply) -> Self {
+        match reply.readiness() {
+            _ if reply.leader.is_none() => Self::NoQuorum,
+            wire::Readiness::Ready => Self::Ready,
+            // The first release knows of nothing but the quorum.
+            wire::Readiness::Unknown if reply.readiness == 0 => Self::Ready,
+            wire::Readiness::Unknown => Self::Other,
+            wire::Readiness::NoQuorum => Self::NoQuorum,
+            wire::Readiness::CannotCommit => Self::CannotCommit,
+            wire::Readiness::Behind => Self::Behind,
+            wire::Readiness::Recovering => Self::Recovering,
+        }
+    }
 }
 
 /// One node's view of its cluster.
@@ -52,6 +113,8 @@ pub struct NodeStatus {
     pub leader: Option<u64>,
     /// Why there is no `leader`.
     pub problem: Option<String>,
+    /// Whether a lock can be taken through it now.
+    pub readiness: Readiness,
     /// The node's version of quorlock.
     pub version: String,
     /// The version of the rules that all members apply. It rises once all support the next.
@@ -141,6 +204,7 @@ impl From<wire::StatusReply> for NodeStatus {
     fn from(reply: wire::StatusReply) -> Self {
         let counters = reply.counters.unwrap_or_default();
         Self {
+            readiness: Readiness::of(&reply),
             id: reply.id,
             cluster: Some(reply.cluster).filter(|cluster| !cluster.is_empty()),
             leader: reply.leader,

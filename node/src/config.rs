@@ -1,6 +1,7 @@
 //! What a node is told at its start.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use quorlock_core::Quotas;
 use quorlock_proto::{DEFAULT_PEER_PORT, Refusal, address};
@@ -33,6 +34,8 @@ pub struct Config {
     pub(crate) insecure: bool,
     pub(crate) snapshot_after_bytes: u64,
     pub(crate) quotas: Quotas,
+    pub(crate) max_client_bytes: u64,
+    pub(crate) min_election_timeout: Duration,
 }
 
 impl Config {
@@ -46,6 +49,10 @@ impl Config {
     pub const DEFAULT_MAX_SESSIONS: u64 = 100_000;
     /// The default of [`Config::max_data_bytes`].
     pub const DEFAULT_MAX_DATA_BYTES: u64 = 2 << 30;
+    /// The default of [`Config::max_client_bytes`].
+    pub const DEFAULT_MAX_CLIENT_BYTES: u64 = 512 << 20;
+    /// The default of [`Config::min_election_timeout`], which is also the least.
+    pub const DEFAULT_MIN_ELECTION_TIMEOUT: Duration = Duration::from_millis(550);
 
     /// A one-node cluster on loopback, which keeps its data in `data_dir`.
     pub fn new(id: u64, data_dir: impl Into<PathBuf>) -> Self {
@@ -66,6 +73,8 @@ impl Config {
                 sessions: Self::DEFAULT_MAX_SESSIONS,
                 data_bytes: Self::DEFAULT_MAX_DATA_BYTES,
             },
+            max_client_bytes: Self::DEFAULT_MAX_CLIENT_BYTES,
+            min_election_timeout: Self::DEFAULT_MIN_ELECTION_TIMEOUT,
         }
     }
 
@@ -138,6 +147,36 @@ impl Config {
     pub fn max_data_bytes(mut self, bytes: u64) -> Self {
         self.quotas.data_bytes = bytes;
         self
+    }
+
+    /// The memory for this node's clients, from 32 MiB up. Half is for their watches, and past that
+    /// new ones are refused. Half is for requests and unread replies, and past that the connection
+    /// with the most is closed.
+    pub fn max_client_bytes(self, bytes: u64) -> Self {
+        Self { max_client_bytes: bytes, ..self }
+    }
+
+    /// How long this node bears silence from its leader at least, before it asks for an election. It
+    /// waits longer by itself if the members are far apart or slow. At most a minute.
+    pub fn min_election_timeout(self, timeout: Duration) -> Self {
+        Self { min_election_timeout: timeout, ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let timeouts = Self::DEFAULT_MIN_ELECTION_TIMEOUT..=Duration::from_secs(60);
+        let problem = if !timeouts.contains(&self.min_election_timeout) {
+            format!(
+                "choose a --min-election-timeout from {:?} to {:?}",
+                timeouts.start(),
+                timeouts.end()
+            )
+        } else if self.max_client_bytes < 32 << 20 {
+            "a --max-client-memory below 32 MiB has no room for the largest request and reply"
+                .into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Config(problem))
     }
 
     pub(crate) fn peers_to_join(&self) -> Result<Vec<String>, Error> {

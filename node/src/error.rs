@@ -79,6 +79,10 @@ pub enum Error {
     /// Replication stopped on a fault.
     #[error("replication stopped: {0}")]
     Raft(String),
+
+    /// The system would not give the node its threads.
+    #[error("cannot start the node's threads: {0}; raise the limits on threads and open files")]
+    Threads(String),
 }
 
 impl Error {

@@ -21,11 +21,12 @@
 
 #![cfg_attr(
     simulation,
-    allow(unused, reason = "it has no journal, no HTTP and no ZooKeeper front end")
+    allow(unused, reason = "it has no journal, no sockets and no HTTP front end")
 )]
 
 #[cfg(test)]
 mod arbitrary;
+mod budgets;
 mod codec;
 mod config;
 mod error;
@@ -33,12 +34,16 @@ mod front;
 #[cfg_attr(simulation, path = "simulated/host.rs")]
 mod host;
 mod lifecycle;
+#[cfg(not(simulation))]
+mod log_queue;
 mod members;
 mod node;
 mod raft;
 mod service;
 #[cfg(not(simulation))]
 mod test_cluster;
+#[cfg_attr(simulation, path = "simulated/threads.rs")]
+mod threads;
 mod tls;
 #[cfg_attr(simulation, path = "simulated/transport.rs")]
 mod transport;
@@ -50,7 +55,7 @@ pub use node::Node;
 #[doc(hidden)]
 pub use quorlock_core::{FIRST_ADMIN, MEMBER_NAME, check_user_name};
 pub use quorlock_proto::Zxid;
-pub use raft::{Backup, BackupDraft, Restore};
+pub use raft::{Backup, BackupDraft, Restore, quiet_storage_panics};
 #[cfg(not(simulation))]
 pub use test_cluster::TestCluster;
 pub use tls::Tls;

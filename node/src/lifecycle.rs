@@ -21,6 +21,11 @@ impl Lifecycle {
         quorlock_proto::host::spawn(self.tasks.track_future(task));
     }
 
+    /// For a part of the node that can also be stopped by itself.
+    pub fn part(&self) -> Self {
+        Self { stop: self.stop.child_token(), ..self.clone() }
+    }
+
     pub fn stop(&self) {
         self.stop.cancel();
     }

@@ -5,15 +5,21 @@ use std::sync::Arc;
 
 use quorlock_proto::{DEFAULT_PORT, address};
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
+use crate::budgets::{Budgets, Shed, Visitors};
 use crate::lifecycle::Lifecycle;
-use crate::raft::Consensus;
+use crate::raft::{Consensus, Surroundings};
 use crate::service::{Replica, Service, Settings};
+use crate::threads::{Thread, Threads};
 use crate::tls::{Doors, Tls};
-use crate::transport::Listener;
+use crate::transport::{Calls, Listener};
 use crate::{Config, Error, front, transport};
 
-/// A running member of a cluster. It runs on the tokio runtime that started it.
+/// The memory for connections to the peer port that have not shown themselves to be a member's.
+const STRANGERS_BYTES: usize = 32 << 20;
+
+/// A running member of a cluster. It runs on threads of its own, so a busy program cannot hold it up.
 ///
 /// Dropping it stops it in the background. [`Node::shutdown`] waits for that.
 #[must_use = "the node stops when this is dropped"]
@@ -22,8 +28,11 @@ pub struct Node {
     peer_address: SocketAddr,
     zookeeper_address: Option<SocketAddr>,
     http_address: Option<SocketAddr>,
+    #[cfg(test)]
     pub(crate) consensus: Consensus,
     lifecycle: Lifecycle,
+    /// Has it hand over, and then stop.
+    leave: CancellationToken,
     closed: JoinHandle<()>,
 }
 
@@ -43,50 +52,97 @@ impl Node {
         clients: Listener,
         peers: Listener,
     ) -> Result<Self, Error> {
-        let client_address = transport::check_exposure(&clients, &config)?;
-        let peer_address = transport::check_exposure(&peers, &config)?;
-        let (zookeeper, zookeeper_address) =
-            bind_if_set(&config.zookeeper_listen, &config).await?.unzip();
-        let (http, http_address) = bind_if_set(&config.http_listen, &config).await?.unzip();
-        let advertise = config.advertise.as_ref().map(|it| address::parse(it, DEFAULT_PORT));
-        let settings = Settings {
-            quotas: config.quotas,
-            client_address,
-            advertise: advertise.transpose()?,
-            has_tls: config.tls.is_some(),
+        config.check()?;
+        let shed = Arc::<Shed>::default();
+        let threads = Threads::start(&shed).map_err(|it| Error::Threads(it.to_string()))?;
+        let ports = Ports {
+            clients: Port::new(clients, &threads.service, &config)?,
+            peers: Port::new(peers, &threads.consensus, &config)?,
+            zookeeper: Port::bind(&config.zookeeper_listen, &threads.service, &config).await?,
+            http: Port::bind(&config.http_listen, &threads.service, &config).await?,
         };
+        threads.consensus.clone().run(Self::assemble(config, ports, threads, shed)).await
+    }
+
+    /// Runs on the consensus thread.
+    async fn assemble(
+        config: Config,
+        ports: Ports,
+        threads: Threads,
+        shed: Arc<Shed>,
+    ) -> Result<Self, Error> {
+        let Ports { clients, peers, zookeeper, http } = ports;
+        let (client_address, peer_address) = (clients.address, peers.address);
+        let [zookeeper_address, http_address] =
+            [&zookeeper, &http].map(|port| port.as_ref().map(|it| it.address));
+        let advertise = config.advertise.as_ref().map(|it| address::parse(it, DEFAULT_PORT));
+        let advertise = advertise.transpose()?;
         let doors = config.tls.as_ref().map(Tls::load).transpose()?;
         let door = |of: fn(&Doors) -> &_| doors.as_ref().map(of).cloned();
 
-        let (lifecycle, replica) = (Lifecycle::default(), Arc::new(Replica::default()));
-        let to_peers = doors.as_ref().map(|doors| doors.to_peers.clone());
-        let (consensus, storage) =
-            Consensus::start(&config, peer_address, to_peers, replica.clone(), &lifecycle).await?;
-        let service = Service::start(consensus.clone(), replica, settings, &lifecycle);
-        let routes = consensus.peer_routes(service.clone());
-        transport::serve(peers, door(|all| &all.peers), routes, &lifecycle);
-        #[cfg(not(simulation))]
-        if let Some((listener, address)) = zookeeper.zip(zookeeper_address) {
-            let door = door(|all| &all.zookeeper);
-            front::zookeeper::serve(listener, address, door, &config, service.clone(), &lifecycle);
-            tracing::info!(%address, "listening for ZooKeeper clients");
-        }
-        #[cfg(not(simulation))]
-        if let Some((listener, address)) = http.zip(http_address) {
-            let routes = front::http::routes(service.clone());
-            transport::serve(listener, door(|all| &all.clients), routes, &lifecycle);
-            tracing::info!(%address, "listening for HTTP");
-        }
-        let routes = front::grpc::routes(service, &lifecycle);
-        transport::serve(clients, door(|all| &all.clients), routes, &lifecycle);
+        // Half of it is for watches, and half for what is on its way in or out.
+        let half = usize::try_from(config.max_client_bytes / 2).unwrap_or(usize::MAX);
+        let (lifecycle, replica) = (Lifecycle::default(), Arc::new(Replica::new(half)));
+        let surroundings = Surroundings {
+            peer_address,
+            tls: doors.as_ref().map(|doors| doors.to_peers.clone()),
+            machine: replica.clone(),
+            threads: &threads,
+        };
+        let (consensus, storage) = Consensus::start(&config, surroundings, &lifecycle).await?;
+        let service = threads.service.enter(|| {
+            let budgets = Budgets::start(Visitors::Clients, half, &shed, &lifecycle);
+            let settings = Settings {
+                quotas: config.quotas,
+                client_address,
+                advertise,
+                has_tls: config.tls.is_some(),
+                budgets: budgets.clone(),
+                shed: shed.clone(),
+            };
+            let service = Service::start(consensus.clone(), replica, settings, &lifecycle);
+            if let Some(Port { listener, address }) = zookeeper {
+                let door = door(|all| &all.zookeeper);
+                front::zookeeper::serve(
+                    listener,
+                    address,
+                    door,
+                    &config,
+                    service.clone(),
+                    &budgets,
+                );
+                tracing::info!(%address, "listening for ZooKeeper clients");
+            }
+            #[cfg(not(simulation))]
+            if let Some(Port { listener, address }) = http {
+                let routes = (Calls::Http, front::http::routes(service.clone()));
+                transport::serve(listener, door(|all| &all.clients), routes, &budgets);
+                tracing::info!(%address, "listening for HTTP");
+            }
+            let routes = (Calls::Grpc, front::grpc::routes(service.clone(), &lifecycle));
+            transport::serve(clients.listener, door(|all| &all.clients), routes, &budgets);
+            service
+        });
+        let budgets = Budgets::start(Visitors::Members, STRANGERS_BYTES, &shed, &lifecycle);
+        let routes = (Calls::Grpc, consensus.peer_routes(service));
+        transport::serve(peers.listener, door(|all| &all.peers), routes, &budgets);
         tracing::info!(id = config.id, %client_address, %peer_address, "listening");
 
+        let leave = CancellationToken::new();
         let closed = quorlock_proto::host::spawn({
-            let (lifecycle, consensus) = (lifecycle.clone(), consensus.clone());
+            let (lifecycle, consensus, leave) =
+                (lifecycle.clone(), consensus.clone(), leave.clone());
             async move {
+                tokio::select! {
+                    biased;
+                    () = lifecycle.stopping() => {}
+                    _ = async { leave.cancelled().await; consensus.hand_over().await } => {}
+                }
+                lifecycle.stop();
                 lifecycle.stopped().await;
                 consensus.stop().await;
                 storage.close().await;
+                threads.end().await;
             }
         });
         Ok(Self {
@@ -94,8 +150,10 @@ impl Node {
             peer_address,
             zookeeper_address,
             http_address,
+            #[cfg(test)]
             consensus,
             lifecycle,
+            leave,
             closed,
         })
     }
@@ -130,22 +188,38 @@ impl Node {
     ///
     /// Sessions and locks live on in the cluster. Returns the fault that stopped the node, if any.
     pub async fn shutdown(mut self) -> Result<(), Error> {
-        if self.lifecycle.fault().is_none() {
-            self.consensus.hand_over().await;
-        }
-        self.lifecycle.stop();
+        self.leave.cancel();
         (&mut self.closed).await.map_err(|cause| Error::Raft(cause.to_string()))?;
         self.lifecycle.fault().map_or(Ok(()), Err)
     }
 }
 
-async fn bind_if_set(
-    address: &Option<String>,
-    config: &Config,
-) -> Result<Option<(Listener, SocketAddr)>, Error> {
-    let Some(address) = address else { return Ok(None) };
-    let listener = transport::bind(address).await?;
-    transport::check_exposure(&listener, config).map(|address| Some((listener, address)))
+struct Ports {
+    clients: Port,
+    peers: Port,
+    zookeeper: Option<Port>,
+    http: Option<Port>,
+}
+
+struct Port {
+    listener: Listener,
+    address: SocketAddr,
+}
+
+impl Port {
+    fn new(listener: Listener, thread: &Thread, config: &Config) -> Result<Self, Error> {
+        let address = transport::check_exposure(&listener, config)?;
+        Ok(Self { listener: transport::hand_to(thread, listener)?, address })
+    }
+
+    async fn bind(
+        address: &Option<String>,
+        thread: &Thread,
+        config: &Config,
+    ) -> Result<Option<Self>, Error> {
+        let Some(address) = address else { return Ok(None) };
+        Self::new(transport::bind(address).await?, thread, config).map(Some)
+    }
 }
 
 impl Drop for Node {

@@ -7,7 +7,7 @@ use crate::{Config, Error, Members, Node, transport};
 
 /// Three real nodes on free loopback ports and in a temporary folder, for a program's own tests.
 ///
-/// They run on the runtime that started them. Dropping this stops them and deletes their data.
+/// Dropping this stops them and deletes their data.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]

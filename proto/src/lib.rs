@@ -5,6 +5,8 @@
 #[doc(hidden)]
 pub mod address;
 #[doc(hidden)]
+pub mod failure;
+#[doc(hidden)]
 pub mod host;
 mod ids;
 pub mod limits;

@@ -26,7 +26,7 @@ async fn the_rust_client_creates_watches_reconnects_and_deletes() {
     let (.., watch) = zk.get_and_watch_data("/mine").await.unwrap();
 
     let mut states = zk.state_watcher();
-    cluster.kill_leader().await;
+    cluster.crash_and_restart().await;
     assert_eq!(soon(states.changed()).await, SessionState::Disconnected);
     soon(native.set("mine", "two", Some(0))).await.unwrap();
     assert_eq!(soon(watch.changed()).await.event_type, EventType::NodeDataChanged);
@@ -62,7 +62,6 @@ async fn a_lock_in_curators_style_and_a_native_one_take_turns() {
 
 #[tokio::test]
 async fn a_busy_reader_on_a_follower_that_is_cut_off_hears_nothing_after_a_third_of_its_timeout() {
-    // A third of this is inside the second after which the follower sends everyone away.
     let timeout = Duration::from_secs(2);
     let mut cluster = Cluster::start().await;
     let follower = cluster.follower().await;
@@ -103,7 +102,7 @@ async fn nor_does_a_slow_reader_go_on_hearing_a_backlog_from_the_nodes_kernel() 
 }
 
 #[tokio::test]
-async fn an_event_for_a_silent_client_waits_until_its_session_is_renewed() {
+async fn an_event_does_not_wait_for_the_next_ping() {
     let timeout = Duration::from_secs(9);
     let cluster = Cluster::start().await;
     let native = connect(cluster.address(1), LONG).await;
@@ -113,11 +112,7 @@ async fn an_event_for_a_silent_client_waits_until_its_session_is_renewed() {
 
     sleep(timeout / 3).await;
     native.create(Create::new("news")).await.unwrap();
-    native.get("news").await.unwrap();
-    assert!(tokio::time::timeout(timeout / 30, watcher.0.peek(&mut [0])).await.is_err());
-    watcher.read(EXISTS, "/news", false).await.unwrap();
     assert_eq!(watcher.next().await, Some((RawZooKeeper::EVENT, 0)));
-    assert_eq!(watcher.next().await, Some((EXISTS, 0)));
 }
 
 #[tokio::test]

@@ -239,7 +239,7 @@ impl Acquisitions {
     }
 
     /// Answers the caller with `error`, and cancels the acquisition.
-    fn fail(&mut self, key: Key, error: Error, requests: &mut Requests, now: Moment) {
+    pub fn fail(&mut self, key: Key, error: Error, requests: &mut Requests, now: Moment) {
         if let Some(Stage::Wanted(waiter, _)) = self.release(key, false, None, requests, now) {
             _ = waiter.send(Err(error));
         }

@@ -216,6 +216,16 @@ impl Session {
         self.link = Link::Down { since, cause, hello_sent: None };
     }
 
+    /// The connection was ended from the other side. A proxy may do that to every connection that
+    /// carries some large request or reply, and the session would then never get past it.
+    pub fn broken(&mut self, cause: &str, now: Moment) {
+        if matches!(self.link, Link::Up { .. })
+            && let Some((key, error)) = self.requests.blame_for_break(cause)
+        {
+            self.acquisitions.fail(key, error, &mut self.requests, now);
+        }
+    }
+
     /// The cluster has turned this client down.
     pub fn refused(&mut self, why: Error) {
         if self.credentials.is_none() {

@@ -21,6 +21,12 @@ const WINDOW_BYTES: usize = 2 << 20;
 /// Nor while this many reads are unanswered, because its confirmation waits behind their replies.
 const WINDOW_READS: usize = 64;
 
+/// After this many connections in a row have broken with no reply, a request is taken for the cause.
+const BREAKS_BEFORE_BLAME: u32 = 8;
+
+/// No proxy refuses a request that is smaller.
+const SUSPECT_BYTES: usize = 8 << 10;
+
 pub(super) struct Call {
     pub operation: Operation,
     /// The acquisition that it makes, or that it needs.
@@ -79,6 +85,8 @@ pub(super) struct Requests {
     reads: usize,
     /// The number of the latest write.
     last_write: u64,
+    /// Connections that have broken with a request on them, since the last reply.
+    breaks: u32,
 }
 
 impl Requests {
@@ -149,11 +157,41 @@ impl Requests {
     pub fn answered(&mut self, number: u64) -> Option<Call> {
         let is_next = self.transmitted > 0 && number == self.acknowledged + 1;
         let Numbered { call, bytes, is_read, .. } = self.numbered.pop_front_if(|_| is_next)?;
-        self.acknowledged = number;
+        (self.acknowledged, self.breaks) = (number, 0);
         self.transmitted -= 1;
         self.bytes -= bytes;
         self.reads -= usize::from(is_read);
         Some(call)
+    }
+
+    /// Counts a broken connection. After too many, it fails the largest request, or else the oldest
+    /// read, whose reply may be large. An acquire is returned for the caller to fail.
+    pub fn blame_for_break(&mut self, cause: &str) -> Option<(Key, Error)> {
+        self.breaks += u32::from(self.transmitted > 0);
+        if self.breaks < BREAKS_BEFORE_BLAME {
+            return None;
+        }
+        self.breaks = 0;
+        let largest = self.numbered.iter().map(|it| it.bytes).max()?.max(SUSPECT_BYTES);
+        let index = self.numbered.iter().position(|it| it.bytes == largest);
+        let index = index.or_else(|| self.numbered.iter().position(|it| it.call.is_read()))?;
+        let Numbered { call, bytes, .. } = &mut self.numbered[index];
+        let problem = format!(
+            "the connection broke each time that this request of {bytes} bytes was sent ({cause}); \
+             a proxy on the way may limit the size of requests or replies"
+        );
+        let error = if call.is_write() {
+            Error::OutcomeUnknown(problem)
+        } else {
+            Error::Unavailable(problem)
+        };
+        self.bytes -= std::mem::take(bytes);
+        // If it has not taken effect by the next connection, it never will.
+        match std::mem::replace(&mut call.operation, Operation::Barrier(Empty {})) {
+            Operation::Acquire(_) => return Some((call.key?, error)),
+            _ => call.finish(Err(error)),
+        }
+        None
     }
 
     /// Fails the callers that have waited since `cutoff`, and returns the acquires that have.

@@ -83,6 +83,18 @@ impl State {
         !self.backlog.is_empty()
     }
 
+    /// Whether it refuses locks, until the holders from before a restore have surely stopped.
+    pub fn is_recovering(&self) -> bool {
+        self.rules.check_not_quarantined().is_err()
+    }
+
+    /// Whether `command` is a request from a connection that its session has left, and so will
+    /// have no effect on this state or any later one.
+    pub fn ignores(&self, command: &Command) -> bool {
+        let Command::Request { session, epoch, .. } = command else { return false };
+        self.sessions.get(*session).is_some_and(|now| now.epoch > *epoch)
+    }
+
     /// The present counts.
     pub fn counters(&self) -> Counters {
         let Znodes { tree, locks } = &self.znodes;

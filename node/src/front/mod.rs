@@ -3,7 +3,6 @@
 pub(crate) mod grpc;
 #[cfg(not(simulation))]
 pub(crate) mod http;
-#[cfg(not(simulation))]
 pub(crate) mod zookeeper;
 
 use std::time::Duration;
@@ -11,9 +10,9 @@ use std::time::Duration;
 use quorlock_core::Login;
 use tonic::codegen::http::header::AUTHORIZATION;
 use tonic::codegen::http::{Extensions, HeaderMap};
-use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
 use crate::service::{Denied, Service, credentials};
+use crate::transport::Caller;
 
 /// A connection that has not said what it wants by then is closed.
 const HELLO_PATIENCE: Duration = Duration::from_secs(10);
@@ -21,8 +20,8 @@ const HELLO_PATIENCE: Duration = Duration::from_secs(10);
 /// Who makes an HTTP request, which a gRPC call is too.
 fn admit(service: &Service, headers: &HeaderMap, extensions: &Extensions) -> Result<Login, Denied> {
     service.admit(|| {
-        let chain = extensions.get().and_then(TlsConnectInfo::<TcpConnectInfo>::peer_certs);
+        let chain = extensions.get().and_then(|caller: &Caller| caller.certificates.as_deref());
         let header = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
-        credentials::of_call(header, chain.as_deref().map(Vec::as_slice))
+        credentials::of_call(header, chain)
     })
 }

@@ -125,9 +125,9 @@ impl Consensus {
     pub(super) async fn wait_until_excluded(&self, peers: &[String]) -> Error {
         loop {
             sleep(SILENCE_LIMIT).await;
-            let leads = self.leadership().is_some_and(|now| now.leader == self.id());
-            let silence = if leads { self.quorum_silence() } else { self.contact.lock().silence() };
-            if silence < SILENCE_LIMIT {
+            let silence =
+                if self.leads() { self.quorum_silence() } else { self.contact.lock().silence() };
+            if silence < self.silence_limit() {
                 continue;
             }
             let (me, addresses) = (self.folder.identity(), self.member_addresses());

@@ -23,9 +23,15 @@ impl Consensus {
     }
 
     async fn send_heartbeats(&self) -> Infallible {
-        let (mut last_index, mut grew) = (None, Instant::now());
+        let (began, mut last_index) = (Instant::now(), None);
+        let (mut grew, mut sent) = (began, began);
         loop {
-            _ = self.raft.trigger().heartbeat().await;
+            // A leader that reaches only a minority must go quiet, or it holds up their election.
+            let has_quorum = self.quorum_silence().min(began.elapsed()) < self.silence_limit();
+            if has_quorum || sent.elapsed() >= self.dialer.pace.longest_election_timeout() {
+                sent = Instant::now();
+                _ = self.raft.trigger().heartbeat().await;
+            }
             let index = self.raft.metrics().borrow_watched().last_log_index;
             if index != last_index {
                 (last_index, grew) = (index, Instant::now());

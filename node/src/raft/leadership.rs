@@ -30,6 +30,15 @@ impl Consensus {
         acting.then_some(Leadership { leader, term: metrics.vote.leader_id.term })
     }
 
+    pub(super) fn leads(&self) -> bool {
+        self.leadership().is_some_and(|now| now.leader == self.id())
+    }
+
+    /// For how long a member may be silent before it counts as out of touch.
+    pub fn silence_limit(&self) -> Duration {
+        self.dialer.pace.silence_limit()
+    }
+
     /// Waits until [`Consensus::leadership`] is no longer `known`.
     pub async fn leadership_changed(&self, known: Option<Leadership>) {
         let mut updates = self.raft.server_metrics();
@@ -68,7 +77,7 @@ impl Consensus {
     ///
     /// An isolated leader does not step down by itself, and its writes hang.
     pub async fn quorum_lost(&self) {
-        while let Some(left) = settings::SILENCE_LIMIT.checked_sub(self.quorum_silence()) {
+        while let Some(left) = self.silence_limit().checked_sub(self.quorum_silence()) {
             tokio::time::sleep(left.max(Duration::from_millis(1))).await;
         }
     }
@@ -86,7 +95,7 @@ impl Consensus {
     ///
     /// With pre-vote, a follower that the leader cannot call goes on naming that leader.
     pub async fn leader_lost(&self) {
-        let limit = || self.contact.lock().append + settings::SILENCE_LIMIT;
+        let limit = || self.contact.lock().append + self.silence_limit();
         while tokio::time::Instant::now() < limit() {
             tokio::time::sleep_until(limit()).await;
         }

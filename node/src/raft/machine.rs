@@ -8,6 +8,7 @@ use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
+use parking_lot::Mutex;
 use quorlock_core::State;
 
 use super::audit::Auditor;
@@ -17,9 +18,12 @@ use super::snapshot::{Image, Snapshots};
 use super::{Batch, Types, blocking};
 use crate::Error;
 use crate::lifecycle::Lifecycle;
+use crate::threads::Thread;
 
 /// The owner of the state. None of its methods may block.
 pub(crate) trait Machine: Send + Sync {
+    /// Says that the batches that follow have waited for no earlier ones.
+    fn has_caught_up(&self);
     /// Applies the next committed batch. Others may see the state between two of its commands.
     fn apply(&self, batch: Batch) -> BoxFuture<'_, ()>;
     /// A copy of the present state.
@@ -29,12 +33,11 @@ pub(crate) trait Machine: Send + Sync {
 }
 
 pub(super) struct StateMachine {
-    machine: Arc<dyn Machine>,
+    applier: Arc<Applier>,
     snapshots: Arc<Snapshots>,
-    applied: RaftMeta,
     bytes_since_snapshot: u64,
     compaction: Arc<Compaction>,
-    auditor: Arc<Auditor>,
+    service_thread: Thread,
     lifecycle: Lifecycle,
 }
 
@@ -44,19 +47,57 @@ impl StateMachine {
         snapshots: Arc<Snapshots>,
         compaction: Arc<Compaction>,
         auditor: Arc<Auditor>,
+        service_thread: Thread,
         lifecycle: Lifecycle,
     ) -> Self {
         let (applied, state) = snapshots.take_loaded().unwrap_or_default();
         machine.replace(state);
+        let applier =
+            Applier { machine, auditor, applied: applied.into(), lifecycle: lifecycle.clone() };
         Self {
-            machine,
+            applier: applier.into(),
             snapshots,
-            applied,
             bytes_since_snapshot: 0,
             compaction,
-            auditor,
+            service_thread,
             lifecycle,
         }
+    }
+}
+
+/// The part that runs on the service thread.
+struct Applier {
+    machine: Arc<dyn Machine>,
+    auditor: Arc<Auditor>,
+    applied: Mutex<RaftMeta>,
+    lifecycle: Lifecycle,
+}
+
+impl Applier {
+    /// Returns their weight.
+    async fn apply_all(self: Arc<Self>, entries: Vec<EntryResponder<Types>>) -> io::Result<u64> {
+        let mut bytes = 0;
+        self.machine.has_caught_up();
+        for (entry, responder) in entries {
+            let entry = super::deferred::fetch(entry).await?;
+            bytes += records::weight(&entry) as u64;
+            self.applied.lock().last_log_id = Some(entry.log_id);
+            let batch = records::batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;
+            if let Some(batch) = batch {
+                self.apply_batch(entry.log_id.index, batch).await;
+            }
+            if let EntryPayload::Membership(new) = entry.payload {
+                self.applied.lock().last_membership =
+                    StoredMembershipOf::<Types>::new(Some(entry.log_id), new);
+            }
+            #[cfg(simulation)]
+            self.show_state();
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(bytes)
     }
 
     async fn apply_batch(&self, index: u64, batch: Batch) {
@@ -71,7 +112,7 @@ impl StateMachine {
             self.machine.apply(Batch { time_ms: 0, commands }).await;
         }
         if asks_for_digest {
-            let voters = self.applied.last_membership.voter_ids().collect();
+            let voters = self.applied.lock().last_membership.voter_ids().collect();
             self.auditor.begin(index, self.machine.state(), voters);
         }
     }
@@ -87,7 +128,7 @@ impl StateMachine {
 
     #[cfg(simulation)]
     fn show_state(&self) {
-        let index = self.applied.last_log_id.map_or(0, |id| id.index);
+        let index = self.applied.lock().last_log_id.map_or(0, |id| id.index);
         quorlock_proto::host::process().applied(index, &self.machine.state());
     }
 }
@@ -107,33 +148,16 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn applied_state(
         &mut self,
     ) -> io::Result<(Option<RaftLogId>, StoredMembershipOf<Types>)> {
-        Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
+        let applied = self.applier.applied.lock();
+        Ok((applied.last_log_id, applied.last_membership.clone()))
     }
 
-    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        while let Some((entry, responder)) = entries.try_next().await? {
-            let entry = super::deferred::fetch(entry).await?;
-            self.bytes_since_snapshot += records::weight(&entry) as u64;
-            self.applied.last_log_id = Some(entry.log_id);
-            let batch = records::batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;
-            if let Some(batch) = batch {
-                self.apply_batch(entry.log_id.index, batch).await;
-            }
-            if let EntryPayload::Membership(new) = entry.payload {
-                self.applied.last_membership =
-                    StoredMembershipOf::<Types>::new(Some(entry.log_id), new);
-            }
-            #[cfg(simulation)]
-            self.show_state();
-            if let Some(responder) = responder {
-                responder.send(());
-            }
-            // A long replay must not keep heartbeats waiting.
-            tokio::task::coop::consume_budget().await;
-        }
+        let applying = self.applier.clone().apply_all(entries.try_collect().await?);
+        self.bytes_since_snapshot += self.service_thread.run(applying).await?;
         self.compaction.note_growth(self.bytes_since_snapshot);
         Ok(())
     }
@@ -141,8 +165,8 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn get_snapshot_builder(&mut self) -> Builder {
         self.bytes_since_snapshot = 0;
         Builder {
-            meta: self.applied.clone(),
-            state: self.machine.state(),
+            meta: self.applier.applied.lock().clone(),
+            state: self.applier.machine.state(),
             snapshots: self.snapshots.clone(),
             lifecycle: self.lifecycle.clone(),
         }
@@ -151,10 +175,10 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn install_snapshot(&mut self, meta: &RaftMeta, image: Image) -> io::Result<()> {
         let (snapshots, covered) = (self.snapshots.clone(), meta.clone());
         let installed = blocking(move || snapshots.install(&covered, image)).await;
-        self.machine.replace(installed.map_err(|fault| fatal(&self.lifecycle, fault))?);
-        self.applied = meta.clone();
+        self.applier.machine.replace(installed.map_err(|fault| fatal(&self.lifecycle, fault))?);
+        *self.applier.applied.lock() = meta.clone();
         #[cfg(simulation)]
-        self.show_state();
+        self.applier.show_state();
         self.bytes_since_snapshot = 0;
         Ok(())
     }

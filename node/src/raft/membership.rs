@@ -115,7 +115,7 @@ impl Consensus {
             Precondition::LastMembershipLogId { last_membership_log_id: *from.log_id() };
         let changed =
             self.raft.change_membership_if(change, false, also.into_iter().chain([unchanged]));
-        match timeout(2 * SILENCE_LIMIT, changed).await {
+        match timeout(2 * self.silence_limit(), changed).await {
             Ok(Ok(_)) => Ok(()),
             _ => Err(NotYet("the change has not committed".into())),
         }
@@ -138,7 +138,7 @@ impl Consensus {
                 ids.iter().copied().filter(|id| has_answered(id).is_none()).collect();
             if ids.len() - silent.len() >= needed {
                 return Ok(());
-            } else if waited > SILENCE_LIMIT {
+            } else if waited > self.silence_limit() {
                 return Err(silent);
             }
         }

@@ -9,6 +9,7 @@ mod backup;
 mod compaction;
 mod contact;
 mod deferred;
+mod elections;
 mod files;
 mod folder;
 mod formation;
@@ -17,6 +18,7 @@ mod leadership;
 mod log;
 mod machine;
 mod membership;
+mod pace;
 mod peer;
 mod records;
 mod restore;
@@ -44,7 +46,7 @@ use openraft::impls::TokioRuntime as Runtime;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use quorlock_core::Command;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tonic::service::Routes;
 use tonic::transport::ClientTlsConfig;
 
@@ -53,6 +55,7 @@ use self::compaction::Compaction;
 use self::contact::Contact;
 use self::folder::{Folder, Identity};
 use self::machine::StateMachine;
+use self::pace::Pace;
 use self::peer::{Dialer, Network};
 use self::records::{MemberAddress, Payload};
 #[cfg(simulation)]
@@ -62,11 +65,13 @@ use self::storage::Storage;
 use self::versions::Versions;
 use crate::host::blocking;
 use crate::lifecycle::Lifecycle;
+use crate::threads::{Thread, Threads};
 use crate::{Config, Error};
 
 pub(crate) use self::backup::CutOff;
 pub use self::backup::{Backup, BackupDraft};
 pub(crate) use self::leadership::{Leadership, NotCommitted};
+pub use self::log::panics::quiet_storage_panics;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::membership::{Declined, Member};
 pub(crate) use self::peer::{Intake, NoRelay, Relay};
@@ -107,6 +112,22 @@ pub(crate) struct Progress {
     pub sync_times: Histogram,
 }
 
+/// How far this member's log has come.
+pub(crate) struct Positions {
+    pub last: u64,
+    /// By the cluster, if a leader has told it so far.
+    pub committed: Option<u64>,
+    pub applied: u64,
+}
+
+/// What consensus needs from the rest of the node.
+pub(crate) struct Surroundings<'a> {
+    pub peer_address: SocketAddr,
+    pub tls: Option<ClientTlsConfig>,
+    pub machine: Arc<dyn Machine>,
+    pub threads: &'a Threads,
+}
+
 /// This member's part in the cluster.
 #[derive(Clone)]
 pub(crate) struct Consensus {
@@ -116,6 +137,8 @@ pub(crate) struct Consensus {
     machine: Arc<dyn Machine>,
     dialer: Arc<Dialer>,
     contact: Arc<Mutex<Contact>>,
+    leader_is_dead: Arc<Notify>,
+    service_thread: Thread,
     versions: Arc<Versions>,
     auditor: Arc<Auditor>,
     would_found_alone: bool,
@@ -124,11 +147,10 @@ pub(crate) struct Consensus {
 }
 
 impl Consensus {
+    /// Call it on the consensus thread.
     pub async fn start(
         config: &Config,
-        peer_address: SocketAddr,
-        tls: Option<ClientTlsConfig>,
-        machine: Arc<dyn Machine>,
+        Surroundings { peer_address, tls, machine, threads }: Surroundings<'_>,
         lifecycle: &Lifecycle,
     ) -> Result<(Self, Storage), Error> {
         let (peers, mine, tasks) = (config.peers_to_join()?, config.clone(), lifecycle.clone());
@@ -146,13 +168,15 @@ impl Consensus {
             snapshots.clone(),
             compaction.clone(),
             auditor.clone(),
+            threads.service.clone(),
             lifecycle.clone(),
         );
-        let dialer = Arc::new(Dialer { folder: folder.clone(), tls });
+        let pace = Pace::new(config.min_election_timeout);
+        let settings = settings::raft(pace.longest_election_timeout());
+        let dialer = Dialer::new(folder.clone(), tls, pace, threads.consensus.clone());
         let network = Network::new(dialer.clone(), lifecycle.clone());
         let started =
-            Raft::new(config.id, settings::raft(), network, storage.log.clone(), state_machine)
-                .await;
+            Raft::new(config.id, settings, network, storage.log.clone(), state_machine).await;
         let raft = match started {
             Ok(raft) => raft,
             Err(cause) => {
@@ -161,7 +185,9 @@ impl Consensus {
             }
         };
 
-        let contact = Arc::new(Mutex::new(Contact::new()));
+        // Its metrics may not be filled in yet.
+        let term = raft.with_raft_state(|state| state.vote_ref().leader_id.term).await;
+        let contact = Arc::new(Mutex::new(Contact::new(term.unwrap_or_default())));
         let consensus = Self {
             raft: raft.clone(),
             folder,
@@ -169,6 +195,8 @@ impl Consensus {
             machine,
             dialer,
             contact,
+            leader_is_dead: Arc::default(),
+            service_thread: threads.service.clone(),
             versions: Arc::default(),
             auditor,
             would_found_alone: config.would_found_alone(),
@@ -180,6 +208,7 @@ impl Consensus {
             storage.close().await;
             return Err(fault);
         }
+        lifecycle.spawn(consensus.clone().campaign_while_leaderless());
         lifecycle.spawn(consensus.clone().supervise(peers));
         lifecycle.spawn(consensus.clone().send_heartbeats_while_leading());
         lifecycle.spawn(consensus.clone().watch_builds());
@@ -226,6 +255,16 @@ impl Consensus {
                 Some("this node waits for `quorlock member add`")
             }
             _ => None,
+        }
+    }
+
+    pub fn positions(&self) -> Positions {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        Positions {
+            last: metrics.last_log_index.unwrap_or(0),
+            committed: metrics.cluster_committed.map(|id| id.index),
+            applied: metrics.last_applied.map_or(0, |id| id.index),
         }
     }
 

@@ -15,17 +15,7 @@ pub(super) const IDLE_AFTER: Duration = Duration::from_millis(2500);
 /// openraft logs a heartbeat as late after this long. It still counts the answer.
 const LATE_HEARTBEAT_MS: u64 = 150;
 
-/// A follower campaigns after the leader's lease, which is the maximum, plus one such timeout.
-/// A restart counts as a message from the leader.
-const ELECTION_TIMEOUT_MS: [u64; 2] = [200, 350];
-pub(super) const LEASE: Duration = Duration::from_millis(ELECTION_TIMEOUT_MS[1]);
-
-/// Between the campaigns of followers that know their leader to be dead. It is time enough for a
-/// pre-vote, and for the vote request that follows it to arrive.
-pub(super) const CAMPAIGN_TURN: Duration = Duration::from_millis(25);
-
-/// A leader that has not heard from a quorum for this long, or a follower that has not heard from
-/// its leader, sends its clients away.
+/// Nothing counts as silent before this. [`Pace`](super::pace::Pace) raises it for slow members.
 pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(1);
 
 /// A stream to a peer is given up when it has made no progress for this long. openraft's own
@@ -48,20 +38,20 @@ pub(super) const SNAPSHOT_CHUNK_BYTES: usize = 256 << 10;
 /// Above the largest entry: a nearly full batch with its renewals, and then the largest request.
 pub(super) const MAX_PEER_FRAME_BYTES: usize = 32 << 20;
 
-pub(super) fn raft() -> Arc<openraft::Config> {
+/// openraft's timeouts are fixed, so they are set to the longest, and `elections` acts sooner.
+pub(super) fn raft(longest_election_timeout: Duration) -> Arc<openraft::Config> {
+    let longest_ms = longest_election_timeout.as_millis() as u64;
     let config = openraft::Config {
         cluster_name: "quorlock".into(),
         // `heartbeats` sets their pace.
         enable_heartbeat: false,
         heartbeat_interval: LATE_HEARTBEAT_MS,
-        election_timeout_min: ELECTION_TIMEOUT_MS[0],
-        election_timeout_max: ELECTION_TIMEOUT_MS[1],
+        election_timeout_min: longest_ms / 2,
+        election_timeout_max: longest_ms,
         // A restarted leader would campaign with no pre-vote, and could split its successor's vote.
         enable_leader_restore: Some(false),
         // A member that was cut off must not unseat a working leader on its return.
         enable_pre_vote: Some(true),
-        // A leader that reaches only a minority must go quiet, or it holds up their election.
-        quorum_loss_probe_interval: Some(2 * ELECTION_TIMEOUT_MS[1]),
         // Its policy counts entries, whose sizes differ a millionfold. `compaction` counts bytes.
         snapshot_policy: openraft::SnapshotPolicy::Never,
         // Only `compaction` purges, since this too counts entries.
@@ -69,5 +59,5 @@ pub(super) fn raft() -> Arc<openraft::Config> {
         backoff: Some("20ms 40ms ...150ms".into()),
         ..Default::default()
     };
-    Arc::new(config.validate().expect("the settings are constants, and are tested"))
+    Arc::new(config.validate().expect("they are valid for any timeout that a node accepts"))
 }

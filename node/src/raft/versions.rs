@@ -80,13 +80,15 @@ impl Consensus {
         answers.into_iter().min().flatten().unwrap_or(FIRST_VERSION)
     }
 
-    /// Keeps the members' builds known, for `status` and the metrics.
+    /// Keeps the members' builds known, for `status` and the metrics. Its questions also measure the
+    /// round trips, and keep a connection to each member open for the next election.
     pub(super) async fn watch_builds(self) {
         let mut updates = self.raft.server_metrics();
         loop {
             let addresses = self.member_addresses();
             let is_settled = self.common_version(&addresses).await >= highest_version();
             self.versions.builds.lock().retain(|id, _| addresses.contains_key(id));
+            self.dialer.keep_members(&addresses);
             let members_change = async {
                 while self.member_addresses() == addresses {
                     _ = openraft::async_runtime::WatchReceiver::changed(&mut updates).await.is_ok()

@@ -3,7 +3,7 @@
 use quorlock_core::{Access, Command, Login};
 use quorlock_proto::Refusal;
 
-use super::Service;
+use super::{Readiness, Service};
 use crate::host::unix_ms;
 use crate::raft::{Batch, Consensus, Machine};
 
@@ -19,7 +19,7 @@ impl Service {
     /// Checks a caller against this node's copy of the users, so that a stranger writes nothing to
     /// the log. `shown` counts only on a node with TLS.
     pub fn admit(&self, shown: impl FnOnce() -> Result<Login, Refusal>) -> Result<Login, Denied> {
-        if !self.has_tls {
+        if !self.settings.has_tls {
             return Ok(Login::Unchecked);
         }
         let login = shown().map_err(Denied::Refused)?;
@@ -28,6 +28,19 @@ impl Service {
             (Err(reason), Ok(_)) => Err(Denied::Refused(reason.into())),
             // Its copy may be out of date.
             (Err(_), Err(_)) => Err(Denied::Unavailable("no quorum".into())),
+        }
+    }
+
+    /// For what shows users' data with no word from the log. A copy that is out of date may still
+    /// have a user, or a grant, that has been taken back.
+    pub fn check_users_are_current(&self) -> Result<(), Denied> {
+        match self.readiness() {
+            Readiness::Ready | Readiness::Recovering => Ok(()),
+            _ if !self.settings.has_tls => Ok(()),
+            other => Err(Denied::Unavailable(format!(
+                "{}, so it cannot tell who may see this; try another node",
+                other.explanation()
+            ))),
         }
     }
 

@@ -8,6 +8,7 @@ use quorlock_core::{Command, Operation};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::fair_queue::FairQueue;
 use crate::raft::Route;
 use crate::{codec, host};
 
@@ -28,6 +29,9 @@ const LINGER: Duration = Duration::from_millis(1);
 /// How many entries "the last few" are. A lone client, whose entries are all alike, never lingers.
 const MEMORY: usize = 8;
 
+/// No session is opened while this much waits for room. One that closes leaves its requests behind.
+const BACKLOG_BYTES: usize = 64 << 20;
+
 const NODE_WEIGHT: usize = 256;
 
 /// What an operation costs, as far as it shows by itself: its bytes, and as much for each node that it
@@ -36,59 +40,100 @@ pub(super) fn weight_of(operation: &Operation) -> usize {
     codec::encoded_size(operation) + NODE_WEIGHT * operation.work()
 }
 
-/// What the leader's state says of a command that has just arrived.
-pub(super) struct Arrival {
-    /// The nodes that it will make or touch.
-    pub work: usize,
-    /// To go into the log right behind it.
-    pub hand_off: Option<Command>,
+/// What the leader's state says of commands.
+pub(super) trait Inspector {
+    /// The nodes that it will make or touch, or as much other work. None if it will have no effect.
+    fn work(&self, command: &Command) -> Option<usize>;
+    /// It now has its place in the log. The result goes right behind it.
+    fn hand_off(&self, command: &Command) -> Option<Command>;
 }
 
-pub(super) struct Batcher<F> {
-    /// Sees each command but renewals, as it arrives.
-    on_arrival: F,
+pub(super) struct Batcher<'a, I> {
+    inspector: &'a I,
     arrivals: mpsc::UnboundedReceiver<Vec<Command>>,
     /// They pass the others, so that a flood of requests expires nobody.
     renewals: VecDeque<Command>,
     /// So do opens and resumes, without which a client that lost its connection cannot renew.
     hellos: VecDeque<(Command, usize)>,
+    /// Their order is settled.
     others: VecDeque<(Command, usize)>,
+    /// Of the hellos and the others.
     weight: usize,
+    /// What came while there was enough for an entry.
+    overflow: FairQueue,
+    held_opens: VecDeque<Command>,
     recent_sizes: VecDeque<usize>,
 }
 
-impl<F: Fn(&Command) -> Arrival> Batcher<F> {
+impl<'a, I: Inspector> Batcher<'a, I> {
     /// The route closes when the batcher is dropped.
-    pub fn new(on_arrival: F) -> (Route, Self) {
+    pub fn new(inspector: &'a I) -> (Route, Self) {
         let (route, arrivals) = mpsc::unbounded_channel();
-        let (renewals, hellos, others) = Default::default();
+        let (renewals, hellos, others, weight, overflow, held_opens) = Default::default();
         let recent_sizes = [0; MEMORY].into();
-        (route, Self { on_arrival, arrivals, renewals, hellos, others, weight: 0, recent_sizes })
+        (
+            route,
+            Self {
+                inspector,
+                arrivals,
+                renewals,
+                hellos,
+                others,
+                weight,
+                overflow,
+                held_opens,
+                recent_sizes,
+            },
+        )
     }
 
     fn len(&self) -> usize {
         self.renewals.len() + self.hellos.len() + self.others.len()
     }
 
+    fn weigh(&self, command: &Command) -> Option<usize> {
+        self.inspector.work(command).map(|work| codec::encoded_size(command) + NODE_WEIGHT * work)
+    }
+
     fn sort(&mut self, commands: Vec<Command>) {
         for command in commands {
             match command {
                 Command::KeepAlive { .. } => self.renewals.push_back(command),
+                Command::Open { .. } if self.overflow.bytes() > BACKLOG_BYTES => {
+                    self.held_opens.push_back(command);
+                }
+                Command::Open { .. } | Command::Resume { .. } => self.queue(command),
+                _ if self.weight < ENTRY_WEIGHT && self.overflow.is_empty() => self.queue(command),
                 _ => {
-                    let Arrival { work, hand_off } = (self.on_arrival)(&command);
-                    self.queue(command, work);
-                    hand_off.into_iter().for_each(|hand_off| self.queue(hand_off, 1));
+                    let Some(weight) = self.weigh(&command) else { continue };
+                    self.overflow.push(command, weight, |it| self.inspector.work(it).is_none());
                 }
             }
         }
     }
 
-    fn queue(&mut self, command: Command, work: usize) {
-        let weight = codec::encoded_size(&command) + NODE_WEIGHT * work;
+    fn queue(&mut self, command: Command) {
+        let Some(weight) = self.weigh(&command) else { return };
         self.weight += weight;
-        let is_hello = matches!(command, Command::Open { .. } | Command::Resume { .. });
-        let queue = if is_hello { &mut self.hellos } else { &mut self.others };
-        queue.push_back((command, weight));
+        if matches!(command, Command::Open { .. } | Command::Resume { .. }) {
+            return self.hellos.push_back((command, weight));
+        }
+        let hand_off = self.inspector.hand_off(&command);
+        self.others.push_back((command, weight));
+        hand_off.into_iter().for_each(|hand_off| self.queue(hand_off));
+    }
+
+    fn take_from_overflow(&mut self) {
+        while self.weight < ENTRY_WEIGHT
+            && let Some(next) = self.overflow.pop()
+        {
+            self.queue(next);
+        }
+        while self.overflow.bytes() <= BACKLOG_BYTES
+            && let Some(open) = self.held_opens.pop_front()
+        {
+            self.queue(open);
+        }
     }
 
     /// Takes commands in as they come, so that hand-offs do not wait for the entry in flight.
@@ -101,6 +146,7 @@ impl<F: Fn(&Command) -> Arrival> Batcher<F> {
 
     /// Takes the commands for one entry. If there are none, waits for some, up to `limit`.
     pub async fn gather(&mut self, limit: Duration) -> Vec<Command> {
+        self.take_from_overflow();
         if self.len() == 0
             && let Ok(Some(first)) = tokio::time::timeout(limit, self.arrivals.recv()).await
         {
@@ -143,7 +189,53 @@ impl<F: Fn(&Command) -> Arrival> Batcher<F> {
 mod tests {
     use quorlock_core::{Acquire, Claim, ConnectionId, Mode, Secret};
 
+    use quorlock_proto::SessionId;
+
     use super::*;
+
+    /// Takes requests from before this epoch for void.
+    struct Since(std::cell::Cell<u64>);
+
+    impl Inspector for Since {
+        fn work(&self, command: &Command) -> Option<usize> {
+            let is_void =
+                matches!(command, Command::Request { epoch, .. } if *epoch < self.0.get());
+            (!is_void).then_some(1)
+        }
+
+        fn hand_off(&self, _: &Command) -> Option<Command> {
+            None
+        }
+    }
+
+    fn barriers(session: u64, epoch: u64, count: u64) -> Vec<Command> {
+        let (session, operation) = (SessionId::new(session), || Operation::Barrier);
+        let barrier = |number| Command::Request {
+            session,
+            epoch,
+            number,
+            acknowledged: 0,
+            operation: operation(),
+        };
+        (0..count).map(barrier).collect()
+    }
+
+    #[tokio::test]
+    async fn a_quiet_session_passes_floods_and_what_a_connection_has_left_behind_is_dropped() {
+        let inspector = Since(0.into());
+        let (route, mut batcher) = Batcher::new(&inspector);
+        (1..=5).for_each(|session| route.send(barriers(session, 0, 10_000)).unwrap());
+        route.send(barriers(6, 0, 1)).unwrap();
+        batcher.gather(Duration::ZERO).await;
+        assert!(batcher.gather(Duration::ZERO).await[..6].contains(&barriers(6, 0, 1)[0]));
+
+        inspector.0.set(1);
+        let before = batcher.overflow.bytes();
+        batcher.sort(barriers(2, 1, 1));
+        assert!(batcher.overflow.bytes() < before);
+        assert_eq!(batcher.gather(Duration::ZERO).await, barriers(2, 1, 1));
+        assert_eq!(batcher.overflow.bytes(), 0);
+    }
 
     #[test]
     fn a_short_request_that_makes_much_work_is_heavy() {
@@ -170,15 +262,8 @@ mod tests {
             principals: vec![],
             early_grants: vec![],
         };
-        let barrier = |number| Command::Request {
-            session,
-            epoch,
-            number,
-            acknowledged,
-            operation: Operation::Barrier,
-        };
-        let flood: Vec<_> = (0..10_000).map(barrier).collect();
-        let (route, mut batcher) = Batcher::new(|_| Arrival { work: 1, hand_off: None });
+        let (flood, inspector) = (barriers(0, 0, 10_000), Since(0.into()));
+        let (route, mut batcher) = Batcher::new(&inspector);
         route.send(flood.clone()).unwrap();
         route.send(vec![renewal.clone(), resume.clone()]).unwrap();
 

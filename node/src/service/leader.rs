@@ -35,7 +35,7 @@ pub(super) async fn lead(
         // Once an entry of its own is applied, a leader has the whole state and a quorum.
         if commit([timing.decided(), vec![Command::Configure(quotas)]].concat()).await.is_ok() {
             timing.restart(unix_ms());
-            let (route, mut batcher) = Batcher::new(|arrived| timing.on_arrival(arrived));
+            let (route, mut batcher) = Batcher::new(replica);
             routing.send_replace(Routing::Open { leader: leadership.leader, route });
             let propose = async {
                 loop {

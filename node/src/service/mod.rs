@@ -5,13 +5,17 @@
 //! member applies every command, and the one that has the session's connection passes the effects
 //! on. So a follower never answers on its own, and a client sees one order on any node.
 //!
-//! Nothing is retried here. When a route may have lost a command it closes, and its connections
-//! close with it. Their clients resume and send again, and the core ignores what it has seen.
+//! When a route may have lost a command it closes, and the core ignores what is then sent twice. A
+//! native client does that sending: its [`SessionChannel`] closes with the route, and it resumes. A
+//! ZooKeeper client cannot, so its [`LastingChannel`] does.
 
 mod admin;
 mod batcher;
 pub(crate) mod credentials;
+mod fair_queue;
+mod health;
 mod hub;
+mod lasting_channel;
 mod leader;
 mod lock_metrics;
 mod outbox;
@@ -21,35 +25,42 @@ mod planted;
 mod reads;
 mod replica;
 mod routing;
+mod send_deadline;
 mod session_channel;
 mod watches;
+mod window;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
 use quorlock_core::{
     Command, ConnectionId, Counters, Directory, Identity, Login, Pass, Principal, Quotas, Secret,
     State,
 };
 use quorlock_proto::{SessionId, Zxid};
 use tokio::sync::{Semaphore, watch};
-use tokio_stream::wrappers::WatchStream;
 
 pub(crate) use self::admin::Denied;
+use self::health::Health;
+pub(crate) use self::health::Readiness;
 pub(crate) use self::hub::WakeupsSent;
+pub(crate) use self::lasting_channel::LastingChannel;
 pub(crate) use self::lock_metrics::LockMetrics;
 pub(crate) use self::outbox::{Answer, Notice};
 pub(crate) use self::reads::{Awaited, Found, Read, locate};
 pub(crate) use self::replica::Replica;
 use self::routing::Routing;
+pub(crate) use self::send_deadline::MIN_TIMEOUT as MIN_LASTING_TIMEOUT;
 pub(crate) use self::session_channel::{
     Closed, Notices, Request, SessionChannel, Submitter, Welcome,
 };
 pub(crate) use self::watches::{Event, EventKind, Scope, Trigger, Watch};
-use crate::host::{blocking, random};
+use self::window::SharedWindow;
+use crate::budgets::{Budgets, Seat, Shed};
+use crate::host::{blocking, poll_sockets, random};
 use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route};
 
@@ -57,6 +68,8 @@ use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route};
 const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
 
 const CATCHING_UP: Duration = Duration::from_millis(20);
+
+const TIDYING_PERIOD: Duration = Duration::from_millis(500);
 
 /// How a connection gets its session.
 pub(crate) enum Hello {
@@ -78,6 +91,7 @@ pub(crate) struct Status {
     pub id: u64,
     /// Or why this node cannot serve.
     pub leader: Result<u64, String>,
+    pub readiness: Readiness,
     pub progress: Progress,
     pub directory: Arc<Directory>,
     pub counters: Counters,
@@ -85,6 +99,9 @@ pub(crate) struct Status {
     pub zxid: Zxid,
     pub wakeups_sent: WakeupsSent,
     pub watches: u64,
+    /// What counts towards the budget for clients.
+    pub client_bytes: u64,
+    pub shed: Arc<Shed>,
 }
 
 pub(crate) struct Settings {
@@ -92,13 +109,17 @@ pub(crate) struct Settings {
     pub client_address: SocketAddr,
     pub advertise: Option<String>,
     pub has_tls: bool,
+    pub budgets: Budgets,
+    pub shed: Arc<Shed>,
 }
 
 pub(crate) struct Service {
-    has_tls: bool,
+    settings: Settings,
     consensus: Consensus,
     replica: Arc<Replica>,
     routing: watch::Receiver<Routing>,
+    window: SharedWindow,
+    health: Mutex<Health>,
     /// However many watch the page, they take one core at most.
     inspection: Arc<Semaphore>,
 }
@@ -118,13 +139,17 @@ impl Service {
             publish,
         ));
         let service = Arc::new(Self {
-            has_tls: settings.has_tls,
+            settings,
             consensus,
             replica,
             routing,
+            window: SharedWindow::default(),
+            health: Mutex::default(),
             inspection: Semaphore::new(1).into(),
         });
-        lifecycle.spawn(service.clone().advertise(settings));
+        lifecycle.spawn(service.clone().advertise());
+        lifecycle.spawn(service.clone().watch_health());
+        lifecycle.spawn(service.clone().tidy());
         lifecycle.spawn(service.clone().audit());
         service
     }
@@ -135,10 +160,20 @@ impl Service {
         self.consensus.audit(report).await;
     }
 
+    async fn tidy(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(TIDYING_PERIOD).await;
+            while self.replica.hub().remove_some_orphans() {
+                poll_sockets().await;
+            }
+        }
+    }
+
     /// Tells each leader where clients find this node, since the last may have lost that.
-    async fn advertise(self: Arc<Self>, Settings { client_address, advertise, .. }: Settings) {
-        let (id, mut readiness) = (self.consensus.id(), self.readiness());
-        let address = || match &advertise {
+    async fn advertise(self: Arc<Self>) {
+        let Settings { client_address, advertise, .. } = &self.settings;
+        let (id, mut routing) = (self.consensus.id(), self.routing.clone());
+        let address = || match advertise {
             Some(given) => Some(given.clone()),
             None if client_address.ip().is_unspecified() => {
                 let me = self.consensus.members().remove(&id)?;
@@ -146,7 +181,7 @@ impl Service {
             }
             None => Some(client_address.to_string()),
         };
-        while readiness.next().await.is_some() {
+        while routing.changed().await.is_ok() {
             while let Ok((_, route)) = self.route() {
                 if let Some(address) = address() {
                     _ = route.send(vec![Command::Advertise(id, address)]);
@@ -158,9 +193,11 @@ impl Service {
         }
     }
 
-    /// Whether this node can serve: now, and after each change of its route.
-    pub fn readiness(&self) -> impl Stream<Item = bool> + Unpin + use<> {
-        WatchStream::new(self.routing.clone()).map(|now| matches!(now, Routing::Open { .. }))
+    /// Waits for an election to end, if one is on.
+    pub async fn wait_for_route(&self, patience: Duration) {
+        let mut routing = self.routing.clone();
+        let open = routing.wait_for(|now| matches!(now, Routing::Open { .. }));
+        _ = tokio::time::timeout(patience, open).await;
     }
 
     /// Returns once the log has given this connection its session.
@@ -169,10 +206,12 @@ impl Service {
         hello: Hello,
         login: Login,
         principals: Vec<Principal>,
+        seat: &Seat,
     ) -> Result<SessionChannel, Closed> {
-        let mut routing = self.routing.clone();
-        let open = routing.wait_for(|now| matches!(now, Routing::Open { .. }));
-        _ = tokio::time::timeout(ROUTE_PATIENCE, open).await;
+        if matches!(hello, Hello::Open { .. }) {
+            seat.check_room_for_session().map_err(|refusal| Closed::Ended(refusal, None))?;
+        }
+        self.wait_for_route(ROUTE_PATIENCE).await;
         let (_, route) = self.route().map_err(Closed::Unavailable)?;
 
         let connection = ConnectionId(random());
@@ -192,22 +231,25 @@ impl Service {
                 early_grants,
             },
         };
-        SessionChannel::establish(self.replica.clone(), route, connection, command).await
+        SessionChannel::establish(self, seat, route, connection, command).await
     }
 
     pub fn status(&self) -> Status {
-        let (counters, zxid, wakeups_sent, watches) = self.replica.counts();
+        let (counters, zxid, wakeups_sent, (watches, watch_bytes)) = self.replica.counts();
         let state = self.replica.state();
         Status {
             id: self.consensus.id(),
             leader: self.route().map(|(leader, _)| leader),
+            readiness: self.readiness(),
             progress: self.consensus.progress(),
             directory: state.directory().clone(),
             cluster_version: state.version(),
             counters,
             zxid,
             wakeups_sent,
-            watches,
+            watches: watches as u64,
+            client_bytes: (watch_bytes + self.settings.budgets.bytes_used()) as u64,
+            shed: self.settings.shed.clone(),
         }
     }
 
@@ -250,6 +292,6 @@ impl Intake for Service {
     }
 
     fn has_clients(&self) -> bool {
-        !self.replica.hub().is_empty()
+        self.replica.has_clients()
     }
 }

@@ -1,14 +1,16 @@
-//! What a connection is told, and the bounded queue in which that waits for its client.
+//! What a connection is told, and the queue in which that waits, at the cost of its memory budget.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use quorlock_core::{AcquisitionStatus, Directory, Outcome, Pass};
-use quorlock_proto::limits::MAX_UNREAD_BYTES;
 use quorlock_proto::{Refusal, Zxid};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Closed, Event, Found, Welcome, reads};
+use crate::budgets::{Charge, Seat, TOO_HEAVY};
+
+/// What a notice is taken to weigh until it has been made.
+const UNMADE_BYTES: usize = 16 << 10;
 
 pub(crate) enum Answer {
     Outcome(Outcome),
@@ -48,48 +50,96 @@ impl Notice {
     }
 }
 
-type Item = (Result<Notice, Closed>, usize);
+enum Item {
+    Notice(Notice, Charge),
+    /// It keeps its place while it is being made.
+    Later(oneshot::Receiver<(Notice, Charge)>),
+    Closed(Closed),
+}
 
-pub(super) fn channel() -> (Outbox, Inbox) {
-    let ((sender, receiver), unread) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
-    (Outbox { sender, unread: unread.clone() }, Inbox { receiver, unread })
+pub(super) fn channel(seat: &Seat) -> (Outbox, Inbox) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    (Outbox { sender, seat: seat.clone() }, Inbox { receiver, first: None, seat: seat.clone() })
 }
 
 pub(super) struct Outbox {
     sender: mpsc::UnboundedSender<Item>,
-    unread: Arc<AtomicUsize>,
+    seat: Seat,
 }
 
 impl Outbox {
     /// False if the client is too far behind. It must then be sent nothing more.
     #[must_use]
     pub fn send(&self, notice: Notice) -> bool {
-        let weight = notice.weight();
-        self.unread.fetch_add(weight, Relaxed) < MAX_UNREAD_BYTES
-            && self.sender.send((Ok(notice), weight)).is_ok()
+        let charge = self.seat.charge(notice.weight());
+        self.sender.send(Item::Notice(notice, charge)).is_ok() && !self.seat.is_evicted()
+    }
+
+    /// As [`Outbox::send`], for a notice that is made on the connection's share of the time.
+    #[must_use]
+    pub fn send_later(&self, make: impl Future<Output = Notice> + Send + 'static) -> bool {
+        let ((mut done, later), mut charge) = (oneshot::channel(), self.seat.charge(UNMADE_BYTES));
+        self.seat.spawn(async move {
+            let notice = tokio::select! {
+                biased;
+                () = done.closed() => return,
+                notice = make => notice,
+            };
+            charge.set(notice.weight());
+            _ = done.send((notice, charge));
+        });
+        self.sender.send(Item::Later(later)).is_ok() && !self.seat.is_evicted()
     }
 
     pub fn close(self, why: Closed) {
-        _ = self.sender.send((Err(why), 0));
+        _ = self.sender.send(Item::Closed(why));
     }
 }
 
 pub(super) struct Inbox {
     receiver: mpsc::UnboundedReceiver<Item>,
-    unread: Arc<AtomicUsize>,
+    /// Taken from the receiver, and not passed on yet.
+    first: Option<Item>,
+    seat: Seat,
 }
 
 impl Inbox {
-    pub async fn next(&mut self) -> Option<Result<Notice, Closed>> {
-        self.receiver.recv().await.map(|item| self.open(item))
+    /// It is cancel safe.
+    pub async fn next(&mut self) -> Result<Notice, Closed> {
+        tokio::task::coop::consume_budget().await;
+        let fell_behind =
+            || Closed::Unavailable("this node fell behind; resume the session".into());
+        loop {
+            if let Some(next) = self.ready() {
+                return next;
+            }
+            let arrival = async {
+                match &mut self.first {
+                    Some(Item::Later(later)) => {
+                        later.await.ok().map(|(it, charge)| Item::Notice(it, charge))
+                    }
+                    _ => self.receiver.recv().await,
+                }
+            };
+            self.first = Some(tokio::select! {
+                biased;
+                item = arrival => item.unwrap_or_else(|| Item::Closed(fell_behind())),
+                () = self.seat.evicted() => continue,
+            });
+        }
     }
 
     pub fn ready(&mut self) -> Option<Result<Notice, Closed>> {
-        self.receiver.try_recv().ok().map(|item| self.open(item))
-    }
-
-    fn open(&self, (notice, weight): Item) -> Result<Notice, Closed> {
-        self.unread.fetch_sub(weight, Relaxed);
-        notice
+        if self.seat.is_evicted() {
+            return Some(Err(Closed::Unavailable(TOO_HEAVY.into())));
+        }
+        match self.first.take().or_else(|| self.receiver.try_recv().ok())? {
+            Item::Notice(notice, _charge) => Some(Ok(notice)),
+            Item::Closed(why) => Some(Err(why)),
+            later => {
+                self.first = Some(later);
+                None
+            }
+        }
     }
 }

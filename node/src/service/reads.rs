@@ -8,7 +8,7 @@ use quorlock_core::{
     Bookmark, ChangeKind, ConnectionId, Contender, Holder, LockListing, NodeName, Page, Principal,
     Reader, Rule, SessionSummary, Stat, Users,
 };
-use quorlock_proto::limits::MAX_UNREAD_BYTES;
+use quorlock_proto::limits::{MAX_PAGE, MAX_UNREAD_BYTES};
 use quorlock_proto::{Code, Path, Refusal, SessionId, Zxid};
 
 use super::watches::{Event, EventKind, Trigger, Watch, Watches};
@@ -66,6 +66,23 @@ pub(crate) enum Read {
         triggers: &'static [Trigger],
         only_check: bool,
     },
+}
+
+impl Read {
+    /// Roughly how many nodes or entries it goes through. Only one that sets no watch, or only a
+    /// watch on the children that it lists, counts as more than one.
+    pub(super) fn length(&self, reader: Reader) -> usize {
+        let children = |path| reader.peek(path).map_or(0, |stat| stat.children as usize);
+        match self {
+            Self::AllChildren(path) => children(path),
+            Self::Children { path, .. } => children(path).min(MAX_PAGE),
+            Self::Ephemerals(_) => reader.ephemerals().take(MAX_PAGE).count(),
+            Self::Holders(_) | Self::Locks { .. } | Self::Sessions(_) => MAX_PAGE,
+            Self::Several(reads) => reads.iter().map(|read| 1 + read.length(reader)).sum(),
+            Self::ThenWatch { read, .. } => read.length(reader),
+            _ => 1,
+        }
+    }
 }
 
 /// What a trigger was waiting for when its connection ended.
@@ -208,6 +225,14 @@ impl Reading<'_> {
                 Found::HadTrigger(had)
             }
         })
+    }
+
+    /// Sets the watch of a long read, and returns the rest, which can run on a copy of the state.
+    pub fn set_watch_of(&mut self, read: Read) -> Result<Read, Refusal> {
+        let Read::ThenWatch { read, path, trigger, if_missing } = read else { return Ok(read) };
+        // It needs the same rights as a listing.
+        let check = Read::Value(locate(&path)?).into();
+        self.run(Read::ThenWatch { read: check, path, trigger, if_missing }).map(|_| *read)
     }
 
     fn run_all(&mut self, reads: Vec<Read>) -> Result<Found, Refusal> {

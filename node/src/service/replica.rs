@@ -1,17 +1,21 @@
 //! This node's copy of the state, and those who must hear of each change to it.
 
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{mem, vec};
 
 use futures_util::future::BoxFuture;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use quorlock_core::{
-    Command, ConnectionId, Counters, Deadlines, LogEntry, State, is_heavy, work_of,
+    AcquisitionId, Command, ConnectionId, Counters, Deadlines, Effect, LogEntry, State, is_heavy,
+    work_of,
 };
 use quorlock_proto::Zxid;
 use tokio::time::Instant;
 
-use super::batcher::Arrival;
+use super::batcher::Inspector;
 use super::hub::{Hub, Pending, WakeupsSent};
 use super::lock_metrics::LockMetrics;
 use crate::host::{blocking, discard, poll_sockets, unix_ms};
@@ -23,32 +27,55 @@ const SLICE: Duration = Duration::from_millis(4);
 /// The clock is read after this many commands.
 const COMMANDS_PER_LOOK: usize = 16;
 
+/// The thread also pauses after this many events, in the middle of a command if need be.
+const EVENTS_PER_SLICE: u64 = if cfg!(simulation) { 2 } else { 16_384 };
+
 pub(crate) struct Replica {
     /// One lock, so that a read or a new watch falls between two commands and misses nothing.
     inner: Mutex<Inner>,
     /// Its clock may stand still while the host is suspended, which only makes an expiry late.
     started: Instant,
     started_ms: u64,
+    /// Outside the lock, for which the consensus thread must not wait.
+    pub(super) connections: AtomicUsize,
 }
 
-#[derive(Default)]
 struct Inner {
     state: State,
     hub: Hub,
     lock_metrics: LockMetrics,
     /// For how long commands have been applied since the last pause.
     busy: Duration,
+    /// The hub's count of events, at the last pause.
+    events_before: u64,
     /// Only while this node leads.
     deadlines: Option<Deadlines>,
 }
 
-impl Default for Replica {
-    fn default() -> Self {
-        Self { inner: Mutex::default(), started: Instant::now(), started_ms: unix_ms() }
-    }
-}
-
 impl Replica {
+    /// Its connections' watches may take `watch_bytes` together.
+    pub fn new(watch_bytes: usize) -> Self {
+        let (state, lock_metrics, busy, events_before, deadlines) = Default::default();
+        let inner = Inner {
+            state,
+            hub: Hub::new(watch_bytes),
+            lock_metrics,
+            busy,
+            events_before,
+            deadlines,
+        };
+        let (started, started_ms) = (Instant::now(), unix_ms());
+        Self { inner: inner.into(), started, started_ms, connections: 0.into() }
+    }
+
+    pub(super) fn has_clients(&self) -> bool {
+        self.connections.load(Relaxed) > 0
+    }
+
+    pub(super) fn is_recovering(&self) -> bool {
+        self.inner.lock().state.is_recovering()
+    }
+
     pub(super) fn hub(&self) -> MappedMutexGuard<'_, Hub> {
         MutexGuard::map(self.inner.lock(), |inner| &mut inner.hub)
     }
@@ -58,8 +85,8 @@ impl Replica {
         hub.expect(id, pending, state)
     }
 
-    /// The state's counters and zxid, the wake-ups sent from here, and the watches here.
-    pub(super) fn counts(&self) -> (Counters, Zxid, WakeupsSent, u64) {
+    /// The state's counters and zxid, the wake-ups sent from here, and the watches here with their bytes.
+    pub(super) fn counts(&self) -> (Counters, Zxid, WakeupsSent, (usize, usize)) {
         let Inner { state, hub, .. } = &*self.inner.lock();
         (state.counters(), state.zxid(), hub.wakeups_sent(), hub.watches())
     }
@@ -82,57 +109,58 @@ enum Stop {
     Heavy(Box<(Command, State)>),
 }
 
+/// An entry, while it is applied.
+struct Applying {
+    entry: LogEntry,
+    time_ms: u64,
+    commands: vec::IntoIter<Command>,
+    /// Of the latest command, if a pause has come before all were passed on.
+    effects: VecDeque<Effect>,
+    /// Whom that command hands a lock off to.
+    heir: Option<AcquisitionId>,
+}
+
 impl Replica {
-    fn apply_slice(
-        &self,
-        (entry, time_ms): (&mut LogEntry, u64),
-        commands: &mut vec::IntoIter<Command>,
-    ) -> Stop {
+    fn apply_slice(&self, work: &mut Applying) -> Stop {
         let inner = &mut *self.inner.lock();
-        let (moment, was_busy) = (self.moment(time_ms, inner), inner.busy);
-        loop {
-            for command in commands.by_ref().take(COMMANDS_PER_LOOK) {
-                if is_heavy(&inner.state, &command) {
-                    return Stop::Heavy((command, inner.state.clone()).into());
-                }
-                let heir = if let Command::HandOff(heir, _) = command { Some(heir) } else { None };
-                entry.apply(&mut inner.state, command);
-                inner.pass_on_effects(entry, moment);
-                // Only now: if a resume has voided the release, it is this command that grants.
-                heir.into_iter().for_each(|heir| inner.hub.settle_hand_off(heir));
+        let (moment, was_busy) = (self.moment(work.time_ms), inner.busy);
+        let mut applied = 0_usize;
+        while inner.pass_on_effects(work, moment) {
+            let is_last = work.commands.as_slice().is_empty();
+            if is_last || applied > 0 && applied.is_multiple_of(COMMANDS_PER_LOOK) {
+                inner.busy = was_busy + (self.started.elapsed() - moment.steady);
             }
-            inner.busy = was_busy + (self.started.elapsed() - moment.steady);
             if inner.busy >= SLICE {
-                inner.busy = Duration::ZERO;
-                return Stop::Pause;
+                break;
             }
-            if commands.as_slice().is_empty() {
-                return Stop::Finished;
+            let Some(command) = work.commands.next() else { return Stop::Finished };
+            if is_heavy(&inner.state, &command) {
+                return Stop::Heavy((command, inner.state.clone()).into());
             }
+            work.heir = if let Command::HandOff(heir, _) = command { Some(heir) } else { None };
+            work.entry.apply(&mut inner.state, command);
+            applied += 1;
         }
+        (inner.busy, inner.events_before) = (Duration::ZERO, inner.hub.events());
+        Stop::Pause
     }
 
-    /// Meanwhile the node answers its peers, and reads see the state as it was before the command.
-    async fn apply_elsewhere(
-        &self,
-        (mut entry, time_ms): (LogEntry, u64),
-        (command, mut copy): (Command, State),
-    ) -> LogEntry {
-        let (mut entry, copy) = blocking(move || {
+    /// Meanwhile the node serves its clients, and reads see the state as it was before the command.
+    async fn apply_elsewhere(&self, work: &mut Applying, (command, mut copy): (Command, State)) {
+        let mut entry = mem::replace(&mut work.entry, LogEntry::new(work.time_ms));
+        (work.entry, copy) = blocking(move || {
             entry.apply(&mut copy, command);
             (entry, copy)
         })
         .await;
         let inner = &mut *self.inner.lock();
-        let old = mem::replace(&mut inner.state, copy);
-        inner.pass_on_effects(&mut entry, self.moment(time_ms, inner));
-        discard(old);
-        entry
+        inner.hub.fall_behind();
+        discard(mem::replace(&mut inner.state, copy));
     }
 
-    fn moment(&self, entry_ms: u64, inner: &Inner) -> Moment {
+    fn moment(&self, entry_ms: u64) -> Moment {
         // What a restarted node replays has been counted and logged before.
-        let is_news = entry_ms >= self.started_ms || !inner.hub.is_empty();
+        let is_news = entry_ms >= self.started_ms || self.has_clients();
         Moment { steady: self.started.elapsed(), news_ms: is_news.then(unix_ms) }
     }
 }
@@ -146,8 +174,10 @@ struct Moment {
 }
 
 impl Inner {
-    fn pass_on_effects(&mut self, entry: &mut LogEntry, moment: Moment) {
-        for effect in entry.effects.drain(..) {
+    /// Says whether it has passed on all of them.
+    fn pass_on_effects(&mut self, work: &mut Applying, moment: Moment) -> bool {
+        let mut fresh = work.entry.effects.drain(..);
+        while let Some(effect) = work.effects.pop_front().or_else(|| fresh.next()) {
             if let Some(deadlines) = &mut self.deadlines {
                 deadlines.observe(&effect, moment.steady);
             }
@@ -155,21 +185,46 @@ impl Inner {
                 self.lock_metrics.observe(&effect, now_ms);
             }
             self.hub.deliver(effect, &self.state);
+            if self.hub.events() >= self.events_before + EVENTS_PER_SLICE {
+                work.effects.extend(fresh);
+                self.hub.fall_behind();
+                return false;
+            }
         }
+        // Only now: if a resume has voided the release, it is this command that grants.
+        work.heir.take().into_iter().for_each(|heir| self.hub.settle_hand_off(heir));
+        self.hub.catch_up(&self.state);
+        true
+    }
+}
+
+impl Inspector for Replica {
+    fn work(&self, command: &Command) -> Option<usize> {
+        let Inner { state, hub, .. } = &*self.inner.lock();
+        (!state.ignores(command)).then(|| work_of(state, command) + hub.work_of(command))
+    }
+
+    /// If it hands a lock off early, this tells the heir.
+    fn hand_off(&self, command: &Command) -> Option<Command> {
+        let Inner { state, hub, .. } = &mut *self.inner.lock();
+        hub.hand_off(command, state)
     }
 }
 
 impl Machine for Replica {
+    fn has_caught_up(&self) {
+        self.hub().renew_event_budget();
+    }
+
     fn apply(&self, Batch { time_ms, commands }: Batch) -> BoxFuture<'_, ()> {
+        let (entry, commands) = (LogEntry::new(time_ms), commands.into_iter());
+        let mut work = Applying { entry, time_ms, commands, effects: VecDeque::new(), heir: None };
         Box::pin(async move {
-            let (mut entry, mut commands) = (LogEntry::new(time_ms), commands.into_iter());
             loop {
-                match self.apply_slice((&mut entry, time_ms), &mut commands) {
+                match self.apply_slice(&mut work) {
                     Stop::Finished => return,
                     Stop::Pause => poll_sockets().await,
-                    Stop::Heavy(work) => {
-                        entry = self.apply_elsewhere((entry, time_ms), *work).await
-                    }
+                    Stop::Heavy(heavy) => self.apply_elsewhere(&mut work, *heavy).await,
                 }
             }
         })
@@ -183,7 +238,7 @@ impl Machine for Replica {
         let mut inner = self.inner.lock();
         discard(mem::replace(&mut inner.state, state));
         // Their clients resume, and are told where each acquisition and watch stands now.
-        inner.hub.disconnect_all();
+        discard(inner.hub.disconnect_all());
     }
 }
 
@@ -209,13 +264,6 @@ impl Timing<'_> {
 
     pub fn next_entry(&self, arrived: Vec<Command>) -> Vec<Command> {
         self.with(|deadlines, state, now| deadlines.next_entry(state, arrived, now))
-    }
-
-    /// If `arrived` hands a lock off early, this tells the heir. The command that records that must go
-    /// into the log before anything that arrives later.
-    pub fn on_arrival(&self, arrived: &Command) -> Arrival {
-        let Inner { state, hub, .. } = &mut *self.0.inner.lock();
-        Arrival { work: work_of(state, arrived), hand_off: hub.hand_off(arrived, state) }
     }
 
     pub fn decided(&self) -> Vec<Command> {

@@ -94,7 +94,8 @@ async fn follow(
                 if !std::mem::replace(&mut has_told, true) {
                     tracing::info!("node {leader} has closed its port, so it is replaced at once");
                 }
-                consensus.replace(leadership).await;
+                consensus.replace(leadership);
+                sleep(PAUSE_BEFORE_NEW_RELAY).await;
             }
             Err(cause) => {
                 close(&cause);

@@ -1,20 +1,19 @@
 //! The two halves of a session's connection, as a front end holds them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use quorlock_core::{AcquisitionStatus, Attachment, Command, ConnectionId, Directory, Operation};
 use quorlock_proto::{Refusal, Zxid};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::batcher::weight_of;
 use super::hub::Pending;
 use super::outbox::Inbox;
-use super::{Notice, Read, Replica};
+use super::window::{self, Window};
+use super::{Notice, Read, Replica, Service};
+use crate::budgets::{Occupancy, Seat};
 use crate::raft::Route;
-
-/// The weight that one connection may have on its way through the log. Past it, the connection
-/// is not read. So a flood takes bounded memory, and puts about one entry ahead of the others.
-const WINDOW: usize = 1 << 20;
 
 /// Renewals pass every queue, so they have a window of their own, of this many.
 const RENEWAL_WINDOW: usize = 64;
@@ -34,7 +33,7 @@ pub(crate) enum Closed {
 }
 
 impl Closed {
-    fn route_lost() -> Self {
+    pub(super) fn route_lost() -> Self {
         Self::Unavailable("the leader changed or there is no quorum; resume the session".into())
     }
 }
@@ -51,9 +50,9 @@ pub(crate) enum Request {
 
 impl Request {
     /// How much of the window it takes.
-    fn weight(&self) -> usize {
+    pub(super) fn weight(&self) -> usize {
         match self {
-            Self::Write(_, operation) => weight_of(operation).min(WINDOW),
+            Self::Write(_, operation) => weight_of(operation).min(window::OWN),
             Self::LinearizableRead(..) => READ_WEIGHT,
             Self::LocalRead(_) => 0,
         }
@@ -77,18 +76,28 @@ pub(crate) struct SessionChannel {
 impl SessionChannel {
     /// Sends a hello through the log, and waits for its answer.
     pub(super) async fn establish(
-        replica: Arc<Replica>,
+        service: &Service,
+        seat: &Seat,
         route: Route,
         id: ConnectionId,
         hello: Command,
     ) -> Result<Self, Closed> {
-        let inbox = replica.hub().register(id);
-        let mut notices = Notices { id, replica: replica.clone(), route: route.clone(), inbox };
+        let replica = service.replica.clone();
+        let inbox = replica.hub().register(id, seat);
+        replica.connections.fetch_add(1, Relaxed);
+        let mut notices = Notices {
+            id,
+            replica: replica.clone(),
+            route: route.clone(),
+            inbox,
+            _place: seat.occupy(),
+        };
         route.send(vec![hello]).map_err(|_| Closed::route_lost())?;
         let Notice::Welcome(welcome) = notices.next().await? else {
             unreachable!("the hub sends nothing to a connection before its welcome")
         };
-        let [window, renewal_window] = [WINDOW, RENEWAL_WINDOW].map(Semaphore::new).map(Arc::new);
+        let (window, renewal_window) =
+            (Window::new(&service.window), Semaphore::new(RENEWAL_WINDOW).into());
         let attachment = welcome.attachment;
         let submitter = Submitter { id, attachment, window, renewal_window, replica, route };
         Ok(Self { welcome, submitter, notices })
@@ -97,16 +106,16 @@ impl SessionChannel {
 
 /// The way in.
 pub(crate) struct Submitter {
-    id: ConnectionId,
-    attachment: Attachment,
-    window: Arc<Semaphore>,
+    pub(super) id: ConnectionId,
+    pub(super) attachment: Attachment,
+    pub(super) window: Window,
     renewal_window: Arc<Semaphore>,
-    replica: Arc<Replica>,
-    route: Route,
+    pub(super) replica: Arc<Replica>,
+    pub(super) route: Route,
 }
 
 /// Commands that go to the log together, and what the hub is to expect of them.
-type Parcel = (Vec<Command>, Vec<Pending>);
+pub(super) type Parcel = (Vec<Command>, Vec<Pending>);
 
 impl Submitter {
     /// Passes requests on, and waits while the window is full. None if the connection is closed.
@@ -121,7 +130,8 @@ impl Submitter {
         super::planted::renew_without_commit(&self.replica, session, keep_alive);
         let mut parcel = Parcel::default();
         if let Some(ticket) = keep_alive {
-            let room = self.make_room(&self.renewal_window, 1, &mut parcel).await?;
+            let room =
+                self.unless_closed(self.renewal_window.clone().acquire_owned()).await?.ok()?;
             parcel.0.push(Command::KeepAlive { session, epoch, ticket, acknowledged });
             parcel.1.push(Pending::Renewal(room));
         }
@@ -136,38 +146,28 @@ impl Submitter {
                 }
             };
             let command = Command::Request { session, epoch, number, acknowledged, operation };
-            let room = self.make_room(&self.window, weight, &mut parcel).await?;
+            let room = match self.window.try_take(weight) {
+                Some(room) => room,
+                None => {
+                    self.send(std::mem::take(&mut parcel))?;
+                    self.unless_closed(self.window.clone().take(weight)).await?
+                }
+            };
             parcel.0.push(command);
-            parcel.1.push(Pending::Logged(read, room));
+            parcel.1.push(Pending::Logged(number, read, room));
         }
         self.send(parcel)
     }
 
-    /// How many of these `submit` would take without waiting. More room comes with a reply.
-    pub fn room_for<'a>(&self, requests: impl IntoIterator<Item = &'a Request>) -> usize {
-        let take = |room: &mut usize, request: &Request| {
-            room.checked_sub(request.weight()).map(|left| *room = left)
-        };
-        requests.into_iter().scan(self.window.available_permits(), take).count()
-    }
-
-    async fn make_room(
-        &self,
-        window: &Arc<Semaphore>,
-        weight: usize,
-        parcel: &mut Parcel,
-    ) -> Option<OwnedSemaphorePermit> {
-        if let Ok(room) = window.clone().try_acquire_many_owned(weight as u32) {
-            return Some(room);
-        }
-        self.send(std::mem::take(parcel))?;
+    async fn unless_closed<T>(&self, room: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
-            room = window.clone().acquire_many_owned(weight as u32) => room.ok(),
+            biased;
+            room = room => Some(room),
             () = self.route.closed() => None,
         }
     }
 
-    fn send(&self, (commands, pending): Parcel) -> Option<()> {
+    pub(super) fn send(&self, (commands, pending): Parcel) -> Option<()> {
         self.replica.expect(self.id, pending)?;
         if commands.is_empty() { Some(()) } else { self.route.send(commands).ok() }
     }
@@ -183,7 +183,8 @@ pub(crate) struct Notices {
     id: ConnectionId,
     replica: Arc<Replica>,
     route: Route,
-    inbox: Inbox,
+    pub(super) inbox: Inbox,
+    _place: Option<Occupancy>,
 }
 
 impl Notices {
@@ -191,9 +192,7 @@ impl Notices {
     pub async fn next(&mut self) -> Result<Notice, Closed> {
         tokio::select! {
             biased;
-            next = self.inbox.next() => next.unwrap_or_else(|| {
-                Err(Closed::Unavailable("this node or the client fell behind; resume the session".into()))
-            }),
+            next = self.inbox.next() => next,
             () = self.route.closed() => Err(Closed::route_lost()),
         }
     }
@@ -207,5 +206,6 @@ impl Notices {
 impl Drop for Notices {
     fn drop(&mut self) {
         self.replica.hub().disconnect(self.id, None);
+        self.replica.connections.fetch_sub(1, Relaxed);
     }
 }

@@ -1,15 +1,34 @@
-//! Stands in for `transport.rs`.
+//! Stands in for `transport`.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use quorlock_proto::host::{self, process};
+use quorlock_proto::host::process;
+use rustls::pki_types::CertificateDer;
 use tonic::service::Routes;
 
-use crate::lifecycle::Lifecycle;
+use crate::budgets::{Budgets, Seat};
+use crate::threads::Thread;
 use crate::tls::Door;
 use crate::{Config, Error};
 
 pub(crate) type Listener = SocketAddr;
+
+pub(crate) enum Calls {
+    Grpc,
+}
+
+/// No simulated request has one.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub address: SocketAddr,
+    pub certificates: Option<Arc<[CertificateDer<'static>]>>,
+    pub seat: Seat,
+}
+
+impl Caller {
+    pub fn has_been_read(&self) {}
+}
 
 pub(crate) async fn bind(address: &str) -> Result<Listener, Error> {
     Ok(address.parse().expect("the simulator uses numeric addresses"))
@@ -19,10 +38,19 @@ pub(crate) fn check_exposure(listener: &Listener, _: &Config) -> Result<SocketAd
     Ok(*listener)
 }
 
-pub(crate) fn serve(listener: Listener, _: Option<Door>, routes: Routes, lifecycle: &Lifecycle) {
-    let stopping = lifecycle.stopping();
+pub(crate) fn hand_to(_: &Thread, listener: Listener) -> Result<Listener, Error> {
+    Ok(listener)
+}
+
+pub(crate) fn serve(
+    listener: Listener,
+    _: Option<Door>,
+    (_, routes): (Calls, Routes),
+    budgets: &Budgets,
+) {
+    let stopping = budgets.lifecycle().stopping();
     process().listen(&listener.to_string(), Some(routes));
-    host::spawn(async move {
+    quorlock_proto::host::spawn(async move {
         stopping.await;
         process().listen(&listener.to_string(), None);
     });

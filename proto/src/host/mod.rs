@@ -2,6 +2,10 @@
 //! the simulator in `tests/simulation`, and runs the rest of the code unchanged.
 
 mod clock;
+#[cfg(not(simulation))]
+mod connector;
+#[cfg(not(simulation))]
+mod names;
 #[cfg(simulation)]
 mod simulated;
 
@@ -9,10 +13,4 @@ pub use clock::now;
 #[cfg(simulation)]
 pub use simulated::*;
 #[cfg(not(simulation))]
-pub use {tokio::spawn, tonic::transport::Channel};
-
-/// Connects at the first call.
-#[cfg(not(simulation))]
-pub fn connect(endpoint: tonic::transport::Endpoint) -> Channel {
-    endpoint.tcp_nodelay(true).connect_lazy()
-}
+pub use {connector::connect, names::addresses_of, tokio::spawn, tonic::transport::Channel};

@@ -4,6 +4,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -16,6 +17,8 @@ use tonic::codegen::{Service, http};
 use tonic::service::Routes;
 use tonic::transport::Endpoint;
 
+use crate::failure::NameNotFound;
+
 pub type Later<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// One run of a client or a node.
@@ -27,6 +30,8 @@ pub trait Process: Send + Sync {
     /// A steady clock, which may drift.
     fn clock(&self) -> Duration;
     fn unix_ms(&self) -> u64;
+    /// The simulator's own clock, for the checker.
+    fn true_time(&self) -> Duration;
     fn random(&self) -> u64;
     fn call(&self, address: &str, request: http::Request<Body>) -> Call;
     /// Serves `routes` at `address`, or stops serving there.
@@ -80,6 +85,14 @@ pub enum Bug {
     BacklogNotStored,
     /// A new leader starts only the first slice of the timers.
     TimersLeftUnloaded,
+    /// A node sends to a ZooKeeper client although no recent renewal is confirmed.
+    SendDeadlineIgnored,
+    /// The time in which it may send counts from the confirmation of a renewal.
+    SendDeadlineFromReply,
+    /// The reply to a write that a node has sent twice is taken for that of the next.
+    SecondReplyPassedOn,
+    /// A node goes on renewing a silent ZooKeeper client for as long as it has events for it.
+    RenewedForEver,
 }
 
 pub fn planted(bug: Bug) -> bool {
@@ -118,7 +131,11 @@ pub fn spawn<F: Future<Output: Send> + Send + 'static>(task: F) -> JoinHandle<F:
 #[derive(Clone, Debug)]
 pub struct Channel(Arc<str>);
 
-pub fn connect(endpoint: Endpoint) -> Channel {
+pub async fn addresses_of(host: &str) -> Result<Vec<IpAddr>, NameNotFound> {
+    Ok(vec![host.parse().expect("the simulator uses numeric addresses")])
+}
+
+pub fn connect(endpoint: Endpoint, _: Option<IpAddr>) -> Channel {
     Channel(endpoint.uri().authority().map_or("", |address| address.as_str()).into())
 }
 

@@ -12,7 +12,9 @@ use quorlock_proto::host;
 use quorlock_proto::wire::{Acquisition, Phase};
 
 use super::process::{Process, WALL_SKEW_MS};
+use super::promises::Promises;
 use super::workload::{MUTEXES, fence_of};
+use super::zookeeper::SESSIONS;
 
 pub const PERMITS: u32 = 3;
 
@@ -74,6 +76,7 @@ pub struct Checker {
     evicted: BTreeSet<Token>,
     registers: BTreeMap<String, Register>,
     fences: BTreeMap<Path, u64>,
+    pub sessions: Promises,
 }
 
 fn children(state: &State, parent: &str) -> Vec<(Path, bytes::Bytes, Stat)> {
@@ -113,7 +116,13 @@ impl Checker {
         self.excused == Some(node)
     }
 
-    pub fn applied(&mut self, node: usize, index: u64, state: &State) -> Result<(), String> {
+    pub fn applied(
+        &mut self,
+        node: usize,
+        index: u64,
+        state: &State,
+        now: Duration,
+    ) -> Result<(), String> {
         if self.is_excused(node) {
             return Ok(());
         }
@@ -123,6 +132,9 @@ impl Checker {
             return Ok(());
         }
         self.states.insert(index, state.clone());
+        let owners =
+            children(self.newest(), SESSIONS).into_iter().flat_map(|(.., stat)| stat.owner);
+        self.sessions.observe(owners.map(|session| session.get()).collect(), now)?;
         for (path, value, _) in children(state, "fences") {
             let token = value.as_ref().try_into().map_or(0, u64::from_be_bytes);
             let before = self.fences.insert(path.clone(), token).unwrap_or(0);

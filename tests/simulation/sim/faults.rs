@@ -20,6 +20,8 @@ enum Fault {
     Loss,
     Reset,
     Freeze,
+    /// It runs only now and then, as on a starved host.
+    Slow,
     Crash,
     PowerCut,
     Shutdown,
@@ -30,8 +32,8 @@ enum Fault {
 
 use Fault::*;
 
-const ALL: [Fault; 13] = [
-    Isolate, Split, OneWay, OneLink, Delay, Loss, Reset, Freeze, Crash, PowerCut, Shutdown,
+const ALL: [Fault; 14] = [
+    Isolate, Split, OneWay, OneLink, Delay, Loss, Reset, Freeze, Slow, Crash, PowerCut, Shutdown,
     DiskStall, Ambush,
 ];
 
@@ -84,6 +86,14 @@ async fn strike(cluster: Arc<Cluster>, fault: Fault) {
         Freeze => {
             note("fault: process frozen", host);
             cluster.process(host).freeze(length).await;
+        }
+        Slow => {
+            note("fault: process slow", host);
+            let (end, longest) = (world.now() + 2 * length, world.pick(&[50, 300, 900]));
+            while world.now() < end {
+                cluster.process(host).freeze(world.millis(1..longest)).await;
+                sleep(world.millis(1..4)).await;
+            }
         }
         Crash => {
             note("fault: crash", host);

@@ -6,10 +6,12 @@ mod faults;
 mod members;
 mod network;
 mod process;
+mod promises;
 mod scenario;
 mod versions;
 mod workload;
 mod world;
+mod zookeeper;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,7 +27,7 @@ use quorlock_proto::host::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 16] = [
+const BUGS: [(Bug, u64); 20] = [
     (Bug::ValidFromReply, 174),
     (Bug::RenewedWithoutCommit, 120),
     (Bug::ExpiryForwarded, 66),
@@ -42,6 +44,10 @@ const BUGS: [(Bug, u64); 16] = [
     (Bug::EndLeftUnfinished, 1),
     (Bug::BacklogNotStored, 156),
     (Bug::TimersLeftUnloaded, 18),
+    (Bug::SendDeadlineIgnored, 0),
+    (Bug::SendDeadlineFromReply, 0),
+    (Bug::SecondReplyPassedOn, 0),
+    (Bug::RenewedForEver, 0),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

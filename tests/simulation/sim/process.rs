@@ -128,6 +128,10 @@ impl host::Process for Process {
         self.host.wall_ms + self.world.now().as_millis() as u64
     }
 
+    fn true_time(&self) -> Duration {
+        self.world.now()
+    }
+
     fn random(&self) -> u64 {
         self.world.roll(0..u64::MAX)
     }
@@ -159,7 +163,7 @@ impl host::Process for Process {
         if state.has_backlog() {
             self.world.note("replica states with a backlog", index);
         }
-        self.world.check(|checker| checker.applied(self.host.id, index, state));
+        self.world.check(|checker| checker.applied(self.host.id, index, state, self.world.now()));
     }
 
     fn highest_version(&self) -> u32 {

@@ -21,7 +21,7 @@ use super::network::address;
 use super::process::{Host, Process};
 use super::workload::{self, MUTEXES, Worker};
 use super::world::{Report, World};
-use super::{faults, members, versions};
+use super::{faults, members, versions, zookeeper};
 
 /// For how many seconds faults start. Many short runs find more than a few long ones.
 const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
@@ -83,6 +83,8 @@ pub struct Cluster {
     pub founders: usize,
     /// Whether most of the work is on one mutex.
     pub is_crowded: bool,
+    /// Whether the last host has a ZooKeeper client.
+    has_zookeeper_client: bool,
     running: Mutex<Vec<Running>>,
     /// For the snapshot and the identity, each of which is replaced in one durable step.
     folder: TempDir,
@@ -103,6 +105,7 @@ impl Cluster {
             nodes,
             founders: if nodes == 5 && world.chance(0.6) { 3 } else { nodes },
             is_crowded: world.chance(0.35),
+            has_zookeeper_client: world.chance(0.4),
             running: Mutex::new((0..nodes + world.roll(2..5)).map(idle).collect()),
             // In memory if it can be, since real fsyncs would take most of the time.
             folder: tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap(),
@@ -159,6 +162,7 @@ impl Cluster {
         let config = Config::new(id as u64, self.folder.path().join(id.to_string()))
             .listen(address(id, CLIENT_PORT).to_string())
             .peer_listen(address(id, PEER_PORT).to_string())
+            .zookeeper_listen(address(id, zookeeper::PORT).to_string())
             .snapshot_after_bytes(self.snapshot_after_bytes);
         let config = match id < self.founders {
             true => config.initial_cluster(Members::new(founders).unwrap()),
@@ -202,12 +206,16 @@ impl Cluster {
     }
 
     async fn work(self: Arc<Self>, Running { process, done, .. }: Running) {
+        let register =
+            || format!("data/{}-{}", process.host.id, self.workers.fetch_add(1, Relaxed));
+        if self.has_zookeeper_client && process.host.id + 1 == self.hosts() {
+            zookeeper::work(process.clone(), self.nodes, register(), self.healed.clone()).await;
+            return done.cancel();
+        }
         let session_timeout = Duration::from_millis(self.world.pick(&[1000, 1000, 1500, 2000]));
         let client = self.connect(session_timeout).await;
         let workers = (0..self.world.roll(1..4)).map(|_| {
-            let register =
-                format!("data/{}-{}", process.host.id, self.workers.fetch_add(1, Relaxed));
-            let (client, process) = (client.clone(), process.clone());
+            let (client, process, register) = (client.clone(), process.clone(), register());
             let (healed, is_crowded) = (self.healed.clone(), self.is_crowded);
             host::spawn(
                 Worker { client, process, register, session_timeout, is_crowded, healed }.run(),
@@ -290,6 +298,14 @@ impl Cluster {
             self.world.note("watches without a gap", "");
         }
         self.until("the version did not rise", || checker.lock().version() == LATEST_VERSION).await;
+        if self.has_zookeeper_client && self.world.chance(0.1) {
+            let (cluster, process) = (self.clone(), watcher.clone());
+            let silent = watcher.spawn(async move {
+                let writer = cluster.connect(Duration::from_secs(30)).await;
+                zookeeper::fall_silent(&process, cluster.nodes, writer).await;
+            });
+            self.expect("nothing left: a silent ZooKeeper client keeps its session", silent).await;
+        }
         if self.world.chance(0.05) {
             let cluster = self.clone();
             let stray = async move {

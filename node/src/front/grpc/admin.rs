@@ -12,10 +12,12 @@ use quorlock_proto::wire::{
 use quorlock_proto::{DEFAULT_PEER_PORT, address};
 use tonic::{Request, Response, Status};
 
-use super::Front;
 use super::inbound::checked_reason;
+use super::{Front, login_of};
+use crate::budgets::Occupancy;
 use crate::raft::{Consensus, CutOff, Declined};
 use crate::service::Denied;
+use crate::transport::Caller;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -30,19 +32,21 @@ impl From<Declined> for Status {
 }
 
 impl Front {
+    /// The connection does not count as idle until the second result is dropped.
     async fn authorize<T>(
         &self,
         request: &Request<T>,
         what: String,
         reason: &str,
-    ) -> Result<&Consensus, Denied>
+    ) -> Result<(&Consensus, Option<Occupancy>), Denied>
     where
         T: Sync,
     {
-        let (login, why) =
-            (self.admit(request)?, checked_reason(reason.into()).map_err(Denied::Refused)?);
-        let host = request.remote_addr().map(|from| from.ip().to_canonical().to_string());
-        self.service.administer(login, host.unwrap_or_default(), what, why).await
+        let why = checked_reason(reason.into()).map_err(Denied::Refused)?;
+        let host = request.extensions().get().map(|it: &Caller| it.address.ip().to_canonical());
+        let host = host.map(|it| it.to_string()).unwrap_or_default();
+        let consensus = self.service.administer(login_of(request), host, what, why).await?;
+        Ok((consensus, self.seat_of(request).occupy()))
     }
 }
 
@@ -56,7 +60,8 @@ impl Admin for Front {
             .and_then(|()| address::parse(peer_address, DEFAULT_PEER_PORT))
             .map_err(Denied::Refused)?;
         let what = format!("add node {id} at {address}");
-        self.authorize(&request, what, reason).await?.add_member(*id, address).await?;
+        let (consensus, _place) = self.authorize(&request, what, reason).await?;
+        consensus.add_member(*id, address).await?;
         Ok(Response::new(AddMemberReply {}))
     }
 
@@ -65,10 +70,9 @@ impl Admin for Front {
         request: Request<RemoveMemberRequest>,
     ) -> Answer<RemoveMemberReply> {
         let RemoveMemberRequest { id, reason } = request.get_ref();
-        self.authorize(&request, format!("remove node {id}"), reason)
-            .await?
-            .remove_member(*id)
-            .await?;
+        let (consensus, _place) =
+            self.authorize(&request, format!("remove node {id}"), reason).await?;
+        consensus.remove_member(*id).await?;
         Ok(Response::new(RemoveMemberReply {}))
     }
 
@@ -79,7 +83,7 @@ impl Admin for Front {
         let TransferLeaderRequest { to, reason } = request.get_ref();
         let what =
             to.map_or("transfer the leadership".into(), |to| format!("make node {to} the leader"));
-        let consensus = self.authorize(&request, what, reason).await?;
+        let (consensus, _place) = self.authorize(&request, what, reason).await?;
         Ok(Response::new(TransferLeaderReply { leader: consensus.transfer_leader(*to).await? }))
     }
 
@@ -87,9 +91,10 @@ impl Admin for Front {
         &self,
         request: Request<SaveSnapshotRequest>,
     ) -> Answer<Self::SaveSnapshotStream> {
-        let consensus =
+        let (consensus, place) =
             self.authorize(&request, "save a backup".into(), &request.get_ref().reason).await?;
-        let messages = |bytes: Vec<u8>| {
+        let messages = move |bytes: Vec<u8>| {
+            let _kept_to_the_end = &place;
             let bytes = Bytes::from(bytes);
             let chunks =
                 bytes.chunks(FRAME_FILL_BYTES).map(|it| Ok(Chunk { data: bytes.slice_ref(it) }));

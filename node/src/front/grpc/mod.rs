@@ -10,8 +10,8 @@ mod standard;
 #[cfg(test)]
 mod tests;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -22,46 +22,75 @@ use quorlock_proto::wire::admin_server::AdminServer;
 use quorlock_proto::wire::quorlock_server::{Quorlock, QuorlockServer};
 use quorlock_proto::wire::{ClientFrame, ServerFrame, StatusReply, StatusRequest};
 use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::HELLO_PATIENCE;
+use crate::budgets::Seat;
 use crate::lifecycle::Lifecycle;
 use crate::service::{
-    Closed, Denied, Notice, Notices, Service, SessionChannel, Submitter, Welcome, credentials,
+    Closed, Notice, Notices, Service, SessionChannel, Submitter, Welcome, credentials,
 };
+use crate::transport::Caller;
+
+/// Of any call but a session.
+const MAX_CALL_BYTES: usize = 64 << 10;
+
+const LONGEST_WAIT_FOR_A_LEADER: Duration = Duration::from_secs(5);
 
 type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
 
 pub(crate) fn routes(service: Arc<Service>, lifecycle: &Lifecycle) -> Routes {
-    let front = Arc::new(Front { service, lifecycle: lifecycle.clone() });
-    let sessions = QuorlockServer::from_arc(front.clone());
-    let routes = Routes::new(sessions.max_decoding_message_size(MAX_CLIENT_FRAME_BYTES));
+    let front = Arc::new(Front {
+        service: service.clone(),
+        #[cfg(simulation)]
+        lifecycle: lifecycle.clone(),
+    });
+    let sessions =
+        QuorlockServer::from_arc(front.clone()).max_decoding_message_size(MAX_CLIENT_FRAME_BYTES);
+    let admin = AdminServer::from_arc(front.clone()).max_decoding_message_size(MAX_CALL_BYTES);
+    // It sees only the headers, so nothing that a stranger sends is decoded.
+    let admit = move |mut request: Request<()>| {
+        let login = super::admit(&service, request.metadata().as_ref(), request.extensions())?;
+        request.extensions_mut().insert(login);
+        Ok(request)
+    };
+    let routes = Routes::new(InterceptedService::new(sessions, admit.clone()));
     #[cfg(not(simulation))]
     let routes = standard::add_to(routes, &front.service, lifecycle);
-    routes.add_service(AdminServer::from_arc(front))
+    routes.add_service(InterceptedService::new(admin, admit))
 }
 
 struct Front {
     service: Arc<Service>,
+    #[cfg(simulation)]
     lifecycle: Lifecycle,
 }
 
+fn login_of<T>(request: &Request<T>) -> Login {
+    request.extensions().get().cloned().expect("every call has been admitted")
+}
+
 impl Front {
-    fn admit<T>(&self, request: &Request<T>) -> Result<Login, Denied> {
-        super::admit(&self.service, request.metadata().as_ref(), request.extensions())
+    fn seat_of<T>(&self, request: &Request<T>) -> Seat {
+        let seat = request.extensions().get().map(|caller: &Caller| caller.seat.clone());
+        #[cfg(simulation)]
+        let seat = seat.or_else(|| Some(Seat::unlimited(&self.lifecycle)));
+        seat.expect("every call has come over a connection")
     }
 
     async fn greet(
         &self,
         frames: &mut Streaming<ClientFrame>,
         login: Login,
-        peer: Option<SocketAddr>,
+        caller: Option<&Caller>,
+        seat: &Seat,
     ) -> Result<SessionChannel, Closed> {
         let first = tokio::time::timeout(HELLO_PATIENCE, frames.message()).await;
         let first = first.unwrap_or(Ok(None)).map_err(unreadable)?;
         let (hello, mut principals) = inbound::hello(first.unwrap_or_default())?;
-        principals.extend(peer.map(credentials::address));
-        self.service.connect(hello, login, principals).await
+        principals.extend(caller.map(|it| credentials::address(it.address)));
+        self.service.connect(hello, login, principals, seat).await
     }
 }
 
@@ -73,11 +102,11 @@ impl Quorlock for Front {
         &self,
         request: Request<Streaming<ClientFrame>>,
     ) -> Result<Response<Frames>, Status> {
-        let login = self.admit(&request)?;
-        let (peer, mut frames) = (request.remote_addr(), request.into_inner());
-        Ok(Response::new(match self.greet(&mut frames, login, peer).await {
+        let (login, seat) = (login_of(&request), self.seat_of(&request));
+        let (caller, mut frames) = (request.extensions().get().cloned(), request.into_inner());
+        Ok(Response::new(match self.greet(&mut frames, login, caller.as_ref(), &seat).await {
             Ok(SessionChannel { welcome, submitter, notices }) => {
-                self.lifecycle.spawn(read(frames, submitter));
+                seat.spawn(read(frames, caller, submitter));
                 write(welcome, notices)
             }
             Err(closed) => stream::iter([outbound::farewell(closed)]).boxed(),
@@ -88,13 +117,16 @@ impl Quorlock for Front {
         &self,
         request: Request<StatusRequest>,
     ) -> Result<Response<StatusReply>, Status> {
-        self.admit(&request)?;
+        let patience = Duration::from_millis(request.get_ref().wait_ms.into());
+        if !patience.is_zero() {
+            self.service.wait_for_route(patience.min(LONGEST_WAIT_FOR_A_LEADER)).await;
+        }
         Ok(Response::new(outbound::status(self.service.status())))
     }
 }
 
 /// A client that has finished sending still gets its notices.
-async fn read(mut frames: Streaming<ClientFrame>, submitter: Submitter) {
+async fn read(mut frames: Streaming<ClientFrame>, caller: Option<Caller>, submitter: Submitter) {
     loop {
         let frame = match frames.message().await {
             // Tiny requests grow on their way into the log, and could outgrow an entry.
@@ -109,11 +141,13 @@ async fn read(mut frames: Streaming<ClientFrame>, submitter: Submitter) {
             Ok(None) => return,
             Err(status) => return submitter.close(unreadable(status)),
         };
+        caller.iter().for_each(Caller::has_been_read);
         let keep_alive = (frame.keep_alive != 0).then_some(frame.keep_alive);
         let requests = frame.requests.into_iter().map(inbound::request).collect();
         if submitter.submit(keep_alive, frame.acknowledged, requests).await.is_none() {
             return;
         }
+        tokio::task::coop::consume_budget().await;
     }
 }
 

@@ -8,7 +8,7 @@ use quorlock_proto::wire::server_message::Kind;
 use quorlock_proto::wire::{self, reply};
 
 use super::lock_listing;
-use crate::service::{Answer, Closed, Denied, Event, EventKind, Found, Notice, Status};
+use crate::service::{Answer, Closed, Denied, Event, EventKind, Found, Notice, Readiness, Status};
 
 pub(super) fn message(notice: Notice) -> wire::ServerMessage {
     let kind = match notice {
@@ -204,7 +204,15 @@ pub(super) fn status(status: Status) -> wire::StatusReply {
         version: build(id).map(|it| it.release.clone()).unwrap_or_default(),
         highest_cluster_version: build(id).map_or(0, |it| it.highest_version),
     });
+    let readiness = match status.readiness {
+        Readiness::Ready => wire::Readiness::Ready,
+        Readiness::NoQuorum => wire::Readiness::NoQuorum,
+        Readiness::CannotCommit => wire::Readiness::CannotCommit,
+        Readiness::Behind => wire::Readiness::Behind,
+        Readiness::Recovering => wire::Readiness::Recovering,
+    };
     wire::StatusReply {
+        readiness: readiness.into(),
         cluster_version: status.cluster_version,
         compared_index: progress.compared_index,
         id,

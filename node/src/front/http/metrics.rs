@@ -1,6 +1,7 @@
 //! `/metrics`. No label has a user's text: the only values are members' ids and releases, and fixed words.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
@@ -13,7 +14,7 @@ use prometheus_client::registry::Registry;
 use quorlock_core::IncidentKind;
 
 use crate::host::unix_ms;
-use crate::service::{LockMetrics, Service, Status};
+use crate::service::{LockMetrics, Readiness, Service, Status};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -25,6 +26,7 @@ pub(super) async fn scrape(State(service): State<Arc<Service>>) -> impl IntoResp
     let (mut registry, status) = (Registry::with_prefix("quorlock"), service.status());
     raft(&mut registry, &status);
     versions(&mut registry, &status);
+    health(&mut registry, &status);
     contents(&mut registry, &status);
     traffic(&mut registry, &status, service.lock_metrics());
     service.inspect(|state| Queues::of(quorlock_core::waits(state))).await.register(&mut registry);
@@ -94,6 +96,28 @@ fn versions(registry: &mut Registry, Status { cluster_version, progress, .. }: &
     }
     let help = "The highest cluster version that each member's build supports";
     registry.register("member_highest_cluster_version", help, builds);
+}
+
+fn health(registry: &mut Registry, Status { readiness, client_bytes, shed, .. }: &Status) {
+    let states = Labelled::<Gauge>::default();
+    for state in Readiness::ALL {
+        states.get_or_create(&[("state", state.name().into())]).set((state == *readiness).into());
+    }
+    registry.register("readiness", "1 for the state that this node is in", states);
+    let help = "What counts towards this node's memory for clients";
+    gauges(registry, [("client_memory_bytes", help, *client_bytes)]);
+    let connections = Labelled::<Counter>::default();
+    for (budget, count) in [("room", &shed.for_room), ("memory", &shed.for_memory)] {
+        connections.get_or_create(&[("budget", budget.into())]).inc_by(count.load(Relaxed));
+    }
+    let help = "Connections and sessions that were refused or closed to keep to a budget";
+    registry.register("connections_shed", help, connections);
+    let dropped = ConstCounter::new(shed.log_lines.load(Relaxed));
+    registry.register(
+        "log_lines_dropped",
+        "Lines that came faster than they were written",
+        dropped,
+    );
 }
 
 fn contents(registry: &mut Registry, Status { counters, watches, .. }: &Status) {

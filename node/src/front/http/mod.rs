@@ -16,10 +16,11 @@ use axum::routing::get;
 use serde::Serialize;
 use tonic::service::Routes;
 
-use crate::service::{Denied, Service};
+use crate::service::{Denied, Readiness, Service};
 
 pub(crate) fn routes(service: Arc<Service>) -> Routes {
     let router = page::routes()
+        .route_layer(from_fn_with_state(service.clone(), require_current_users))
         .route("/status", get(status))
         .route("/metrics", get(metrics::scrape))
         .route_layer(from_fn_with_state(service.clone(), admit))
@@ -39,11 +40,21 @@ async fn admit(
     Ok(next.run(request).await)
 }
 
+/// The status and the metrics go without, since they name nothing and are needed most in an outage.
+async fn require_current_users(
+    State(service): State<Arc<Service>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Denied> {
+    service.check_users_are_current()?;
+    Ok(next.run(request).await)
+}
+
 async fn readiness(State(service): State<Arc<Service>>) -> impl IntoResponse {
-    match service.status().leader {
-        Ok(_) => (StatusCode::OK, "ready\n"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "no quorum\n"),
-    }
+    let now = service.readiness();
+    let code =
+        if now == Readiness::Ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (code, format!("{}\n", now.explanation()))
 }
 
 #[derive(Serialize)]
@@ -52,6 +63,7 @@ struct Summary {
     cluster: Option<String>,
     leader: Option<u64>,
     problem: Option<String>,
+    readiness: &'static str,
     version: &'static str,
     cluster_version: u32,
 }
@@ -63,6 +75,7 @@ async fn status(State(service): State<Arc<Service>>) -> Json<Summary> {
         cluster: status.progress.cluster,
         leader: status.leader.as_ref().ok().copied(),
         problem: status.leader.err(),
+        readiness: status.readiness.name(),
         version: env!("CARGO_PKG_VERSION"),
         cluster_version: status.cluster_version,
     })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Query, Request, State};
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use crate::host::unix_ms;
 use crate::service::{Service, credentials};
+use crate::transport::Caller;
 
 /// Even if a user's text were taken for markup, it could run nothing and load nothing.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
@@ -57,11 +58,11 @@ async fn overview(
     State(service): State<Arc<Service>>,
     Extension(login): Extension<Login>,
     Query(focus): Query<Focus>,
-    request: Request,
+    Extension(caller): Extension<Caller>,
 ) -> Response {
-    let from = tonic::Request::from_http(request).remote_addr().map(credentials::address);
+    let from = [credentials::address(caller.address)];
     let look = move |state: &quorlock_core::State| {
-        locks(Viewer::new(state, &login, from.as_slice(), unix_ms())?, focus)
+        locks(Viewer::new(state, &login, &from, unix_ms())?, focus)
     };
     match tokio::join!(service.inspect(look), cluster(&service)) {
         (Ok(locks), cluster) => Json(json!({"cluster": cluster, "locks": locks})).into_response(),

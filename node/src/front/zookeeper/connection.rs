@@ -1,30 +1,27 @@
-//! A connection after its handshake: requests in, and replies and events out while [`SendDeadline`] allows.
+//! A connection after its handshake: requests in, and replies and events out while its channel allows.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::pin::pin;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use quorlock_core::{Operation, Outcome};
+use quorlock_proto::Code;
 use quorlock_proto::host::now;
-use quorlock_proto::limits::MAX_UNREAD_BYTES;
-use quorlock_proto::{Code, Zxid};
-use tokio::time::{Instant, sleep};
 
 use super::inbound::{self, Ask};
-use super::jute::{self, MAX_FRAME_BYTES, Malformed};
+use super::jute::{self, MAX_FRAME_BYTES, Malformed, Parsed};
 use super::outbound::{self, Asked, Form};
 use super::request::{Request, opcode};
-use super::send_deadline::SendDeadline;
 use super::socket::Socket;
 use super::traffic::ConnectionTraffic;
-use crate::service::{self, Answer, Closed, Notice, Notices, Service, SessionChannel, Submitter};
+use crate::budgets::Charge;
+use crate::service::{Answer, Closed, LastingChannel, Notice, Service};
 
 /// Unanswered requests. Further ones wait in the input.
 const MAX_ASKED: usize = 1024;
 
-/// Unanswered reads, each of which can find a megabyte.
+/// Unanswered reads behind a write, each of which can find a megabyte.
 const MAX_READS: usize = 64;
 
 /// How many of those a read counts as. A listing or a catch-up can find far more, so three go
@@ -46,12 +43,16 @@ const INPUT_FILL_BYTES: usize = 2 * MAX_FRAME_BYTES;
 
 const READ_BYTES: usize = 4096;
 
-/// These clients never send a request again, so no answer needs to be kept.
-const ALL_ACKNOWLEDGED: u64 = u64::MAX;
+/// A larger frame is not decoded for a client that has shown no credential. Java's client restores
+/// its watches in frames of half this size.
+const MAX_STRANGERS_FRAME_BYTES: usize = 256 << 10;
+
+/// That of an xid and an opcode.
+const HEADER_BYTES: usize = 8;
 
 /// One large frame must not keep its memory for the life of the connection.
 fn shrink(buffer: &mut BytesMut) {
-    if buffer.is_empty() && buffer.try_reclaim(64 * READ_BYTES) {
+    if buffer.is_empty() && buffer.try_reclaim(4 * READ_BYTES) {
         *buffer = BytesMut::new();
     }
 }
@@ -72,96 +73,79 @@ pub(super) struct ZooKeeperConnection<'a> {
     traffic: &'a ConnectionTraffic,
     /// Until it has shown a credential that this service knows.
     stranger_to: Option<&'a Service>,
-    submitter: Submitter,
-    notices: Notices,
-    send_deadline: SendDeadline,
+    channel: LastingChannel,
     stage: Stage,
     input: BytesMut,
     output: BytesMut,
+    /// For both, and for the requests that have been taken from the input.
+    memory: Charge,
     /// With when each was taken.
     asked: VecDeque<(Asked, Duration)>,
-    /// Taken, and waiting for room in the service.
-    queued: VecDeque<service::Request>,
     reads: usize,
-    /// The output has a reply, and not only events.
-    owes_reply: bool,
-    last_number: u64,
-    zxid: Zxid,
+    /// The socket took nothing at the last attempt.
+    was_full: bool,
     has_explained: bool,
 }
 
 impl<'a> ZooKeeperConnection<'a> {
-    /// `output` has the reply to the handshake, which arrived at `arrived`.
+    /// `output` has the reply to the handshake.
     pub fn new(
         socket: &'a mut Socket,
         traffic: &'a ConnectionTraffic,
-        session: SessionChannel,
+        channel: LastingChannel,
         stranger_to: Option<&'a Service>,
         [input, output]: [BytesMut; 2],
-        arrived: Duration,
+        memory: Charge,
     ) -> Self {
-        let SessionChannel { welcome, submitter, notices } = session;
         Self {
             socket,
             traffic,
             stranger_to,
-            submitter,
-            notices,
-            send_deadline: SendDeadline::new(welcome.attachment.timeout, arrived),
+            channel,
             stage: Stage::Open,
             input,
             output,
+            memory,
             asked: VecDeque::new(),
-            queued: VecDeque::new(),
             reads: 0,
-            owes_reply: true,
-            last_number: welcome.attachment.applied,
-            zxid: welcome.zxid,
+            was_full: false,
             has_explained: false,
         }
     }
 
     /// Returns when the socket is to be closed.
     pub async fn run(mut self) -> Option<()> {
-        let (mut alarm, mut alarm_at) = (pin!(sleep(Duration::ZERO)), None);
         loop {
-            self.submit().await;
-            while self.stage < Stage::Closed
-                && let Some(notice) = self.notices.ready()
-            {
-                self.take(notice)?;
+            for _ in 0..MAX_READS {
+                self.exchange()?;
+                if !self.can_take() {
+                    break;
+                }
             }
             let may_send = self.write()?;
-            let is_over = match self.stage {
-                Stage::Closed => self.output.is_empty() || !may_send,
-                Stage::Answered => self.output.is_empty(),
-                _ => false,
-            };
-            if is_over || self.stage < Stage::Closed && self.send_deadline.is_overdue(now()) {
-                return None;
+            let has_output = !self.output.is_empty();
+            match self.stage {
+                Stage::Closed if !may_send => return None,
+                Stage::Answered | Stage::Closed if !has_output => return None,
+                _ if self.asked.is_empty() && self.input.is_empty() && !has_output => {
+                    self.memory.set(0)
+                }
+                _ => {}
             }
-            if self.can_submit() {
+            let to_read = self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES;
+            if self.stage == Stage::Open && !to_read && !has_output {
+                // Its pings wait behind requests that this node is slow to take.
+                self.channel.heard();
+            }
+            if self.can_take() {
                 tokio::task::yield_now().await;
-                self.read()?;
-                continue;
-            }
-
-            let due = match self.stage {
-                Stage::Closed => Some(self.send_deadline.silent_from()),
-                _ => self.send_deadline.next_step(),
-            };
-            if let Some(due) = due.filter(|_| due != alarm_at) {
-                alarm.as_mut().reset(Instant::now() + due.saturating_sub(now()));
-            }
-            alarm_at = due;
-            tokio::task::coop::consume_budget().await;
-            tokio::select! {
-                biased;
-                notice = self.notices.next(), if self.stage < Stage::Closed => self.take(notice)?,
-                _ = self.socket.tcp.readable(), if self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES => {}
-                _ = self.socket.tcp.writable(), if may_send && !self.output.is_empty() => {}
-                _ = self.socket.tcp.writable(), if !may_send && self.is_stuck() => self.send_deadline.heard(now()),
-                () = &mut alarm, if due.is_some() => alarm_at = None,
+            } else {
+                tokio::task::coop::consume_budget().await;
+                tokio::select! {
+                    biased;
+                    next = self.channel.next(has_output) => next.map_or(Some(()), |it| self.take(it))?,
+                    () = self.socket.ready(to_read, may_send && has_output) => {}
+                }
             }
             self.read()?;
         }
@@ -174,94 +158,105 @@ impl<'a> ZooKeeperConnection<'a> {
         shrink(&mut self.input);
         self.input.reserve(READ_BYTES);
         match self.socket.try_read(&mut self.input) {
-            Ok(1..) => self.send_deadline.heard(now()),
+            Ok(1..) => self.channel.heard(),
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
             _ => return None,
         }
+        self.memory.raise_to(self.input.len());
         Some(())
     }
 
     /// Says whether it may write.
     fn write(&mut self) -> Option<bool> {
-        while now() < self.send_deadline.silent_from() {
+        while self.channel.may_send() {
             if self.output.is_empty() {
                 shrink(&mut self.output);
-                self.owes_reply = false;
                 return Some(true);
             }
             if let Err(cause) = self.socket.try_write(&mut self.output) {
+                self.was_full = true;
                 return (cause.kind() == ErrorKind::WouldBlock).then_some(true);
+            }
+            // Some clients send no ping while a request is open. One that makes room is alive.
+            if std::mem::take(&mut self.was_full) {
+                self.channel.heard();
             }
         }
         Some(false)
     }
 
-    fn may_take(&self) -> bool {
+    fn has_room(&self) -> bool {
         self.stage == Stage::Open
             && self.asked.len() < MAX_ASKED
             && self.reads < MAX_READS
             && self.output.len() < OUTPUT_FILL_BYTES
     }
 
-    fn can_submit(&self) -> bool {
-        match self.queued.front() {
-            Some(next) => self.stage < Stage::Closed && self.submitter.room_for([next]) > 0,
-            None => self.may_take() && jute::frame_length(&self.input) != Ok(None),
-        }
+    fn can_take(&self) -> bool {
+        self.has_room()
+            && !self.channel.is_backed_up()
+            && jute::frame_length(&self.input) != Ok(None)
     }
 
-    /// Whether held output would wait for a ping that cannot come: some clients send none while a
-    /// request is open, and one behind a backlog is not read. Room in the socket then counts as a
-    /// sign of life, which a dead client can give only until its buffers are full.
-    fn is_stuck(&self) -> bool {
-        !self.output.is_empty()
-            && (self.owes_reply || self.input.len() >= INPUT_FILL_BYTES)
-            && self.send_deadline.next_step().is_none()
-    }
-
-    /// Passes on a renewal if one is due, and the requests that there is room for. It never waits,
-    /// so a backlog of writes holds up neither replies nor renewals.
-    async fn submit(&mut self) {
-        if self.stage == Stage::Closed {
-            return;
-        }
-        let (taken_at, was_clear) = (now(), self.queued.is_empty());
-        let renewal = self.send_deadline.start_renewal(taken_at).then_some(1);
+    /// Passes requests on to the service, and takes the notices that are ready.
+    fn exchange(&mut self) -> Option<()> {
+        let (taken_at, was_clear, asked_before) =
+            (now(), !self.channel.is_backed_up(), self.asked.len());
         while was_clear
-            && self.may_take()
+            && self.has_room()
             && let Some(frame) = jute::take_frame(&mut self.input).transpose()
         {
-            match frame.and_then(Request::parse) {
+            match frame.and_then(|frame| self.parse(frame)) {
                 Ok(request) => self.enqueue(request, taken_at),
                 Err(Malformed) if self.asked.is_empty() => self.stage = Stage::Answered,
                 Err(Malformed) => self.stage = Stage::Closing,
             }
+            // A read is answered at once then, and its size says whether there is room for the next.
+            if !self.channel.awaits_log() {
+                break;
+            }
         }
-        let requests: Vec<_> = self.queued.drain(..self.submitter.room_for(&self.queued)).collect();
-        if renewal.is_some() || !requests.is_empty() {
-            self.traffic.received(requests.len());
-            // If the connection has been closed, its notices say so.
-            _ = self.submitter.submit(renewal, ALL_ACKNOWLEDGED, requests).await;
+        if self.asked.len() > asked_before {
+            self.traffic.received(self.asked.len() - asked_before);
+        }
+        loop {
+            self.channel.submit(!self.output.is_empty());
+            let mut has_news = false;
+            while let Some(notice) = self.channel.ready() {
+                self.take(notice)?;
+                has_news = true;
+            }
+            // A reply may have let a request go on.
+            if !(has_news && self.channel.is_backed_up()) {
+                return Some(());
+            }
         }
     }
 
-    fn enqueue(&mut self, request: Request, taken_at: Duration) {
+    /// With whether it is refused unread.
+    fn parse(&self, frame: Bytes) -> Parsed<(Request, bool)> {
+        let is_refused = self.stranger_to.is_some() && frame.len() > MAX_STRANGERS_FRAME_BYTES;
+        let frame = if is_refused { frame.slice(..HEADER_BYTES) } else { frame };
+        Ok((Request::parse(frame)?, is_refused))
+    }
+
+    fn enqueue(&mut self, (request, is_refused): (Request, bool), taken_at: Duration) {
         let Request { xid, opcode, .. } = request;
-        let (ask, form) = self.screen(inbound::request(request));
+        let (ask, form) = match is_refused {
+            true => inbound::answer(Form::Failed(outbound::error::NOT_PERMITTED)),
+            false => self.screen(inbound::request(request)),
+        };
         if opcode == opcode::CLOSE_SESSION || matches!(form, Form::Fatal(_)) {
             self.stage = Stage::Closing;
         }
         self.asked.push_back((Asked { xid, opcode, form }, taken_at));
-        self.queued.push_back(match ask {
-            Ask::Write(operation) => {
-                self.last_number += 1;
-                service::Request::Write(self.last_number, operation)
-            }
+        match ask {
+            Ask::Write(operation) => self.channel.write(operation),
             Ask::Read(read) => {
                 self.reads += read_share(opcode);
-                service::Request::LocalRead(read)
+                self.channel.read(read);
             }
-        });
+        }
     }
 
     /// The core would refuse a stranger's writes too, but only once they were in the log.
@@ -280,20 +275,17 @@ impl<'a> ZooKeeperConnection<'a> {
 
     fn take(&mut self, notice: Result<Notice, Closed>) -> Option<()> {
         match notice {
-            Ok(Notice::Alive { .. }) => self.send_deadline.renewed(),
-            _ if self.output.len() > MAX_UNREAD_BYTES => return None,
             Ok(Notice::Reply { answer: Answer::Outcome(outcome), zxid, .. }) => {
                 self.explain(&outcome);
-                self.answer(zxid)?.written(&mut self.output, zxid, &outcome);
+                self.answer()?.written(&mut self.output, zxid, &outcome);
             }
             Ok(Notice::Reply { answer: Answer::Found(found), zxid, .. }) => {
-                let asked = self.answer(zxid)?;
+                let asked = self.answer()?;
                 self.reads -= read_share(asked.opcode);
                 asked.found(&mut self.output, zxid, &found);
             }
             Ok(Notice::Event(event)) if self.stage < Stage::Answered => {
                 self.traffic.sent(None);
-                self.zxid = self.zxid.max(event.position.unwrap_or_default().0);
                 outbound::event(&mut self.output, &event);
             }
             Ok(_) => {}
@@ -303,19 +295,19 @@ impl<'a> ZooKeeperConnection<'a> {
                 if let Closed::Ended(_, Some(zxid)) = closed
                     && self.asked.front().is_some_and(was_asked)
                 {
-                    self.answer(zxid)?.written(&mut self.output, zxid, &Outcome::Done);
+                    self.answer()?.written(&mut self.output, zxid, &Outcome::Done);
                 }
                 self.stage = Stage::Closed;
             }
         }
+        self.memory.raise_to(self.input.len() + self.output.len());
         Some(())
     }
 
     /// The request that the next answer is for.
-    fn answer(&mut self, zxid: Zxid) -> Option<Asked> {
+    fn answer(&mut self) -> Option<Asked> {
         let (asked, taken_at) = self.asked.pop_front()?;
         self.traffic.sent(Some(now() - taken_at));
-        (self.zxid, self.owes_reply) = (zxid, true);
         if self.stage == Stage::Closing && self.asked.is_empty() {
             self.stage = Stage::Answered;
         }

@@ -7,9 +7,10 @@ use quorlock_proto::{Path, SessionId};
 use super::outbound::{Form, error};
 use super::request::opcode::*;
 use super::request::{Body, Handshake, Request};
-use super::send_deadline::MIN_TIMEOUT;
 use super::steps::step;
-use crate::service::{Awaited, Hello, Read, Trigger, Watch, credentials, locate};
+use crate::service::{
+    Awaited, Hello, MIN_LASTING_TIMEOUT, Read, Trigger, Watch, credentials, locate,
+};
 
 pub(super) enum Ask {
     Write(Operation),
@@ -19,7 +20,8 @@ pub(super) enum Ask {
 /// None if the password cannot be that of any session.
 pub(super) fn hello(handshake: &Handshake, host: String) -> Option<Hello> {
     if handshake.session == 0 {
-        let [least, most] = [MIN_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis() as i32);
+        let [least, most] =
+            [MIN_LASTING_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis() as i32);
         let timeout_ms = handshake.timeout_ms.clamp(least, most).cast_unsigned();
         return Some(Hello::Open {
             timeout_ms,

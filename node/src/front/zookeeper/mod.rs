@@ -1,15 +1,14 @@
 //! The client protocol of ZooKeeper 3.9, without SASL, read-only mode or reconfiguration.
 //!
 //! A request is parsed by [`request`], translated by [`inbound`] and [`steps`], and answered through
-//! [`outbound`]. Writes go through the log, and reads run on this node's replica. [`send_deadline`]
-//! has the one rule that is this protocol's own.
+//! [`outbound`]. Writes go through the log, and reads run on this node's replica.
 
 mod connection;
 mod inbound;
 mod jute;
 mod outbound;
 mod request;
-mod send_deadline;
+#[cfg_attr(simulation, path = "../../simulated/zookeeper_socket.rs")]
 mod socket;
 mod steps;
 mod traffic;
@@ -20,15 +19,12 @@ mod tests;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use futures_util::StreamExt;
 use quorlock_core::{Login, Operation};
 use quorlock_proto::{Code, host};
-use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use self::connection::ZooKeeperConnection;
@@ -36,18 +32,18 @@ use self::request::Handshake;
 use self::socket::Socket;
 use self::traffic::Traffic;
 use super::HELLO_PATIENCE;
-use crate::lifecycle::Lifecycle;
-use crate::service::{Closed, Denied, Request, Service, credentials};
+use crate::Config;
+use crate::budgets::{Budgets, Seat};
+use crate::service::{Closed, Denied, LastingChannel, Request, Service, credentials};
 use crate::tls::Door;
-use crate::{Config, transport};
+use crate::transport::Listener;
 
 /// How long a client gets to read the last reply and close. Closing first, with its requests
 /// unread, would send a reset that can overtake that reply.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 
-/// What waits in the kernel would still be sent after the [`send_deadline`].
-#[cfg(target_os = "linux")]
-const MAX_UNSENT_BYTES: u32 = 16 << 10;
+/// Clients send about 45 bytes.
+const MAX_HANDSHAKE_BYTES: usize = 1024;
 
 struct Front {
     service: Arc<Service>,
@@ -58,26 +54,20 @@ struct Front {
 }
 
 pub(crate) fn serve(
-    listener: TcpListener,
+    listener: Listener,
     address: SocketAddr,
     door: Option<Door>,
     config: &Config,
     service: Arc<Service>,
-    lifecycle: &Lifecycle,
+    budgets: &Budgets,
 ) {
     let (port, data_dir, traffic) = (address.port(), config.data_dir.clone(), Traffic::default());
     let front = Arc::new(Front { service, traffic, port, data_dir, started: Instant::now() });
-    let tasks = lifecycle.clone();
-    lifecycle.spawn(async move {
-        let mut incoming = pin!(transport::accept(listener));
-        while let Some(accepted) = incoming.next().await {
-            let (Ok(tcp), front, door) = (accepted, front.clone(), door.clone()) else { continue };
-            tasks.spawn(async move {
-                if let Some(mut socket) = Socket::accept(tcp, door).await {
-                    front.converse(&mut socket).await;
-                    _ = timeout(FAREWELL_PATIENCE, socket.close()).await;
-                }
-            });
+    socket::listen(listener, door, budgets, move |mut socket, peer, seat| {
+        let front = front.clone();
+        async move {
+            front.converse(&mut socket, peer, &seat).await;
+            _ = timeout(FAREWELL_PATIENCE, socket.close()).await;
         }
     });
 }
@@ -88,10 +78,8 @@ impl Front {
             .admit(|| Ok(socket.certificates().map_or(Login::Deferred, credentials::certificate)))
     }
 
-    async fn converse(&self, socket: &mut Socket) -> Option<()> {
-        #[cfg(target_os = "linux")]
-        socket2::SockRef::from(&socket.tcp).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok()?;
-        let traffic = self.traffic.register(socket.tcp.peer_addr().ok()?);
+    async fn converse(&self, socket: &mut Socket, peer: SocketAddr, seat: &Seat) -> Option<()> {
+        let traffic = self.traffic.register(peer);
         let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
         let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input)).await.ok()??;
         let arrived = host::now();
@@ -106,7 +94,7 @@ impl Front {
         let connected = match inbound::hello(&handshake, host) {
             Some(hello) => self
                 .service
-                .connect(hello, login, vec![credentials::address(traffic.peer)])
+                .connect(hello, login, vec![credentials::address(traffic.peer)], seat)
                 .await
                 .map(Some),
             None => Ok(None),
@@ -131,7 +119,9 @@ impl Front {
             let unused = (handshake.session == 0).then_some(Request::Write(1, Operation::Close));
             return session.submitter.submit(None, 0, unused.into_iter().collect()).await;
         }
-        ZooKeeperConnection::new(socket, &traffic, session, stranger_to, [input, output], arrived)
+        let channel = LastingChannel::new(&self.service, session, arrived);
+        let (buffers, memory) = ([input, output], seat.charge(0));
+        ZooKeeperConnection::new(socket, &traffic, channel, stranger_to, buffers, memory)
             .run()
             .await
     }
@@ -149,6 +139,8 @@ impl Front {
             }
             if let Some(frame) = jute::take_frame(input).ok()? {
                 return Handshake::parse(frame).ok();
+            } else if input.len() > MAX_HANDSHAKE_BYTES {
+                return None;
             }
         }
     }

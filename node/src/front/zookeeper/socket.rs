@@ -1,22 +1,46 @@
 //! A connection's socket, with or without TLS. It never waits to write, since a connection may
-//! write only before its [deadline](super::send_deadline).
+//! write only before a deadline.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
 
 use bytes::{Buf, BytesMut};
 use rustls::ServerConnection;
 use rustls::pki_types::CertificateDer;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
+use crate::budgets::{Budgets, Seat};
 use crate::tls::Door;
-use crate::transport;
+use crate::transport::{self, Listener};
 
 /// One TLS record.
 const RECORD_BYTES: usize = 16 << 10;
 
+/// What waits in the kernel would still be sent after the deadline.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 16 << 10;
+
+pub(super) fn listen<F>(
+    listener: Listener,
+    door: Option<Door>,
+    budgets: &Budgets,
+    converse: impl Fn(Socket, SocketAddr, Seat) -> F + Clone + Send + Sync + 'static,
+) where
+    F: Future<Output = ()> + Send,
+{
+    transport::accept(listener, budgets, move |tcp, peer, seat| {
+        let (door, converse) = (door.clone(), converse.clone());
+        async move {
+            if let Some(socket) = Box::pin(Socket::accept(tcp, door)).await {
+                converse(socket, peer, seat).await;
+            }
+        }
+    });
+}
+
 pub(super) struct Socket {
-    pub tcp: TcpStream,
+    tcp: TcpStream,
     tls: Option<Box<ServerConnection>>,
     /// How much of the caller's output is encrypted, and not yet all with the kernel.
     sealed: usize,
@@ -41,7 +65,9 @@ impl Write for NonBlocking<'_> {
 }
 
 impl Socket {
-    pub async fn accept(tcp: TcpStream, door: Option<Door>) -> Option<Self> {
+    async fn accept(tcp: TcpStream, door: Option<Door>) -> Option<Self> {
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&tcp).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok()?;
         let Some(door) = door else { return Some(Self { tcp, tls: None, sealed: 0 }) };
         let (tcp, tls) = transport::shake_hands(door, tcp).await?.into_inner();
         Some(Self { tcp, tls: Some(tls.into()), sealed: 0 })
@@ -49,6 +75,16 @@ impl Socket {
 
     pub fn certificates(&self) -> Option<&[CertificateDer<'static>]> {
         self.tls.as_ref()?.peer_certificates()
+    }
+
+    /// Waits until one of those that are asked for may work.
+    pub async fn ready(&mut self, to_read: bool, to_write: bool) {
+        let wanted =
+            [to_read.then_some(Interest::READABLE), to_write.then_some(Interest::WRITABLE)];
+        match wanted.into_iter().flatten().reduce(Interest::add) {
+            Some(interest) => _ = self.tcp.ready(interest).await,
+            None => std::future::pending().await,
+        }
     }
 
     /// It leaves nothing decrypted behind, so `tcp` says when there is more.

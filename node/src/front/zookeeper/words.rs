@@ -4,7 +4,7 @@ use quorlock_proto::limits::MAX_SESSION_TIMEOUT;
 
 use super::Front;
 use super::traffic::{Tally, Totals};
-use crate::service::Status;
+use crate::service::{MIN_LASTING_TIMEOUT, Status};
 
 /// Clients choose features by the leading numbers. Some monitors parse the date, which a build
 /// that can be reproduced does not have.
@@ -114,8 +114,7 @@ fn metrics(_: &str, front: &Front, status: Status) -> String {
 
 /// ZooKeeper's shortest session is two ticks.
 fn settings(_: &str, front: &Front, status: Status) -> String {
-    let [least, most] =
-        [super::send_deadline::MIN_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis());
+    let [least, most] = [MIN_LASTING_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis());
     let folder = front.data_dir.display();
     format!(
         "clientPort={}\ndataDir={folder}\ndataLogDir={folder}\ntickTime={}\nmaxClientCnxns=0\n\

@@ -5,7 +5,7 @@
 
 mod contents;
 mod journal;
-mod panics;
+pub(super) mod panics;
 mod segment;
 mod spill;
 #[cfg_attr(simulation, path = "../../simulated/writer.rs")]

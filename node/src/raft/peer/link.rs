@@ -1,13 +1,14 @@
 //! One connection to another member.
 
 use std::collections::BTreeMap;
-use std::error::Error;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use quorlock_proto::address;
+pub(super) use quorlock_proto::failure::explain;
 use quorlock_proto::host::{self, Channel};
+use tokio::time::Instant;
 use tonic::metadata::MetadataValue;
 use tonic::transport::ClientTlsConfig;
 use tonic::{Code, Request, Status};
@@ -17,30 +18,75 @@ use super::wire::peer_client::PeerClient;
 use super::wire::{ClusterVersion, Frame};
 use crate::raft::folder::Folder;
 use crate::raft::formation::Introduction;
+use crate::raft::pace::Pace;
 use crate::raft::records::MemberAddress;
-use crate::raft::settings::{MAX_PEER_FRAME_BYTES, SILENCE_LIMIT, STALL_LIMIT};
+use crate::raft::settings::{MAX_PEER_FRAME_BYTES, STALL_LIMIT};
 use crate::raft::{Build, Member};
+use crate::threads::Thread;
 
 /// This node's way to the others.
 pub(in crate::raft) struct Dialer {
     pub folder: Arc<Folder>,
-    pub tls: Option<ClientTlsConfig>,
+    pub pace: Pace,
+    tls: Option<ClientTlsConfig>,
+    standing: Mutex<BTreeMap<u64, Standing>>,
+    consensus_thread: Thread,
+}
+
+/// A connection to a member that stays open, for heartbeats, votes and small questions. So an
+/// election needs no name server and no handshake.
+struct Standing {
+    address: MemberAddress,
+    client: PeerClient<Channel>,
+    unanswered_since: Option<Instant>,
 }
 
 impl Dialer {
-    /// A host name is resolved each time that the channel connects.
+    pub fn new(
+        folder: Arc<Folder>,
+        tls: Option<ClientTlsConfig>,
+        pace: Pace,
+        consensus_thread: Thread,
+    ) -> Arc<Self> {
+        Arc::new(Self { folder, pace, tls, standing: Mutex::default(), consensus_thread })
+    }
+
     fn dial(&self, address: &str) -> Result<PeerClient<Channel>, Status> {
         let endpoint = address::endpoint(address, self.tls.as_ref());
         let endpoint = endpoint.map_err(|cause| Status::invalid_argument(cause.message()))?;
-        let channel = host::connect(endpoint.connect_timeout(SILENCE_LIMIT));
+        let channel = host::connect(endpoint, None);
         Ok(PeerClient::new(channel).max_decoding_message_size(MAX_PEER_FRAME_BYTES))
+    }
+
+    /// One that has been silent is replaced. The calls that are on it go on, and still count.
+    fn standing(&self, id: u64, address: &MemberAddress) -> Result<PeerClient<Channel>, Status> {
+        let (limit, mut all) = (self.pace.silence_limit(), self.standing.lock());
+        let known = all.remove(&id).filter(|known| {
+            known.address == *address
+                && known.unanswered_since.is_none_or(|at| at.elapsed() < limit)
+        });
+        let (client, since) = match known {
+            Some(known) => (known.client, known.unanswered_since),
+            None => (self.consensus_thread.enter(|| self.dial(&address.host_port))?, None),
+        };
+        let unanswered_since = since.or(Some(Instant::now()));
+        all.insert(
+            id,
+            Standing { address: address.clone(), client: client.clone(), unanswered_since },
+        );
+        Ok(client)
+    }
+
+    pub fn keep_members(&self, members: &BTreeMap<u64, MemberAddress>) {
+        self.standing.lock().retain(|id, _| members.contains_key(id));
+        self.pace.keep_members(|id| members.contains_key(id));
     }
 
     /// Asks whoever is at `address` who it is.
     pub async fn introduce(&self, address: &str) -> Result<Introduction, String> {
         let call =
             async { self.dial(address)?.introduce(Frame::default()).await?.into_inner().read() };
-        within(SILENCE_LIMIT, call)
+        within(2 * self.pace.silence_limit(), call)
             .await
             .map_err(|status| format!("{address}: {}", explain(&status)))
     }
@@ -53,7 +99,12 @@ impl Dialer {
     ) -> Option<BTreeMap<u64, Member>> {
         let (mut client, request) =
             Link::new(self.clone(), id, address).prepare(Frame::default()).ok()?;
-        within(SILENCE_LIMIT, client.members(request)).await.ok()?.into_inner().read().ok()
+        within(self.pace.silence_limit(), client.members(request))
+            .await
+            .ok()?
+            .into_inner()
+            .read()
+            .ok()
     }
 
     pub async fn describe(
@@ -61,7 +112,10 @@ impl Dialer {
         id: u64,
         address: MemberAddress,
     ) -> Result<Build, String> {
-        Link::new(self.clone(), id, address).describe().await.map_err(|status| explain(&status))
+        Link::standing(self.clone(), id, address)
+            .describe()
+            .await
+            .map_err(|status| explain(&status))
     }
 
     pub async fn mark_folder(
@@ -75,7 +129,7 @@ impl Dialer {
             let (mut client, request) = link.prepare(ClusterVersion { number: version })?;
             client.mark_folder(request).await.map(drop)
         };
-        within(2 * SILENCE_LIMIT, call).await.map_err(|status| explain(&status))
+        within(2 * self.pace.silence_limit(), call).await.map_err(|status| explain(&status))
     }
 }
 
@@ -85,12 +139,30 @@ pub(super) struct Link {
     pub target: u64,
     pub address: MemberAddress,
     client: Option<PeerClient<Channel>>,
+    is_standing: bool,
 }
 
 impl Link {
     /// Connects at the first call.
     pub fn new(dialer: Arc<Dialer>, target: u64, address: MemberAddress) -> Self {
-        Self { dialer, target, address, client: None }
+        Self { dialer, target, address, client: None, is_standing: false }
+    }
+
+    /// Over the connection that stays open. Call [`Link::note_answer`] after each call that works.
+    pub fn standing(dialer: Arc<Dialer>, target: u64, address: MemberAddress) -> Self {
+        Self { is_standing: true, ..Self::new(dialer, target, address) }
+    }
+
+    pub fn pace(&self) -> &Pace {
+        &self.dialer.pace
+    }
+
+    /// `asked` is when the call began, if the member had no work to do for it.
+    pub fn note_answer(&self, asked: Option<Instant>) {
+        let Some(client) = self.client.clone().filter(|_| self.is_standing) else { return };
+        let proven = Standing { address: self.address.clone(), client, unanswered_since: None };
+        self.dialer.standing.lock().insert(self.target, proven);
+        asked.into_iter().for_each(|at| self.pace().note_round_trip(self.target, at.elapsed()));
     }
 
     /// The client, and `message` with the header that says whom it is for.
@@ -102,6 +174,9 @@ impl Link {
         let header = MetadataValue::from_bytes(&messages::pack(&addressee));
         request.metadata_mut().insert_bin(Addressee::HEADER, header);
         let client = match &self.client {
+            _ if self.is_standing => {
+                self.client.insert(self.dialer.standing(self.target, &self.address)?)
+            }
             Some(client) => client,
             None => self.client.insert(self.dialer.dial(&self.address.host_port)?),
         };
@@ -110,11 +185,15 @@ impl Link {
 
     pub async fn describe(&mut self) -> Result<Build, Status> {
         let (mut client, request) = self.prepare(Frame::default())?;
-        match within(STALL_LIMIT, client.describe(request)).await.map(|it| it.into_inner()) {
-            Ok(it) => Ok(Build { release: it.release, highest_version: it.highest_version }),
-            Err(status) if status.code() == Code::Unimplemented => Ok(Build::first()),
-            Err(status) => Err(status),
-        }
+        let asked = Instant::now();
+        let build =
+            match within(STALL_LIMIT, client.describe(request)).await.map(|it| it.into_inner()) {
+                Ok(it) => Build { release: it.release, highest_version: it.highest_version },
+                Err(status) if status.code() == Code::Unimplemented => Build::first(),
+                Err(status) => return Err(status),
+            };
+        self.note_answer(Some(asked));
+        Ok(build)
     }
 
     /// Makes the next call use a new connection. After a partition, TCP can take minutes to retry
@@ -137,18 +216,4 @@ pub(super) fn silent(limit: Duration) -> Status {
 
 pub(super) fn ended() -> Status {
     Status::unavailable("the peer ended the stream")
-}
-
-/// It is the one that says "connection refused".
-fn innermost_cause(status: &Status) -> Option<&(dyn Error + 'static)> {
-    std::iter::successors(status.source(), |cause| (*cause).source()).last()
-}
-
-pub(super) fn explain(status: &Status) -> String {
-    innermost_cause(status).map_or_else(|| status.message().into(), ToString::to_string)
-}
-
-pub(super) fn was_refused(status: &Status) -> bool {
-    let cause = innermost_cause(status).and_then(|cause| cause.downcast_ref::<io::Error>());
-    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused)
 }

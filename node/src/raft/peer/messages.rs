@@ -138,6 +138,10 @@ pub(super) struct Append {
 }
 
 impl Append {
+    pub fn term(&self) -> u64 {
+        RaftVote::from(self.vote).leader_id.term
+    }
+
     /// Whether the entries follow on from `previous` with none left out.
     ///
     /// A leader that runs quorlock 0.1.0 can purge entries that it is about to send, and then sends

@@ -3,9 +3,8 @@
 //! Three of its defaults only look like features: appends go one at a time, a pre-vote is always
 //! granted, and a transfer fails. All three are implemented here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -39,50 +38,37 @@ use crate::raft::snapshot::Image;
 pub(in crate::raft) struct Network {
     dialer: Arc<Dialer>,
     lifecycle: Lifecycle,
-    spare_links: SpareLinks,
     told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
-/// Links that have carried a vote, by member, with the time of its answer.
-type SpareLinks = Arc<Mutex<BTreeMap<u64, (Link, Instant)>>>;
-
 impl Network {
     pub fn new(dialer: Arc<Dialer>, lifecycle: Lifecycle) -> Self {
-        Self { dialer, lifecycle, spare_links: SpareLinks::default(), told_too_old: Arc::default() }
+        Self { dialer, lifecycle, told_too_old: Arc::default() }
     }
 
     fn peer(&self, target: u64, address: &MemberAddress) -> Peer {
         Peer {
             link: Link::new(self.dialer.clone(), target, address.clone()),
             unanswered_since: None,
-            answer_limit: STALL_LIMIT,
+            standing: Link::standing(self.dialer.clone(), target, address.clone()),
+            is_for_heartbeats: false,
             lifecycle: self.lifecycle.clone(),
-            spare_links: self.spare_links.clone(),
             told_too_old: self.told_too_old.clone(),
         }
     }
 }
 
-/// Entries, heartbeats and snapshots have a connection each, so that a heartbeat never queues behind
-/// data.
+/// Entries and snapshots have a connection each, so that a heartbeat or a vote never queues behind data.
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     /// For one vote, or for a leader's entries.
     async fn new_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
-        let mut peer = self.peer(target, address);
-        if let Some((link, answered)) = self.spare_links.lock().remove(&target)
-            && link.address == *address
-            && answered.elapsed() < SILENCE_LIMIT
-        {
-            peer.link = link;
-        }
-        peer
+        self.peer(target, address)
     }
 
-    /// No heartbeat is sent until the last has ended, so one on a dead connection must end soon.
     async fn new_heartbeat_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
-        Peer { answer_limit: SILENCE_LIMIT, ..self.peer(target, address) }
+        Peer { is_for_heartbeats: true, ..self.peer(target, address) }
     }
 
     async fn new_snapshot_client(&mut self, target: u64, address: &MemberAddress) -> Peer {
@@ -93,9 +79,9 @@ impl RaftNetworkFactory<Types> for Network {
 pub(in crate::raft) struct Peer {
     link: Link,
     unanswered_since: Option<Instant>,
-    answer_limit: Duration,
+    standing: Link,
+    is_for_heartbeats: bool,
     lifecycle: Lifecycle,
-    spare_links: SpareLinks,
     told_too_old: Arc<Mutex<BTreeSet<u64>>>,
 }
 
@@ -104,15 +90,15 @@ fn unreachable(status: Status) -> Unreachable<Types> {
 }
 
 impl Peer {
-    /// Leaves its connection for the next call, which spares an election a name lookup and a TLS
-    /// handshake at each step.
+    /// An answer that comes late still counts, if the election is still on.
     async fn elect<T: DeserializeOwned>(
         &mut self,
         message: ElectionMessage,
     ) -> Result<T, RPCError<Types>> {
-        let (mut client, request) = self.link.prepare(Frame::of(&message)).map_err(unreachable)?;
-        let answer = within(SILENCE_LIMIT, client.elect(request)).await.map_err(unreachable)?;
-        self.spare_links.lock().insert(self.link.target, (self.link.clone(), Instant::now()));
+        let (mut client, request) =
+            self.standing.prepare(Frame::of(&message)).map_err(unreachable)?;
+        let answer = within(STALL_LIMIT, client.elect(request)).await.map_err(unreachable)?;
+        self.standing.note_answer(None);
         Ok(answer.into_inner().read().map_err(unreachable)?)
     }
 
@@ -149,8 +135,13 @@ impl NetStreamAppend<Types> for Peer {
         Box::pin(async move {
             // The first request can be long in coming, and no answer is due until then.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
-            let Self { link, unanswered_since, answer_limit, .. } = self;
-            let opening = Pipeline::open(link, unanswered_since, *answer_limit, first, requests);
+            // No heartbeat is sent until the last has ended, so one on a dead connection must end soon.
+            let (link, answer_limit) = match self.is_for_heartbeats {
+                true => (&mut self.standing, self.link.pace().silence_limit()),
+                false => (&mut self.link, STALL_LIMIT),
+            };
+            let opening =
+                Pipeline::open(link, &mut self.unanswered_since, answer_limit, first, requests);
             let pipeline = opening.await.map_err(unreachable)?;
             Ok(stream::unfold(Some(pipeline), |pipeline| async {
                 let mut pipeline = pipeline?;

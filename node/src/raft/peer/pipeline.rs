@@ -13,7 +13,7 @@ use super::link::{self, Link, within};
 use super::messages::{Append, AppendReply};
 use super::wire::Frame;
 use crate::raft::Types;
-use crate::raft::settings::{PIPELINE_DEPTH, SILENCE_LIMIT};
+use crate::raft::settings::PIPELINE_DEPTH;
 
 /// Entries of this size take so long to apply that it would hold up the answer to the next.
 const LARGE_BYTES: usize = 4 << 10;
@@ -46,7 +46,9 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
         first: Request,
         requests: S,
     ) -> Result<Self, Status> {
-        if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= SILENCE_LIMIT {
+        if unanswered_since.get_or_insert_with(Instant::now).elapsed()
+            >= link.pace().silence_limit()
+        {
             link.reset();
             *unanswered_since = Some(Instant::now());
         }
@@ -55,7 +57,9 @@ impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
         // A heartbeat comes alone, and ending its stream now spares a round trip.
         let outgoing = Some(outgoing).filter(|_| requests.size_hint().1 != Some(0));
         let (mut client, call) = link.prepare(UnboundedReceiverStream::new(frames))?;
+        let asked = Instant::now();
         let answers = within(answer_limit, client.append(call)).await?.into_inner();
+        link.note_answer(Some(asked));
         Ok(Self::after_first(unanswered_since, answer_limit, requests, outgoing, answers))
     }
 }
@@ -143,7 +147,7 @@ mod tests {
     use super::super::messages::Appended;
     use super::*;
     use crate::raft::records::{Content, Entry, LogId, RaftVote};
-    use crate::raft::settings::STALL_LIMIT;
+    use crate::raft::settings::{SILENCE_LIMIT, STALL_LIMIT};
 
     fn request(previous: u64, committed: u64, entries: u64) -> Request {
         let id = |index| LogId { term: 1, index };

@@ -5,11 +5,12 @@
 use std::sync::Arc;
 
 use quorlock_core::Command;
+use quorlock_proto::failure::was_refused;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::link::{Dialer, Link, explain, was_refused, within};
+use super::link::{Dialer, Link, explain, within};
 use super::wire::Frame;
 use crate::raft::Route;
 use crate::raft::records::MemberAddress;
@@ -43,7 +44,7 @@ pub(crate) struct Relay {
     commands: mpsc::UnboundedReceiver<Vec<Command>>,
     outgoing: mpsc::Sender<Frame>,
     signs_of_life: Streaming<Frame>,
-    _link: Link,
+    link: Link,
 }
 
 impl Relay {
@@ -60,11 +61,13 @@ impl Relay {
             client.relay(request).await
         };
         let answer =
-            within(SILENCE_LIMIT, call).await.map_err(|status| match was_refused(&status) {
+            within(dialer.pace.silence_limit(), call).await.map_err(|status| match was_refused(
+                &status,
+            ) {
                 true => NoRelay::PortClosed,
                 false => NoRelay::Other(explain(&status)),
             })?;
-        Ok(Self { route, commands, outgoing, signs_of_life: answer.into_inner(), _link: link })
+        Ok(Self { route, commands, outgoing, signs_of_life: answer.into_inner(), link })
     }
 
     pub fn route(&self) -> Route {
@@ -80,7 +83,10 @@ impl Relay {
             Ok(())
         };
         let listen = async {
-            while within(SILENCE_LIMIT, self.signs_of_life.message()).await?.is_some() {}
+            while within(self.link.pace().silence_limit(), self.signs_of_life.message())
+                .await?
+                .is_some()
+            {}
             Ok(())
         };
         let ended: Result<(), Status> = tokio::select! {

@@ -1,13 +1,17 @@
 //! Answers the other members.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, future};
 use openraft::raft::TransferLeaderRequest;
 use tokio::sync::mpsc;
-use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::body::Body;
+use tonic::codegen::{BoxFuture, Service, http};
+use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -18,14 +22,44 @@ use super::wire::peer_server::{Peer, PeerServer};
 use super::wire::{self, ClusterVersion, Frame};
 use crate::raft::settings::MAX_PEER_FRAME_BYTES;
 use crate::raft::{Build, Consensus};
+use crate::transport::Caller;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Frames = BoxStream<'static, Result<Frame, Status>>;
 pub(super) type Sender = mpsc::Sender<Result<Frame, Status>>;
 
+/// Only a stream carries more than this, and it is not read until its caller has been admitted.
+const MAX_CALL_BYTES: usize = 4 << 10;
+
 pub(in crate::raft) fn routes(consensus: Consensus, intake: Arc<dyn Intake>) -> Routes {
     let server = PeerServer::new(Server { consensus, intake });
-    Routes::new(server.max_decoding_message_size(MAX_PEER_FRAME_BYTES))
+    Routes::new(SizeLimits(server))
+}
+
+/// Sets the size limit of each call, which tonic has only for a whole service.
+#[derive(Clone)]
+struct SizeLimits(PeerServer<Server>);
+
+impl NamedService for SizeLimits {
+    const NAME: &str = PeerServer::<Server>::NAME;
+}
+
+impl Service<http::Request<Body>> for SizeLimits {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let limit = match request.uri().path().rsplit('/').next() {
+            Some("Append" | "Install" | "Relay") => MAX_PEER_FRAME_BYTES,
+            _ => MAX_CALL_BYTES,
+        };
+        self.0.clone().max_decoding_message_size(limit).call(request)
+    }
 }
 
 struct Server {
@@ -55,6 +89,7 @@ impl Server {
         } else if to.folder != folder.id() {
             "has another data folder than the member of that id"
         } else {
+            request.extensions().get().into_iter().for_each(|it: &Caller| it.seat.exempt());
             return Ok(request.into_inner());
         };
         Err(Status::permission_denied(format!("node {} {problem}", folder.node())))
@@ -106,20 +141,18 @@ impl Peer for Server {
     }
 
     async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {
-        let Consensus { raft, contact, .. } = &self.consensus;
+        let consensus = &self.consensus;
         let response = match self.admit(request)?.read()? {
             ElectionMessage::Vote(campaign) => {
-                contact.lock().vote_request = Some(Instant::now());
-                let mine = raft.with_raft_state(|state| *state.vote_ref()).await;
-                raft.vote(campaign.into_request(mine.map_err(stopped)?)).await
+                consensus.answer_vote(|mine| campaign.into_request(mine)).await
             }
-            ElectionMessage::PreVote(_) if contact.lock().leader_is_back() => {
-                return Err(Status::unavailable("this node hears from its leader"));
+            ElectionMessage::PreVote(campaign) => {
+                let answer = consensus.answer_pre_vote(campaign.into_pre_vote()).await;
+                answer.transpose().ok_or_else(|| stopped("it is too early for an election"))?
             }
-            ElectionMessage::PreVote(campaign) => raft.pre_vote(campaign.into_pre_vote()).await,
             ElectionMessage::Transfer { from, to, last } => {
                 let transfer = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
-                _ = raft.handle_transfer_leader(transfer).await.map_err(stopped)?;
+                _ = consensus.raft.handle_transfer_leader(transfer).await.map_err(stopped)?;
                 return Ok(Response::new(Frame::of(&())));
             }
         };
@@ -127,11 +160,11 @@ impl Peer for Server {
     }
 
     async fn append(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
-        let contact = self.consensus.contact.clone();
+        let (contact, dialer) = (self.consensus.contact.clone(), self.consensus.dialer.clone());
         // A bad frame ends the stream, which the leader takes as a failure and starts over from.
         let requests = self.admit(request)?.scan((), move |(), frame| {
-            contact.lock().append = Instant::now();
             let append = frame.and_then(|frame| frame.read::<Append>()).ok();
+            append.iter().for_each(|it| contact.lock().note_append(it.term(), &dialer.pace));
             future::ready(append.filter(Append::is_consecutive).map(Into::into))
         });
         let requests = requests.take_until(self.consensus.lifecycle.stopping());
@@ -152,6 +185,8 @@ impl Peer for Server {
     async fn relay(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
         let frames = self.admit(request)?;
         let route = self.intake.leading_route().ok_or_else(|| stopped("it has no quorum"))?;
-        self.stream(|answers| async move { relay::forward(frames, route, &answers).await })
+        let forward = |answers| async move { relay::forward(frames, route, &answers).await };
+        // Decoding the commands is work for clients.
+        self.consensus.service_thread.enter(|| self.stream(forward))
     }
 }

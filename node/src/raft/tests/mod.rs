@@ -28,10 +28,11 @@ fn open(folder: &Path) -> Result<Storage, Error> {
 }
 
 fn state_machine(storage: &Storage) -> StateMachine {
-    let replica = Arc::new(Replica::default());
+    let replica = Arc::new(Replica::new(0));
     let never = super::Compaction::new(storage.snapshots.clone(), u64::MAX);
     let auditor = Arc::new(super::audit::Auditor::new(1, 0));
-    StateMachine::new(replica, storage.snapshots.clone(), never, auditor, Lifecycle::default())
+    let (here, lifecycle) = Default::default();
+    StateMachine::new(replica, storage.snapshots.clone(), never, auditor, here, lifecycle)
 }
 
 /// Oldest first.

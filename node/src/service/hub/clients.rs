@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use quorlock_core::ConnectionId;
 use quorlock_proto::SessionId;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
+use crate::budgets::Seat;
 use crate::service::Read;
 use crate::service::outbox::{self, Inbox, Outbox};
+use crate::service::window::Room;
 
 /// Something that a connection has asked for. A permit is its room in the connection's window.
 #[allow(dead_code, reason = "a permit is only held")]
 pub(in crate::service) enum Pending {
     Renewal(OwnedSemaphorePermit),
-    /// Each request that reaches the log gets one reply, unless its connection is closed first. A
-    /// barrier's is what its read finds.
-    Logged(Option<Read>, OwnedSemaphorePermit),
+    /// With its number. It gets one reply, unless its connection is closed first. A barrier's is
+    /// what its read finds.
+    Logged(u64, Option<Read>, Room),
     LocalRead(Read),
 }
 
@@ -24,11 +26,15 @@ pub(super) struct Client {
     session: Option<SessionId>,
     /// Its session is over, and it waits only to be told so. It has no rights any more.
     pub is_ending: bool,
-    /// In the order sent. The first is never a local read, since nothing would hold that back.
+    /// In the order sent. The first is a local read only while the hub is behind the state.
     pub requests: VecDeque<Pending>,
     pub renewals: VecDeque<Pending>,
     /// The acquisitions that it has been granted early, until their hand-offs are applied.
     pub early_grants: BTreeSet<u64>,
+    /// If it is set, the tickets of confirmed renewals go here, and wait behind no long reply.
+    pub confirmations: Option<watch::Sender<u64>>,
+    /// The hub's round of its latest event, and how many it has had in that round.
+    pub events: (u64, u32),
 }
 
 impl Client {
@@ -46,15 +52,23 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty()
-    }
-
-    pub fn add(&mut self, id: ConnectionId) -> Inbox {
-        let (outbox, inbox) = outbox::channel();
-        let (session, is_ending, requests, renewals, early_grants) = Default::default();
-        self.by_id
-            .insert(id, Client { outbox, session, is_ending, requests, renewals, early_grants });
+    pub fn add(&mut self, id: ConnectionId, seat: &Seat) -> Inbox {
+        let (outbox, inbox) = outbox::channel(seat);
+        let (session, is_ending, requests, renewals, early_grants, confirmations, events) =
+            Default::default();
+        self.by_id.insert(
+            id,
+            Client {
+                outbox,
+                session,
+                is_ending,
+                requests,
+                renewals,
+                early_grants,
+                confirmations,
+                events,
+            },
+        );
         inbox
     }
 

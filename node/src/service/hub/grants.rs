@@ -16,6 +16,10 @@ pub(crate) struct WakeupsSent {
 impl Hub {
     /// Tells the heir of `arrived`, if there is one and it is connected here.
     pub fn hand_off(&mut self, arrived: &Command, state: &State) -> Option<Command> {
+        // Its heir may not have heard of all that has led to this state.
+        if self.held_reads.is_some() {
+            return None;
+        }
         let was_granted_early = |AcquisitionId { session, number }| {
             self.clients.of(session).is_some_and(|(_, it)| it.early_grants.contains(&number))
         };

@@ -5,31 +5,49 @@
 //! The one notice that comes ahead of its commit is an early grant.
 
 mod clients;
+mod events;
 mod grants;
 mod replies;
 #[cfg(test)]
 mod tests;
 
-use quorlock_core::{Attachment, Change, ConnectionId, Effect, Reader, State};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use quorlock_core::{Attachment, ConnectionId, Effect, Reader, State};
 use quorlock_proto::SessionId;
+use tokio::sync::Semaphore;
 
 use self::clients::Clients;
 pub(super) use self::clients::Pending;
+use self::events::EventCount;
 pub(crate) use self::grants::WakeupsSent;
 use super::outbox::Inbox;
 use super::watches::Watches;
 use super::{Closed, Notice, Welcome};
+use crate::budgets::Seat;
 
-#[derive(Default)]
 pub(super) struct Hub {
     clients: Clients,
     watches: Watches,
     wakeups_sent: WakeupsSent,
+    events: EventCount,
+    /// While the state has changes of which some connections have not been told: the connections
+    /// whose reads wait for that.
+    held_reads: Option<BTreeSet<ConnectionId>>,
+    /// However many very long reads there are, they take one core at most.
+    very_long_reads: Arc<Semaphore>,
 }
 
 impl Hub {
-    pub fn register(&mut self, id: ConnectionId) -> Inbox {
-        self.clients.add(id)
+    pub fn new(watch_bytes: usize) -> Self {
+        let (clients, wakeups_sent, events, held_reads) = Default::default();
+        let (watches, very_long_reads) = (Watches::new(watch_bytes), Semaphore::new(1).into());
+        Self { clients, watches, wakeups_sent, events, held_reads, very_long_reads }
+    }
+
+    pub fn register(&mut self, id: ConnectionId, seat: &Seat) -> Inbox {
+        self.clients.add(id, seat)
     }
 
     pub fn disconnect(&mut self, id: ConnectionId, why: Option<Closed>) {
@@ -40,20 +58,25 @@ impl Hub {
         }
     }
 
-    pub fn disconnect_all(&mut self) {
-        *self = Self { wakeups_sent: self.wakeups_sent, ..Self::default() };
+    /// Returns the watches, which may take long to drop.
+    pub fn disconnect_all(&mut self) -> Watches {
+        self.clients = Clients::default();
+        let none = Watches::new(self.watches.limit());
+        std::mem::replace(&mut self.watches, none)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.clients.is_empty()
+    /// Removes some watches of closed connections, and says whether there may be more.
+    pub fn remove_some_orphans(&mut self) -> bool {
+        self.watches.remove_some_orphans()
     }
 
     pub fn wakeups_sent(&self) -> WakeupsSent {
         self.wakeups_sent
     }
 
-    pub fn watches(&self) -> u64 {
-        self.watches.len() as u64
+    /// With their bytes.
+    pub fn watches(&self) -> (usize, usize) {
+        (self.watches.len(), self.watches.bytes())
     }
 
     /// `state` is as the effect's command left it.
@@ -105,17 +128,6 @@ impl Hub {
                 Notice::Welcome(Welcome { attachment, acquisitions, directory, zxid }.into()),
             );
         }
-    }
-
-    fn announce(&mut self, change: Change, state: &State) {
-        for (id, event, acl) in self.watches.fire(&change) {
-            let session = self.clients.get(id).and_then(|client| client.session());
-            if session.is_some_and(|session| Reader::new(state, session).may_see(&event.path, acl))
-            {
-                self.send(id, Notice::Event(event));
-            }
-        }
-        self.watches.remember(change);
     }
 
     fn send(&mut self, id: ConnectionId, notice: Notice) {

@@ -7,18 +7,27 @@ mod history;
 mod kinds;
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet, hash_set};
 use std::sync::Arc;
 
 use quorlock_core::{Acl, Change, ConnectionId, Reader};
 use quorlock_proto::limits::{MAX_TRIGGER_BYTES, MAX_WATCHES};
-use quorlock_proto::{Code, Refusal};
+use quorlock_proto::{Code, Path, Refusal};
 
 use self::history::History;
 pub(crate) use self::kinds::{Event, EventKind, Scope, Trigger, Watch};
 
 /// What the maps take for one path of one connection.
 const OVERHEAD: usize = 256;
+
+/// And for a numbered watch, of which one path can have many.
+const NUMBERED_OVERHEAD: usize = 128;
+
+/// A connection may have watches of this size, however much the others have.
+const ALLOWANCE: usize = 16 << 10;
+
+/// The paths of a closed connection that are given up in one step.
+const REMOVED_PER_STEP: usize = 4096;
 
 /// Paths of this depth or more are counted together.
 const DEEPEST: usize = 80;
@@ -38,6 +47,10 @@ pub(super) struct Watches {
     /// How many paths are watched at each depth. A change is looked up only where some are.
     paths_at_depth: Vec<usize>,
     len: usize,
+    bytes: usize,
+    limit: usize,
+    /// The paths that closed connections still watch.
+    orphans: Vec<(ConnectionId, hash_set::IntoIter<Arc<str>>)>,
     history: History,
 }
 
@@ -53,6 +66,25 @@ fn of_connection(
 }
 
 impl Watches {
+    /// They may take `limit` bytes together.
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// How many may see a change at `path`.
+    pub fn at_or_above(&self, path: &Path) -> usize {
+        let lineage = std::iter::once(path.as_str()).chain(path.ancestors());
+        lineage.filter_map(|at| self.by_path.get(at)).map(BTreeSet::len).sum()
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -64,7 +96,16 @@ impl Watches {
         let theirs = self.by_connection.entry(id).or_default();
         let is_new_path = !theirs.paths.contains(&path);
         let refuse = |message| Err(Refusal::new(Code::LimitExceeded, message));
+        let is_over_budget = self.bytes >= self.limit
+            && theirs.bytes + NUMBERED_OVERHEAD * theirs.numbered.len() >= ALLOWANCE;
         match watch.number() {
+            number if is_over_budget && (is_new_path || number.is_some()) => {
+                return refuse(
+                    "watches have used up their share of this node's --max-client-memory; watch a \
+                     subtree instead"
+                        .into(),
+                );
+            }
             Some(_) if theirs.numbered.len() >= MAX_WATCHES => {
                 return refuse(format!(
                     "a client may have {MAX_WATCHES} watches; watch a subtree instead"
@@ -80,6 +121,7 @@ impl Watches {
         }
         if is_new_path {
             theirs.bytes += OVERHEAD + path.len();
+            self.bytes += OVERHEAD + path.len();
             theirs.paths.insert(path.clone());
         }
         let all = self.by_path.entry(path).or_insert_with_key(|path| {
@@ -87,7 +129,10 @@ impl Watches {
             self.paths_at_depth[depth_of(path)] += 1;
             BTreeSet::new()
         });
-        self.len += usize::from(all.insert((id, watch)));
+        if all.insert((id, watch)) {
+            self.len += 1;
+            self.bytes += watch.number().map_or(0, |_| NUMBERED_OVERHEAD);
+        }
         Ok(())
     }
 
@@ -101,11 +146,13 @@ impl Watches {
             return;
         }
         self.len -= 1;
-        if let Some(theirs) = self.by_connection.get_mut(&id)
-            && of_connection(all, id).next().is_none()
-        {
-            theirs.paths.remove(path);
-            theirs.bytes -= OVERHEAD + path.len();
+        self.bytes -= watch.number().map_or(0, |_| NUMBERED_OVERHEAD);
+        if of_connection(all, id).next().is_none() {
+            self.bytes -= OVERHEAD + path.len();
+            if let Some(theirs) = self.by_connection.get_mut(&id) {
+                theirs.paths.remove(path);
+                theirs.bytes -= OVERHEAD + path.len();
+            }
         }
         if all.is_empty() {
             self.by_path.remove(path);
@@ -120,11 +167,24 @@ impl Watches {
         }
     }
 
+    /// If they are many, the rest are left to [`Watches::remove_some_orphans`].
     pub fn remove_all(&mut self, id: ConnectionId) {
-        for path in self.by_connection.remove(&id).unwrap_or_default().paths {
-            let theirs: Vec<_> = of_connection(&self.by_path[&path], id).collect();
+        if let Some(theirs) = self.by_connection.remove(&id) {
+            self.orphans.push((id, theirs.paths.into_iter()));
+            self.remove_some_orphans();
+        }
+    }
+
+    /// Says whether there were any.
+    pub fn remove_some_orphans(&mut self) -> bool {
+        let Some((id, mut paths)) = self.orphans.pop() else { return false };
+        for path in paths.by_ref().take(REMOVED_PER_STEP) {
+            let all = self.by_path.get(&path).into_iter();
+            let theirs: Vec<_> = all.flat_map(|all| of_connection(all, id)).collect();
             theirs.into_iter().for_each(|watch| self.remove(id, &path, watch));
         }
+        self.orphans.extend((paths.len() > 0).then_some((id, paths)));
+        true
     }
 
     /// The events of a change, each with the list that guards it. One-shot triggers are used up.

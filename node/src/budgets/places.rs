@@ -1,0 +1,184 @@
+//! Room for connections. Each takes a file descriptor, and a node that cannot open a file must stop.
+//!
+//! A new descriptor has the lowest free number. So its number tells how many the whole process
+//! has open at least, even in a program that embeds the node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use quorlock_proto::{Code, Refusal};
+
+use super::Shed;
+use crate::lifecycle::Lifecycle;
+
+/// A quarter of the descriptors, and this many at most, are kept for storage and the other members.
+const RESERVE: u64 = 4096;
+
+/// Past this many connections of clients that have no session, the oldest are closed. At twice as
+/// many, new ones are.
+const IDLE_CLIENTS: usize = 4096;
+
+/// Time enough for a client to ask for a session.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Who comes to a port.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Visitors {
+    Clients,
+    /// A new connection may be a member's, so it is always let in, at the cost of the oldest that
+    /// has not shown whose it is.
+    Members,
+}
+
+pub(super) struct Places {
+    visitors: Visitors,
+    count: Mutex<Count>,
+    shed: Arc<Shed>,
+}
+
+#[derive(Default)]
+struct Count {
+    /// Oldest first.
+    idle: BTreeMap<u64, (Instant, Lifecycle)>,
+    last_key: u64,
+    occupied: u64,
+}
+
+impl Count {
+    fn add_idle(&mut self, connection: Lifecycle) -> u64 {
+        self.last_key += 1;
+        self.idle.insert(self.last_key, (Instant::now(), connection));
+        self.last_key
+    }
+
+    /// Says whether there was one so old.
+    fn close_oldest(&mut self, age: Duration) -> bool {
+        let oldest = self.idle.first_entry().filter(|it| it.get().0.elapsed() >= age);
+        oldest.map(|it| it.remove().1.stop()).is_some()
+    }
+}
+
+#[cfg(unix)]
+fn file_limit() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+#[cfg(not(unix))]
+fn file_limit() -> u64 {
+    u64::MAX
+}
+
+impl Places {
+    pub fn new(visitors: Visitors, shed: Arc<Shed>) -> Arc<Self> {
+        Arc::new(Self { visitors, count: Mutex::default(), shed })
+    }
+
+    pub fn admit(self: &Arc<Self>, descriptor: u64, connection: Lifecycle) -> Option<Arc<Place>> {
+        let (limit, mut count) = (file_limit(), self.count.lock());
+        let reserve = RESERVE.min(limit / 4);
+        let (usable, idle) = (limit - reserve, count.idle.len());
+        let for_new_sessions = usable - usable / 10;
+        let (is_crowded, is_full, age) = match self.visitors {
+            Visitors::Members => (idle as u64 >= reserve / 4, false, Duration::ZERO),
+            Visitors::Clients => (
+                descriptor >= for_new_sessions || idle >= IDLE_CLIENTS,
+                descriptor >= usable || idle >= 2 * IDLE_CLIENTS,
+                GRACE,
+            ),
+        };
+        let for_other_uses = descriptor.saturating_sub(count.occupied + idle as u64);
+        let has_made_room = is_crowded && count.close_oldest(age);
+        if has_made_room || is_full {
+            self.shed.for_room.fetch_add(1, Relaxed);
+            let what = if has_made_room { "closed an idle" } else { "refused a" };
+            tracing::warn!(
+                "{what} connection: {idle} are idle, {} are in use, and the limit of open files is {limit}",
+                count.occupied
+            );
+        }
+        (has_made_room || !is_full).then(|| {
+            Arc::new(Place {
+                places: self.clone(),
+                state: Mutex::new(Use::Idle(count.add_idle(connection.clone()))),
+                connection,
+                most_sessions: for_new_sessions.saturating_sub(for_other_uses),
+            })
+        })
+    }
+}
+
+enum Use {
+    /// With its key among the idle ones.
+    Idle(u64),
+    /// By this many sessions and calls.
+    Occupied(usize),
+}
+
+pub(super) struct Place {
+    places: Arc<Places>,
+    connection: Lifecycle,
+    state: Mutex<Use>,
+    most_sessions: u64,
+}
+
+impl Place {
+    pub fn occupy(self: &Arc<Self>) -> Occupancy {
+        self.occupy_for_good();
+        Occupancy(self.clone())
+    }
+
+    pub fn occupy_for_good(&self) {
+        let (mut count, state) = (self.places.count.lock(), &mut *self.state.lock());
+        match state {
+            Use::Occupied(users) => *users += 1,
+            Use::Idle(key) => {
+                count.idle.remove(key);
+                count.occupied += 1;
+                *state = Use::Occupied(1);
+            }
+        }
+    }
+
+    pub fn check_room_for_session(&self) -> Result<(), Refusal> {
+        let occupied = self.places.count.lock().occupied;
+        if occupied < self.most_sessions {
+            return Ok(());
+        }
+        self.places.shed.for_room.fetch_add(1, Relaxed);
+        let message = format!(
+            "this node serves {occupied} connections, which is all that its limit of {} open files \
+             allows; close some, or raise that limit",
+            file_limit()
+        );
+        Err(Refusal::new(Code::LimitExceeded, message))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut count = self.places.count.lock();
+        match self.state.get_mut() {
+            Use::Idle(key) => _ = count.idle.remove(key),
+            Use::Occupied(_) => count.occupied -= 1,
+        }
+    }
+}
+
+/// A session or a call, for which its connection is kept.
+pub(crate) struct Occupancy(Arc<Place>);
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        let Place { places, connection, state, .. } = &*self.0;
+        let (mut count, state) = (places.count.lock(), &mut *state.lock());
+        if let Use::Occupied(users @ 2..) = state {
+            *users -= 1;
+        } else {
+            count.occupied -= 1;
+            *state = Use::Idle(count.add_idle(connection.clone()));
+        }
+    }
+}

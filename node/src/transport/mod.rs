@@ -1,0 +1,116 @@
+//! Listening sockets, and their TLS.
+
+mod http;
+mod meter;
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use quorlock_core::MEMBER_NAME;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+pub(crate) use self::http::{Caller, Calls, serve};
+use crate::budgets::{Budgets, Seat};
+use crate::threads::Thread;
+use crate::tls::{Door, common_name};
+use crate::{Config, Error};
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The thread then turns to its other work, which includes closing those that made room.
+const ACCEPTS_PER_ROUND: usize = 16;
+
+pub(crate) type Listener = TcpListener;
+
+/// An accept fails at once while the process is out of file descriptors.
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+pub(crate) async fn bind(address: &str) -> Result<TcpListener, Error> {
+    let listener = TcpListener::bind(address).await;
+    listener.map_err(|cause| Error::Listen { address: address.into(), cause: cause.to_string() })
+}
+
+/// The address of `listener`, if the node may serve there.
+pub(crate) fn check_exposure(listener: &TcpListener, config: &Config) -> Result<SocketAddr, Error> {
+    let address = listener.local_addr().map_err(unusable)?;
+    if address.ip().to_canonical().is_loopback() || config.tls.is_some() || config.insecure {
+        return Ok(address);
+    }
+    Err(Error::Config(format!(
+        "{address} is not a loopback address, and whoever reaches it can take or break any lock; \
+         give --tls-ca and --tls-cert, or pass --insecure if the network is trusted"
+    )))
+}
+
+/// Moves `listener` from the runtime on which it was made.
+pub(crate) fn hand_to(thread: &Thread, listener: TcpListener) -> Result<TcpListener, Error> {
+    let moved = listener.into_std().and_then(|it| thread.enter(|| TcpListener::from_std(it)));
+    moved.map_err(unusable)
+}
+
+fn unusable(cause: io::Error) -> Error {
+    Error::Listen { address: "a given socket".into(), cause: cause.to_string() }
+}
+
+#[cfg(unix)]
+fn descriptor(socket: &TcpStream) -> u64 {
+    std::os::fd::AsRawFd::as_raw_fd(socket) as u64
+}
+
+#[cfg(not(unix))]
+fn descriptor(_: &TcpStream) -> u64 {
+    0
+}
+
+/// Runs `serve` for each connection that there is room for, until the node stops.
+pub(crate) fn accept<F>(
+    listener: TcpListener,
+    budgets: &Budgets,
+    serve: impl Fn(TcpStream, SocketAddr, Seat) -> F + Send + 'static,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let seats = budgets.clone();
+    budgets.lifecycle().spawn(async move {
+        for count in (1..=ACCEPTS_PER_ROUND).cycle() {
+            match listener.accept().await {
+                Ok((socket, peer)) => {
+                    if let Some(seat) = seats.seat(peer, descriptor(&socket)) {
+                        _ = socket.set_nodelay(true);
+                        seat.serve(Box::pin(serve(socket, peer, seat.clone())));
+                    }
+                }
+                Err(cause) => {
+                    tracing::warn!("cannot accept a connection: {cause}");
+                    tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                }
+            }
+            if count == ACCEPTS_PER_ROUND {
+                tokio::task::yield_now().await;
+            }
+        }
+    });
+}
+
+/// None if the caller is turned away.
+pub(crate) async fn shake_hands(door: Door, socket: TcpStream) -> Option<TlsStream<TcpStream>> {
+    let caller = socket.peer_addr().ok()?;
+    let accepted = TlsAcceptor::from(door.config).accept(socket);
+    let problem = match tokio::time::timeout(HANDSHAKE_PATIENCE, accepted).await.ok()? {
+        Ok(stream) => {
+            let name = || common_name(stream.get_ref().1.peer_certificates()?);
+            if !door.is_for_members || name().as_deref() == Some(MEMBER_NAME) {
+                return Some(stream);
+            }
+            "it shows no member's certificate".into()
+        }
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidData => cause.to_string(),
+        // It has hung up, as a check of the port does.
+        Err(_) => return None,
+    };
+    tracing::warn!(%caller, "refused a TLS connection: {problem}");
+    None
+}
