@@ -9,6 +9,32 @@ groups:
         annotations:
           summary: No node has a quorum, so no lock is granted and held ones lapse.
 
+      - alert: QuorlockCannotCommit
+        expr: max(quorlock_readiness{state="cannot_commit"}) == 1
+        for: 30s
+        labels: { severity: page }
+        annotations:
+          summary: There is a leader, but no majority stores its entries. Look at the members' disks.
+
+      - alert: QuorlockNodeIsNotReady
+        expr: quorlock_readiness{state=~"no_quorum|behind|recovering"} == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: No lock can be taken through {{ $labels.instance }}, whose state is {{ $labels.state }}.
+
+      - alert: QuorlockTurnsClientsAway
+        expr: increase(quorlock_connections_shed_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Node {{ $labels.instance }} is short of {{ $labels.budget }} for its clients. Its log says more.
+
+      - alert: QuorlockDropsLogLines
+        expr: increase(quorlock_log_lines_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The log of {{ $labels.instance }} is flooded, or nothing reads it.
+
       - alert: QuorlockMemberIsDown
         expr: quorlock_raft_member_up == 0
         for: 2m

@@ -50,6 +50,7 @@ struct Args {
 #[derive(clap::Subcommand)]
 enum Kind {
     Peers(peers::Args),
+    Crowd(peers::CrowdArgs),
     Scale(scale::Args),
     Steady(steady::Args),
     Memory(memory::Args),
@@ -65,6 +66,7 @@ async fn main() -> Result<()> {
     let work = async {
         match kind {
             Kind::Peers(args) => peers::run(args, &site).await,
+            Kind::Crowd(args) => peers::run_crowd(args, &site).await,
             Kind::Scale(args) => scale::run(args, &site).await,
             Kind::Memory(args) => memory::run(args, &site).await,
             Kind::Stalls(args) => stalls::run(args, &site).await,

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
 
-use crate::load::{self, Measured};
+use crate::load::{self, Locker, Measured};
 use crate::shape::Shape;
 use crate::systems::etcd::{self, Etcd};
 use crate::systems::redis::{self, Redis};
@@ -47,6 +47,18 @@ pub struct Args {
     /// Draw the rates into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+}
+
+/// Kill the leaders of quorlock and ZooKeeper while many holders are connected, and time the pause
+#[derive(clap::Args)]
+pub struct CrowdArgs {
+    /// Each has a connection and a lock
+    #[arg(long, default_value = "1000")]
+    holders: std::num::NonZero<usize>,
+
+    /// How many kills each figure is the median of
+    #[arg(long, default_value = "20")]
+    kills: std::num::NonZero<usize>,
 }
 
 /// Servers and a client.
@@ -223,6 +235,36 @@ pub async fn run(args: Args, site: &Site) -> Result<()> {
     }
     println!("{table}");
     Ok(())
+}
+
+pub async fn run_crowd(args: CrowdArgs, site: &Site) -> Result<()> {
+    let mut table = String::from("| System | Median pause | Range |\n|---|--:|--:|");
+    for system in [System::Quorlock, System::QuorlockZookeeperClient, System::Zookeeper] {
+        let mut entrant = Entrant::start(system, site).await?;
+        let _holders =
+            with_client!(&entrant.address, |connect| hold(args.holders.get(), connect).await)?;
+        let mut pauses = Vec::new();
+        for _ in 0..args.kills.get() {
+            pauses.push(entrant.pause_ms().await?);
+        }
+        pauses.sort_by(f64::total_cmp);
+        let (least, most) = (pauses[0], pauses[pauses.len() - 1]);
+        table += &format!("\n| {system} | {:.0} ms | {least:.0} to {most:.0} ms |", median(pauses));
+    }
+    println!("{table}");
+    Ok(())
+}
+
+/// They stay connected, and hold, until the result is dropped.
+async fn hold<L: Locker>(
+    count: usize,
+    connect: impl AsyncFn() -> Result<L>,
+) -> Result<Box<dyn std::any::Any>> {
+    let lockers = load::connect_many(count, connect).await?;
+    let names = load::new_locks(&lockers[0], count).await?;
+    let acquire =
+        async |(mut locker, name): (L, String)| anyhow::Ok((locker.acquire(&name).await?, locker));
+    Ok(Box::new(try_join_all(lockers.into_iter().zip(names).map(acquire)).await?))
 }
 
 fn print_speeds(shapes: &[Shape], entrants: &[Entrant]) {

@@ -69,6 +69,8 @@ async fn tokens_after_a_restore_exceed_all_since_the_backup_however_often_it_is_
     refused(client.lock("held").await, Code::Recovering, "try again in");
     refused(client.create(Create::new("mine").ephemeral()).await, Code::Recovering, "restored");
     client.set("before", "written", None).await.unwrap();
+    let status = async || run(&mut program(&["status", "--endpoints", &cluster.address(1)])).await;
+    assert!(status().await.succeeded().contains("Node 1 is not ready: it refuses locks"));
 }
 
 #[tokio::test]

@@ -123,7 +123,7 @@ async fn a_client_that_reaches_no_node_says_which_it_tried() {
         Client::connect_with(format!("{},{peer_port}", nobody.address), options).await.unwrap_err();
     for words in [
         "check the endpoints",
-        &format!("{}: Connection refused", nobody.address),
+        &format!("{}: the connection failed: Connection refused", nobody.address),
         "not the client port",
     ] {
         assert!(error.to_string().contains(words), "{error}");

@@ -4,6 +4,7 @@
 
 mod backups;
 mod bad_input;
+mod budgets;
 mod commands;
 mod embedding;
 mod eviction;
@@ -12,6 +13,7 @@ mod failover;
 mod flock;
 mod hand_off;
 mod harness;
+mod health;
 mod heavy_work;
 mod kinds;
 mod limits;

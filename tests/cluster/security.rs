@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorlock_client::{Access, Admin, Client, Code, Create, Event, NewSecret, Options, Scope, Tls};
+use quorlock_proto::wire::Chunk;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
+use tonic::transport::{Certificate, ClientTlsConfig};
+use tonic_prost::ProstCodec;
 use zookeeper_client::{Acls, CreateMode, Error as ZkError, LockPrefix};
 
 use crate::harness::*;
@@ -313,6 +316,45 @@ async fn grants_bind_both_protocols_and_every_administrative_call() {
     let mail = secured.client(secured.options(None).secret(fresh)).await;
     denied(mail.set("shop/seen", "x", None).await.map(drop));
     assert!(mail.get("shop/seen").await.is_ok() && guard.is_held());
+}
+
+#[tokio::test]
+async fn a_strangers_message_is_not_decoded_and_a_stale_node_shows_no_page() {
+    let mut secured = Secured::start().await;
+    let ca = std::fs::read(secured.cluster.folder.path().join("ca.pem")).unwrap();
+    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
+    let endpoint =
+        quorlock_proto::address::endpoint(&secured.cluster.address(1), Some(&tls)).unwrap();
+    let mut stranger = tonic::client::Grpc::new(endpoint.connect_lazy());
+    for path in ["/quorlock.v1.Quorlock/Status", "/quorlock.v1.Admin/TransferLeader"] {
+        // Their first field is a number, so decoding this would fail.
+        let large = tonic::Request::new(Chunk { data: vec![7; 50_000].into() });
+        stranger.ready().await.unwrap();
+        let answer =
+            stranger.unary(large, path.parse().unwrap(), ProstCodec::<_, Chunk>::default()).await;
+        assert_eq!(answer.unwrap_err().code(), tonic::Code::Unauthenticated);
+    }
+
+    (2..=3).for_each(|id| secured.cluster.kill(id));
+    let (address, shop) = (secured.cluster.http_address(1), Some("shop.pem"));
+    until("the page is refused", async || {
+        secured
+            .get(&address, "/page/overview", shop, None)
+            .await
+            .contains("cannot tell who may see")
+    })
+    .await;
+    assert!(secured.get(&address, "/metrics", shop, None).await.contains("quorlock_has_quorum 0"));
+    let misled = Client::connect_with(
+        secured.cluster.address(1),
+        Options::new().tls(foreign_authority(&secured)).connect_timeout(T),
+    )
+    .await;
+    assert!(misled.unwrap_err().to_string().contains("TLS failed: invalid peer certificate"));
+}
+
+fn foreign_authority(secured: &Secured) -> Tls {
+    Tls::new(std::fs::read(secured.cluster.folder.path().join("foreign/ca.pem")).unwrap())
 }
 
 #[tokio::test]

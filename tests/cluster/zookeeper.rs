@@ -39,6 +39,38 @@ async fn the_rust_client_creates_watches_reconnects_and_deletes() {
 }
 
 #[tokio::test]
+async fn a_connection_outlasts_changes_of_leader_and_each_write_takes_effect_once() {
+    let mut cluster = Cluster::start().await;
+    let mut raw = RawZooKeeper::open(&cluster.zookeeper_address(1), LONG).await;
+    let (admin, is_over) = (cluster.admin(), std::cell::Cell::new(false));
+    let write = async {
+        for first in (0..).step_by(20).take_while(|_| !is_over.get()) {
+            for version in first..first + 20 {
+                raw.set_root(version).await;
+            }
+            for version in first..first + 20 {
+                assert_eq!(raw.next().await, Some((version, 0)));
+            }
+        }
+    };
+    let disturb = async {
+        for to in [2, 1, 3, 1, 2] {
+            admin.transfer_leader(Some(to)).await.unwrap();
+        }
+        let term = cluster.status(1).await.term;
+        signal(cluster.pid(2), Signal::STOP);
+        until("an election", async || cluster.status(1).await.term > term).await;
+        signal(cluster.pid(2), Signal::CONT);
+        cluster.leader().await.unwrap();
+        admin.transfer_leader(Some(3)).await.unwrap();
+        cluster.kill(3);
+        cluster.leader().await.unwrap();
+        is_over.set(true);
+    };
+    tokio::join!(write, disturb);
+}
+
+#[tokio::test]
 async fn a_lock_in_curators_style_and_a_native_one_take_turns() {
     let cluster = Cluster::start().await;
     let (zk, native) = (zookeeper(&cluster.zookeeper_hosts()).await, cluster.client(LONG).await);
@@ -113,6 +145,23 @@ async fn an_event_does_not_wait_for_the_next_ping() {
     sleep(timeout / 3).await;
     native.create(Create::new("news")).await.unwrap();
     assert_eq!(watcher.next().await, Some((RawZooKeeper::EVENT, 0)));
+}
+
+#[tokio::test]
+async fn a_long_listing_keeps_its_place_among_the_replies_and_its_watch_misses_nothing() {
+    let cluster = Cluster::start().await;
+    let native = connect(cluster.address(1), LONG).await;
+    let nodes = (0..1000).map(|at| Create::new(at.to_string()));
+    native.commit(nodes.fold(Transaction::new(), Transaction::create)).await.unwrap();
+    let mut raw = RawZooKeeper::open(&cluster.zookeeper_address(1), LONG).await;
+    raw.set_root(0).await;
+    raw.read(GET_CHILDREN, "/", true).await.unwrap();
+    raw.read(EXISTS, "/", false).await.unwrap();
+    for xid in [0, GET_CHILDREN, EXISTS] {
+        assert_eq!(raw.next().await, Some((xid, 0)));
+    }
+    native.delete("0", None).await.unwrap();
+    assert_eq!(raw.next().await, Some((RawZooKeeper::EVENT, 0)));
 }
 
 #[tokio::test]

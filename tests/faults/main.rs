@@ -3,9 +3,15 @@
 //! A seed fixes which faults come in which order. It does not fix how the processes interleave, so
 //! a run that fails keeps its folder, with the nodes' logs and data.
 
+mod careless;
+mod crowd;
 mod disks;
+mod distance;
+#[path = "../../cli/file_limit.rs"]
+mod file_limit;
 mod ledger;
 mod members;
+mod names;
 mod network;
 mod power_cuts;
 mod rig;
@@ -43,6 +49,10 @@ enum Kind {
     PowerCuts(power_cuts::Args),
     Disks(disks::Args),
     Soak(soak::Args),
+    Careless(careless::Args),
+    Crowd(crowd::Args),
+    Distance(distance::Args),
+    Names(names::Args),
 }
 
 impl Kind {
@@ -53,6 +63,10 @@ impl Kind {
             Self::PowerCuts(args) => power_cuts::run(args, site, rng).await,
             Self::Disks(args) => disks::run(args, site, rng).await,
             Self::Soak(args) => soak::run(args, site).await,
+            Self::Careless(args) => careless::run(args, site).await,
+            Self::Crowd(args) => crowd::run(args, site).await,
+            Self::Distance(args) => distance::run(args, site).await,
+            Self::Names(args) => names::run(args, site).await,
         }
     }
 }
@@ -63,6 +77,7 @@ async fn main() -> anyhow::Result<()> {
     let program = (quorlock.canonicalize())
         .with_context(|| format!("no program at {}; build it first", quorlock.display()))?;
     isolation::enter().await?;
+    file_limit::raise();
 
     let seed = seed.unwrap_or_else(|| rand::random::<u32>().into());
     println!("seed {seed}");

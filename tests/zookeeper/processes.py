@@ -63,6 +63,9 @@ class Process:
         self._matched = match.end()
         return match
 
+    def signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
     def wait(self) -> int:
         return self._child.wait(PATIENCE)
 

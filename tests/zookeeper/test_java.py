@@ -1,8 +1,13 @@
 """Curator's recipes and the classic hand-written locks keep exact counts through a leader kill."""
 
 import re
+import signal
+import subprocess
+import time
 
 import pytest
+
+from cluster import Quorlock
 
 ROUNDS = 30
 
@@ -60,3 +65,42 @@ def test_hand_written_locks(run_through_failover):
         **used("queue", workers=15, at_once=1),
         "queue out of order": 0,
     }
+
+
+def test_a_curator_holder_is_not_suspended_while_its_own_node_lives(cluster, spawn, java):
+    if not isinstance(cluster, Quorlock):
+        pytest.skip("ZooKeeper closes every connection when its leader changes")
+
+    def hold_on(node):
+        holder = spawn([*java, "CuratorHolder", node.address, f"holder-{node.id}"])
+        holder.expect("holding")
+        return holder
+
+    def finish(holder):
+        holder.say("stop")
+        assert holder.wait() == 0
+        assert re.findall(r"state (\w+)", holder.output) == ["CONNECTED"]
+
+    def hand_over_to(node):
+        command = [cluster.program, "member", "transfer-leader", str(node.id)]
+        subprocess.run([*command, "--endpoints", cluster.endpoints], check=True)
+
+    home, *others = cluster.nodes
+    holders = [hold_on(node) for node in cluster.nodes]
+    for node in [*cluster.nodes, home]:
+        hand_over_to(node)
+    paused = cluster.leader().process
+    paused.signal(signal.SIGSTOP)
+    time.sleep(2)
+    paused.signal(signal.SIGCONT)
+    cluster.leader()
+    for holder in holders[1:]:
+        finish(holder)
+
+    for node in others:
+        hand_over_to(node)
+        node.process.signal(signal.SIGTERM)
+        assert node.process.wait() == 0
+        cluster.kill(node)
+        cluster.start(node)
+    finish(holders[0])

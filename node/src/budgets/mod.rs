@@ -66,9 +66,9 @@ impl Budgets {
     }
 
     /// For a new connection that has this file descriptor. None if there is no room.
-    pub fn seat(&self, peer: SocketAddr, descriptor: u64) -> Option<Seat> {
+    pub fn admit(&self, peer: SocketAddr, descriptor: u64) -> Option<ConnectionBudget> {
         let lifecycle = self.lifecycle.part();
-        Some(Seat(Arc::new(Shares {
+        Some(ConnectionBudget(Arc::new(Shares {
             place: Some(self.places.admit(descriptor, lifecycle.clone())?),
             memory: self.memory.account(peer),
             turns: Some(self.turns.account()),
@@ -79,7 +79,7 @@ impl Budgets {
 
 /// One connection's share of the budgets.
 #[derive(Clone)]
-pub(crate) struct Seat(Arc<Shares>);
+pub(crate) struct ConnectionBudget(Arc<Shares>);
 
 struct Shares {
     place: Option<Arc<places::Place>>,
@@ -88,7 +88,7 @@ struct Shares {
     lifecycle: Lifecycle,
 }
 
-impl Seat {
+impl ConnectionBudget {
     /// For a connection that has no socket.
     #[cfg(any(test, simulation))]
     pub fn unlimited(lifecycle: &Lifecycle) -> Self {
@@ -98,10 +98,10 @@ impl Seat {
 
     /// Runs the connection's main task. When that ends, all its tasks do.
     pub fn serve(&self, work: impl Future<Output = ()> + Send + 'static) {
-        let (seat, work) = (self.clone(), turns::in_turns(self.0.turns.clone(), work));
+        let (budget, work) = (self.clone(), turns::in_turns(self.0.turns.clone(), work));
         self.0.lifecycle.spawn(async move {
             let evicted = async {
-                seat.evicted().await;
+                budget.evicted().await;
                 tokio::time::sleep(LAST_WORDS).await;
             };
             tokio::select! {
@@ -109,7 +109,7 @@ impl Seat {
                 () = work => {}
                 () = evicted => {}
             }
-            seat.0.lifecycle.stop();
+            budget.0.lifecycle.stop();
         });
     }
 

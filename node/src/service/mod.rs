@@ -59,7 +59,7 @@ pub(crate) use self::session_channel::{
 };
 pub(crate) use self::watches::{Event, EventKind, Scope, Trigger, Watch};
 use self::window::SharedWindow;
-use crate::budgets::{Budgets, Seat, Shed};
+use crate::budgets::{Budgets, ConnectionBudget, Shed};
 use crate::host::{blocking, poll_sockets, random};
 use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route};
@@ -206,10 +206,10 @@ impl Service {
         hello: Hello,
         login: Login,
         principals: Vec<Principal>,
-        seat: &Seat,
+        budget: &ConnectionBudget,
     ) -> Result<SessionChannel, Closed> {
         if matches!(hello, Hello::Open { .. }) {
-            seat.check_room_for_session().map_err(|refusal| Closed::Ended(refusal, None))?;
+            budget.check_room_for_session().map_err(|refusal| Closed::Ended(refusal, None))?;
         }
         self.wait_for_route(ROUTE_PATIENCE).await;
         let (_, route) = self.route().map_err(Closed::Unavailable)?;
@@ -231,7 +231,7 @@ impl Service {
                 early_grants,
             },
         };
-        SessionChannel::establish(self, seat, route, connection, command).await
+        SessionChannel::establish(self, budget, route, connection, command).await
     }
 
     pub fn status(&self) -> Status {

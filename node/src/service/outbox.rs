@@ -7,7 +7,7 @@ use quorlock_proto::{Refusal, Zxid};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Closed, Event, Found, Welcome, reads};
-use crate::budgets::{Charge, Seat, TOO_HEAVY};
+use crate::budgets::{Charge, ConnectionBudget, TOO_HEAVY};
 
 /// What a notice is taken to weigh until it has been made.
 const UNMADE_BYTES: usize = 16 << 10;
@@ -57,29 +57,33 @@ enum Item {
     Closed(Closed),
 }
 
-pub(super) fn channel(seat: &Seat) -> (Outbox, Inbox) {
+pub(super) fn channel(budget: &ConnectionBudget) -> (Outbox, Inbox) {
     let (sender, receiver) = mpsc::unbounded_channel();
-    (Outbox { sender, seat: seat.clone() }, Inbox { receiver, first: None, seat: seat.clone() })
+    (
+        Outbox { sender, budget: budget.clone() },
+        Inbox { receiver, first: None, budget: budget.clone() },
+    )
 }
 
 pub(super) struct Outbox {
     sender: mpsc::UnboundedSender<Item>,
-    seat: Seat,
+    budget: ConnectionBudget,
 }
 
 impl Outbox {
     /// False if the client is too far behind. It must then be sent nothing more.
     #[must_use]
     pub fn send(&self, notice: Notice) -> bool {
-        let charge = self.seat.charge(notice.weight());
-        self.sender.send(Item::Notice(notice, charge)).is_ok() && !self.seat.is_evicted()
+        let charge = self.budget.charge(notice.weight());
+        self.sender.send(Item::Notice(notice, charge)).is_ok() && !self.budget.is_evicted()
     }
 
     /// As [`Outbox::send`], for a notice that is made on the connection's share of the time.
     #[must_use]
     pub fn send_later(&self, make: impl Future<Output = Notice> + Send + 'static) -> bool {
-        let ((mut done, later), mut charge) = (oneshot::channel(), self.seat.charge(UNMADE_BYTES));
-        self.seat.spawn(async move {
+        let ((mut done, later), mut charge) =
+            (oneshot::channel(), self.budget.charge(UNMADE_BYTES));
+        self.budget.spawn(async move {
             let notice = tokio::select! {
                 biased;
                 () = done.closed() => return,
@@ -88,7 +92,7 @@ impl Outbox {
             charge.set(notice.weight());
             _ = done.send((notice, charge));
         });
-        self.sender.send(Item::Later(later)).is_ok() && !self.seat.is_evicted()
+        self.sender.send(Item::Later(later)).is_ok() && !self.budget.is_evicted()
     }
 
     pub fn close(self, why: Closed) {
@@ -100,7 +104,7 @@ pub(super) struct Inbox {
     receiver: mpsc::UnboundedReceiver<Item>,
     /// Taken from the receiver, and not passed on yet.
     first: Option<Item>,
-    seat: Seat,
+    budget: ConnectionBudget,
 }
 
 impl Inbox {
@@ -124,13 +128,13 @@ impl Inbox {
             self.first = Some(tokio::select! {
                 biased;
                 item = arrival => item.unwrap_or_else(|| Item::Closed(fell_behind())),
-                () = self.seat.evicted() => continue,
+                () = self.budget.evicted() => continue,
             });
         }
     }
 
     pub fn ready(&mut self) -> Option<Result<Notice, Closed>> {
-        if self.seat.is_evicted() {
+        if self.budget.is_evicted() {
             return Some(Err(Closed::Unavailable(TOO_HEAVY.into())));
         }
         match self.first.take().or_else(|| self.receiver.try_recv().ok())? {

@@ -12,7 +12,7 @@ use super::hub::Pending;
 use super::outbox::Inbox;
 use super::window::{self, Window};
 use super::{Notice, Read, Replica, Service};
-use crate::budgets::{Occupancy, Seat};
+use crate::budgets::{ConnectionBudget, Occupancy};
 use crate::raft::Route;
 
 /// Renewals pass every queue, so they have a window of their own, of this many.
@@ -77,20 +77,20 @@ impl SessionChannel {
     /// Sends a hello through the log, and waits for its answer.
     pub(super) async fn establish(
         service: &Service,
-        seat: &Seat,
+        budget: &ConnectionBudget,
         route: Route,
         id: ConnectionId,
         hello: Command,
     ) -> Result<Self, Closed> {
         let replica = service.replica.clone();
-        let inbox = replica.hub().register(id, seat);
+        let inbox = replica.hub().register(id, budget);
         replica.connections.fetch_add(1, Relaxed);
         let mut notices = Notices {
             id,
             replica: replica.clone(),
             route: route.clone(),
             inbox,
-            _place: seat.occupy(),
+            _place: budget.occupy(),
         };
         route.send(vec![hello]).map_err(|_| Closed::route_lost())?;
         let Notice::Welcome(welcome) = notices.next().await? else {

@@ -7,7 +7,7 @@ use quorlock_proto::host::process;
 use rustls::pki_types::CertificateDer;
 use tonic::service::Routes;
 
-use crate::budgets::{Budgets, Seat};
+use crate::budgets::{Budgets, ConnectionBudget};
 use crate::threads::Thread;
 use crate::tls::Door;
 use crate::{Config, Error};
@@ -23,7 +23,7 @@ pub(crate) enum Calls {
 pub(crate) struct Caller {
     pub address: SocketAddr,
     pub certificates: Option<Arc<[CertificateDer<'static>]>>,
-    pub seat: Seat,
+    pub budget: ConnectionBudget,
 }
 
 impl Caller {

@@ -19,7 +19,7 @@ use tonic::codegen::{Service, http};
 use tonic::server::NamedService;
 use tonic::service::Routes;
 
-use crate::budgets::{Budgets, Seat};
+use crate::budgets::{Budgets, ConnectionBudget};
 use crate::tls::Door;
 use crate::transport::{self, Calls, Listener};
 
@@ -27,14 +27,14 @@ pub(super) fn listen<F>(
     listener: Listener,
     door: Option<Door>,
     budgets: &Budgets,
-    converse: impl Fn(Socket, SocketAddr, Seat) -> F + Clone + Send + Sync + 'static,
+    converse: impl Fn(Socket, SocketAddr, ConnectionBudget) -> F + Clone + Send + Sync + 'static,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
     let lifecycle = budgets.lifecycle().clone();
     let accept = move |socket| {
-        let seat = Seat::unlimited(&lifecycle);
-        seat.serve(converse(socket, listener, seat.clone()));
+        let budget = ConnectionBudget::unlimited(&lifecycle);
+        budget.serve(converse(socket, listener, budget.clone()));
     };
     transport::serve(listener, door, (Calls::Grpc, Routes::new(Acceptor(accept))), budgets);
 }

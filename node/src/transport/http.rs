@@ -19,7 +19,7 @@ use tower::ServiceExt;
 
 use super::meter::{Backlog, Meter, RECEIVE_WINDOW, SEND_BUFFER};
 use super::{Listener, accept, shake_hands};
-use crate::budgets::{Budgets, Seat};
+use crate::budgets::{Budgets, ConnectionBudget};
 use crate::tls::Door;
 
 /// A connection that answers no ping for this long is closed, which frees what a vanished host held.
@@ -39,7 +39,7 @@ pub(crate) enum Calls {
 pub(crate) struct Caller {
     pub address: SocketAddr,
     pub certificates: Option<Arc<[CertificateDer<'static>]>>,
-    pub seat: Seat,
+    pub budget: ConnectionBudget,
     meter: Arc<Meter>,
 }
 
@@ -57,10 +57,10 @@ pub(crate) fn serve(
     budgets: &Budgets,
 ) {
     let routes = routes.prepare();
-    accept(listener, budgets, move |socket, address, seat| {
+    accept(listener, budgets, move |socket, address, budget| {
         let (door, routes) = (door.clone(), routes.clone());
         async move {
-            let connection = Connection { calls, routes, address, certificates: None, seat };
+            let connection = Connection { calls, routes, address, certificates: None, budget };
             let Some(door) = door else { return Box::pin(connection.serve(socket)).await };
             if let Some(stream) = Box::pin(shake_hands(door, socket)).await {
                 let certificates = stream.get_ref().1.peer_certificates().map(Arc::from);
@@ -75,12 +75,12 @@ struct Connection {
     routes: Routes,
     address: SocketAddr,
     certificates: Option<Arc<[CertificateDer<'static>]>>,
-    seat: Seat,
+    budget: ConnectionBudget,
 }
 
 impl Connection {
     async fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let mut builder = Builder::new(Executor(self.seat.clone()));
+        let mut builder = Builder::new(Executor(self.budget.clone()));
         builder.http1().timer(TokioTimer::new()).max_buf_size(4 * SEND_BUFFER);
         builder
             .http2()
@@ -90,7 +90,7 @@ impl Connection {
             .initial_connection_window_size(RECEIVE_WINDOW)
             .max_send_buf_size(SEND_BUFFER)
             .max_concurrent_streams(STREAMS_PER_CONNECTION);
-        let backlog = Backlog::new(&self.seat);
+        let backlog = Backlog::new(&self.budget);
         let arrivals = backlog.clone();
         let socket = InspectReader::new(socket, move |bytes| arrivals.add(bytes.len()));
         let service = hyper::service::service_fn(move |request| self.answer(request, &backlog));
@@ -105,11 +105,11 @@ impl Connection {
         let kind = request.headers().get(CONTENT_TYPE);
         let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
         let routes = (is_grpc || self.calls == Calls::Http).then(|| self.routes.clone());
-        let meter = Meter::new(&self.seat, backlog);
+        let meter = Meter::new(&self.budget, backlog);
         request.extensions_mut().insert(Caller {
             address: self.address,
             certificates: self.certificates.clone(),
-            seat: self.seat.clone(),
+            budget: self.budget.clone(),
             meter: meter.clone(),
         });
         async move {
@@ -129,7 +129,7 @@ fn not_for_http() -> Response<Body> {
 }
 
 #[derive(Clone)]
-struct Executor(Seat);
+struct Executor(ConnectionBudget);
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, task: F) {

@@ -9,7 +9,7 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tonic::body::Body;
 
-use crate::budgets::{Charge, Seat};
+use crate::budgets::{Charge, ConnectionBudget};
 
 /// What a client may send ahead of the node's reading.
 pub(super) const RECEIVE_WINDOW: u32 = 1 << 20;
@@ -25,8 +25,8 @@ const REQUEST_BYTES: usize = 24 << 10;
 pub(super) struct Backlog(Arc<Mutex<Charge>>);
 
 impl Backlog {
-    pub fn new(seat: &Seat) -> Self {
-        Self(Arc::new(seat.charge(0).into()))
+    pub fn new(budget: &ConnectionBudget) -> Self {
+        Self(Arc::new(budget.charge(0).into()))
     }
 
     pub fn add(&self, bytes: usize) {
@@ -49,9 +49,9 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub fn new(seat: &Seat, backlog: &Backlog) -> Arc<Self> {
+    pub fn new(budget: &ConnectionBudget, backlog: &Backlog) -> Arc<Self> {
         backlog.clear();
-        let (received, sent) = ((seat.charge(0), 0).into(), seat.charge(REQUEST_BYTES).into());
+        let (received, sent) = ((budget.charge(0), 0).into(), budget.charge(REQUEST_BYTES).into());
         Arc::new(Self { received, sent, backlog: backlog.clone() })
     }
 

@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 pub(crate) use self::http::{Caller, Calls, serve};
-use crate::budgets::{Budgets, Seat};
+use crate::budgets::{Budgets, ConnectionBudget};
 use crate::threads::Thread;
 use crate::tls::{Door, common_name};
 use crate::{Config, Error};
@@ -69,18 +69,18 @@ fn descriptor(_: &TcpStream) -> u64 {
 pub(crate) fn accept<F>(
     listener: TcpListener,
     budgets: &Budgets,
-    serve: impl Fn(TcpStream, SocketAddr, Seat) -> F + Send + 'static,
+    serve: impl Fn(TcpStream, SocketAddr, ConnectionBudget) -> F + Send + 'static,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
-    let seats = budgets.clone();
+    let admitting = budgets.clone();
     budgets.lifecycle().spawn(async move {
         for count in (1..=ACCEPTS_PER_ROUND).cycle() {
             match listener.accept().await {
                 Ok((socket, peer)) => {
-                    if let Some(seat) = seats.seat(peer, descriptor(&socket)) {
+                    if let Some(budget) = admitting.admit(peer, descriptor(&socket)) {
                         _ = socket.set_nodelay(true);
-                        seat.serve(Box::pin(serve(socket, peer, seat.clone())));
+                        budget.serve(Box::pin(serve(socket, peer, budget.clone())));
                     }
                 }
                 Err(cause) => {

@@ -9,6 +9,7 @@ mod proxy;
 mod raw;
 mod raw_zookeeper;
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
@@ -165,6 +166,13 @@ impl Cluster {
     /// The whole response, with its head.
     pub async fn get(&self, id: u64, path: &str) -> String {
         ask(&self.http_address(id), &format!("GET {path} HTTP/1.0\r\n\r\n")).await
+    }
+
+    pub async fn scrape(&self, id: u64) -> BTreeMap<String, f64> {
+        let response = self.get(id, "/metrics").await;
+        let samples =
+            response.lines().filter_map(|line| line.strip_prefix("quorlock_")?.rsplit_once(' '));
+        samples.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
     }
 
     pub fn pid(&self, id: u64) -> u32 {

@@ -49,6 +49,13 @@ impl RawZooKeeper {
         self.send_frame(&frame).await
     }
 
+    /// Sets the root's value to nothing, if it has this version, which is also the xid.
+    pub async fn set_root(&mut self, version: i32) {
+        let [header, rest] = [[version, 5, 1].as_slice(), &[0, version]]
+            .map(|ints| ints.iter().flat_map(|int| int.to_be_bytes()).collect::<Vec<_>>());
+        self.send_frame(&[&header, &b"/"[..], &rest].concat()).await.unwrap();
+    }
+
     /// The xid and the error code of the next reply or event. None once the node has closed.
     pub async fn next(&mut self) -> Option<(i32, i32)> {
         let mut frame = self.frame().await.ok()?;

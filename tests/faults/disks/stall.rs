@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use futures_util::future::try_join_all;
+use quorlock_client::Readiness;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::rig::{Block, Cluster, Disk, Lan, Site, connect, soon, until};
@@ -23,9 +25,36 @@ pub async fn run(site: &Site, rounds: u32, lan: &Lan) -> anyhow::Result<()> {
             outcome.with_context(|| format!("with unseat = {unseat}"))?;
         }
     }
+    stall_all(&mut cluster, &disks).await?;
     cluster.finish().await?;
     println!("stalled leaders: {}, half of them unseated meanwhile; locks lost: 0", 2 * rounds);
     Ok(())
+}
+
+/// The members still answer each other, but none may call itself ready.
+async fn stall_all(cluster: &mut Cluster, disks: &[Disk]) -> anyhow::Result<()> {
+    let leader = cluster.leader().await?;
+    let client = connect(&cluster.endpoints(), 12 * SESSION_TIMEOUT).await?;
+    let all_are = async |wanted: &[Readiness]| {
+        for id in cluster.ids() {
+            until(&format!("node {id} to be {wanted:?}, under node {leader}"), async || {
+                Ok(cluster.status(id).await.filter(|it| wanted.contains(&it.readiness)))
+            })
+            .await?;
+        }
+        anyhow::Ok(())
+    };
+    let stalls = try_join_all(disks.iter().map(Disk::stall)).await?;
+    tokio::select! {
+        _ = client.lock("x") => bail!("a lock was answered while no disk could store it"),
+        stuck = all_are(&[Readiness::CannotCommit, Readiness::NoQuorum]) => stuck?,
+    }
+    println!(
+        "with all disks stalled, the leader says {:?}",
+        cluster.status(leader).await.map(|it| it.readiness)
+    );
+    drop(stalls);
+    all_are(&[Readiness::Ready]).await
 }
 
 async fn hold_through_a_stall(

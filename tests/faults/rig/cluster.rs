@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use futures_util::future::try_join_all;
@@ -62,7 +62,12 @@ impl Node {
 /// Dropping it kills the nodes.
 pub struct Cluster {
     program: PathBuf,
-    snapshot_after: Option<String>,
+    /// Further ones for `serve`.
+    pub flags: Vec<String>,
+    /// Where the others are told to find a member.
+    pub known_at: fn(u64) -> String,
+    /// For asking the nodes how they are.
+    pub options: Options,
     /// The nodes after these join.
     pub founders: u64,
     nodes: Vec<Node>,
@@ -78,7 +83,14 @@ impl Cluster {
             process: None,
         };
         let nodes = (1..=size).map(node).collect();
-        Self { program: site.program.clone(), snapshot_after: None, founders: size, nodes }
+        Self {
+            program: site.program.clone(),
+            flags: Vec::new(),
+            known_at: Self::peer_address,
+            options: Options::new(),
+            founders: size,
+            nodes,
+        }
     }
 
     /// Three nodes with a disk each.
@@ -93,7 +105,7 @@ impl Cluster {
     }
 
     pub fn snapshot_after(&mut self, size: &str) {
-        self.snapshot_after = Some(size.into());
+        self.flags.push(format!("--snapshot-after={size}"));
     }
 
     pub fn ids(&self) -> Vec<u64> {
@@ -123,7 +135,7 @@ impl Cluster {
     }
 
     pub fn start(&mut self, ids: &[u64]) -> anyhow::Result<()> {
-        let peer = Self::peer_address;
+        let peer = self.known_at;
         let founders: Vec<_> = (1..=self.founders).map(|id| format!("{id}={}", peer(id))).collect();
         let peers: Vec<_> = self.ids().into_iter().map(peer).collect();
         for &id in ids {
@@ -134,14 +146,12 @@ impl Cluster {
             command.args(["serve", "--insecure", "--id", &id.to_string()]);
             // As on a real host, so that it has to work out the address to advertise.
             command.args(["--listen", &format!("0.0.0.0:{CLIENT_PORT}")]);
-            command.args(["--peer-listen", &peer(id)]);
+            command.args(["--peer-listen", &Self::peer_address(id)]);
             match id <= self.founders {
                 true => command.args(["--initial-cluster", &founders.join(",")]),
                 false => command.args(["--join", &peers.join(",")]),
             };
-            command.args(
-                self.snapshot_after.iter().flat_map(|size| ["--snapshot-after", size.as_str()]),
-            );
+            command.args(&self.flags);
             let node = &mut self.nodes[id as usize - 1];
             command.arg("--data-dir").arg(&node.data_dir);
             let log = File::options().create(true).append(true).open(&node.log)?;
@@ -210,7 +220,25 @@ impl Cluster {
 
     /// None if the node does not answer.
     pub async fn status(&self, id: u64) -> Option<NodeStatus> {
-        quorlock_client::status(self.endpoint(id)).await.ok()?.pop()?.1.ok()
+        quorlock_client::status_with(self.endpoint(id), &self.options).await.ok()?.pop()?.1.ok()
+    }
+
+    /// The highest, which rises with each election.
+    pub async fn term(&self) -> anyhow::Result<u64> {
+        let mut highest = 0;
+        for id in self.ids().into_iter().filter(|id| self.pid(*id).is_ok()) {
+            highest =
+                until("a status", async || Ok(self.status(id).await)).await?.term.max(highest);
+        }
+        Ok(highest)
+    }
+
+    /// Kills the leader, and returns it with the time until `client` has had a lock again.
+    pub async fn kill_leader(&mut self, client: &Client) -> anyhow::Result<(u64, Duration)> {
+        let (leader, killed) = (self.leader().await?, Instant::now());
+        self.kill(&[leader]).await?;
+        soon("a lock after the kill", client.lock("after-the-kill")).await??.release().await?;
+        Ok((leader, killed.elapsed()))
     }
 
     /// Waits until every running node serves under one leader.

@@ -10,10 +10,10 @@ use super::tool;
 /// The host number of this process, where the clients are. A node's is its id.
 pub const CLIENTS: u64 = 254;
 
-pub(super) const CLIENT_PORT: u16 = 7181;
-pub(super) const PEER_PORT: u16 = 7281;
+pub const CLIENT_PORT: u16 = 7181;
+pub const PEER_PORT: u16 = 7281;
 
-pub(super) fn address(host: u64) -> String {
+pub fn address(host: u64) -> String {
     format!("10.77.0.{host}")
 }
 
@@ -69,6 +69,7 @@ impl Lan {
             "link add name lan address 02:00:00:00:00:01 type bridge".into(),
             format!("address add {}/24 dev lan", address(CLIENTS)),
             "link set dev lan up".into(),
+            "link set dev lo up".into(),
         ];
         for id in 1..=nodes {
             lines.extend([

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 pub use self::cluster::{Cluster, connect};
 pub use self::disk::Disk;
-pub use self::lan::{Block, CLIENTS, Lan};
+pub use self::lan::{Block, CLIENT_PORT, CLIENTS, Lan, PEER_PORT, address};
 pub use self::wait::{soon, until};
 
 pub struct Site {

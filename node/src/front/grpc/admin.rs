@@ -46,7 +46,7 @@ impl Front {
         let host = request.extensions().get().map(|it: &Caller| it.address.ip().to_canonical());
         let host = host.map(|it| it.to_string()).unwrap_or_default();
         let consensus = self.service.administer(login_of(request), host, what, why).await?;
-        Ok((consensus, self.seat_of(request).occupy()))
+        Ok((consensus, self.budget_of(request).occupy()))
     }
 }
 

@@ -26,7 +26,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::HELLO_PATIENCE;
-use crate::budgets::Seat;
+use crate::budgets::ConnectionBudget;
 use crate::lifecycle::Lifecycle;
 use crate::service::{
     Closed, Notice, Notices, Service, SessionChannel, Submitter, Welcome, credentials,
@@ -72,11 +72,11 @@ fn login_of<T>(request: &Request<T>) -> Login {
 }
 
 impl Front {
-    fn seat_of<T>(&self, request: &Request<T>) -> Seat {
-        let seat = request.extensions().get().map(|caller: &Caller| caller.seat.clone());
+    fn budget_of<T>(&self, request: &Request<T>) -> ConnectionBudget {
+        let budget = request.extensions().get().map(|caller: &Caller| caller.budget.clone());
         #[cfg(simulation)]
-        let seat = seat.or_else(|| Some(Seat::unlimited(&self.lifecycle)));
-        seat.expect("every call has come over a connection")
+        let budget = budget.or_else(|| Some(ConnectionBudget::unlimited(&self.lifecycle)));
+        budget.expect("every call has come over a connection")
     }
 
     async fn greet(
@@ -84,13 +84,13 @@ impl Front {
         frames: &mut Streaming<ClientFrame>,
         login: Login,
         caller: Option<&Caller>,
-        seat: &Seat,
+        budget: &ConnectionBudget,
     ) -> Result<SessionChannel, Closed> {
         let first = tokio::time::timeout(HELLO_PATIENCE, frames.message()).await;
         let first = first.unwrap_or(Ok(None)).map_err(unreadable)?;
         let (hello, mut principals) = inbound::hello(first.unwrap_or_default())?;
         principals.extend(caller.map(|it| credentials::address(it.address)));
-        self.service.connect(hello, login, principals, seat).await
+        self.service.connect(hello, login, principals, budget).await
     }
 }
 
@@ -102,11 +102,11 @@ impl Quorlock for Front {
         &self,
         request: Request<Streaming<ClientFrame>>,
     ) -> Result<Response<Frames>, Status> {
-        let (login, seat) = (login_of(&request), self.seat_of(&request));
+        let (login, budget) = (login_of(&request), self.budget_of(&request));
         let (caller, mut frames) = (request.extensions().get().cloned(), request.into_inner());
-        Ok(Response::new(match self.greet(&mut frames, login, caller.as_ref(), &seat).await {
+        Ok(Response::new(match self.greet(&mut frames, login, caller.as_ref(), &budget).await {
             Ok(SessionChannel { welcome, submitter, notices }) => {
-                seat.spawn(read(frames, caller, submitter));
+                budget.spawn(read(frames, caller, submitter));
                 write(welcome, notices)
             }
             Err(closed) => stream::iter([outbound::farewell(closed)]).boxed(),

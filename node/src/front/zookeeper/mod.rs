@@ -33,7 +33,7 @@ use self::socket::Socket;
 use self::traffic::Traffic;
 use super::HELLO_PATIENCE;
 use crate::Config;
-use crate::budgets::{Budgets, Seat};
+use crate::budgets::{Budgets, ConnectionBudget};
 use crate::service::{Closed, Denied, LastingChannel, Request, Service, credentials};
 use crate::tls::Door;
 use crate::transport::Listener;
@@ -63,10 +63,10 @@ pub(crate) fn serve(
 ) {
     let (port, data_dir, traffic) = (address.port(), config.data_dir.clone(), Traffic::default());
     let front = Arc::new(Front { service, traffic, port, data_dir, started: Instant::now() });
-    socket::listen(listener, door, budgets, move |mut socket, peer, seat| {
+    socket::listen(listener, door, budgets, move |mut socket, peer, budget| {
         let front = front.clone();
         async move {
-            front.converse(&mut socket, peer, &seat).await;
+            front.converse(&mut socket, peer, &budget).await;
             _ = timeout(FAREWELL_PATIENCE, socket.close()).await;
         }
     });
@@ -78,7 +78,12 @@ impl Front {
             .admit(|| Ok(socket.certificates().map_or(Login::Deferred, credentials::certificate)))
     }
 
-    async fn converse(&self, socket: &mut Socket, peer: SocketAddr, seat: &Seat) -> Option<()> {
+    async fn converse(
+        &self,
+        socket: &mut Socket,
+        peer: SocketAddr,
+        budget: &ConnectionBudget,
+    ) -> Option<()> {
         let traffic = self.traffic.register(peer);
         let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
         let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input)).await.ok()??;
@@ -94,7 +99,7 @@ impl Front {
         let connected = match inbound::hello(&handshake, host) {
             Some(hello) => self
                 .service
-                .connect(hello, login, vec![credentials::address(traffic.peer)], seat)
+                .connect(hello, login, vec![credentials::address(traffic.peer)], budget)
                 .await
                 .map(Some),
             None => Ok(None),
@@ -120,7 +125,7 @@ impl Front {
             return session.submitter.submit(None, 0, unused.into_iter().collect()).await;
         }
         let channel = LastingChannel::new(&self.service, session, arrived);
-        let (buffers, memory) = ([input, output], seat.charge(0));
+        let (buffers, memory) = ([input, output], budget.charge(0));
         ZooKeeperConnection::new(socket, &traffic, channel, stranger_to, buffers, memory)
             .run()
             .await

@@ -10,7 +10,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
-use crate::budgets::{Budgets, Seat};
+use crate::budgets::{Budgets, ConnectionBudget};
 use crate::tls::Door;
 use crate::transport::{self, Listener};
 
@@ -25,15 +25,15 @@ pub(super) fn listen<F>(
     listener: Listener,
     door: Option<Door>,
     budgets: &Budgets,
-    converse: impl Fn(Socket, SocketAddr, Seat) -> F + Clone + Send + Sync + 'static,
+    converse: impl Fn(Socket, SocketAddr, ConnectionBudget) -> F + Clone + Send + Sync + 'static,
 ) where
     F: Future<Output = ()> + Send,
 {
-    transport::accept(listener, budgets, move |tcp, peer, seat| {
+    transport::accept(listener, budgets, move |tcp, peer, budget| {
         let (door, converse) = (door.clone(), converse.clone());
         async move {
             if let Some(socket) = Box::pin(Socket::accept(tcp, door)).await {
-                converse(socket, peer, seat).await;
+                converse(socket, peer, budget).await;
             }
         }
     });

@@ -89,7 +89,7 @@ impl Server {
         } else if to.folder != folder.id() {
             "has another data folder than the member of that id"
         } else {
-            request.extensions().get().into_iter().for_each(|it: &Caller| it.seat.exempt());
+            request.extensions().get().into_iter().for_each(|it: &Caller| it.budget.exempt());
             return Ok(request.into_inner());
         };
         Err(Status::permission_denied(format!("node {} {problem}", folder.node())))

@@ -6,7 +6,7 @@ use quorlock_core::ConnectionId;
 use quorlock_proto::SessionId;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
-use crate::budgets::Seat;
+use crate::budgets::ConnectionBudget;
 use crate::service::Read;
 use crate::service::outbox::{self, Inbox, Outbox};
 use crate::service::window::Room;
@@ -52,8 +52,8 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub fn add(&mut self, id: ConnectionId, seat: &Seat) -> Inbox {
-        let (outbox, inbox) = outbox::channel(seat);
+    pub fn add(&mut self, id: ConnectionId, budget: &ConnectionBudget) -> Inbox {
+        let (outbox, inbox) = outbox::channel(budget);
         let (session, is_ending, requests, renewals, early_grants, confirmations, events) =
             Default::default();
         self.by_id.insert(

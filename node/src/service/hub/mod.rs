@@ -25,7 +25,7 @@ pub(crate) use self::grants::WakeupsSent;
 use super::outbox::Inbox;
 use super::watches::Watches;
 use super::{Closed, Notice, Welcome};
-use crate::budgets::Seat;
+use crate::budgets::ConnectionBudget;
 
 pub(super) struct Hub {
     clients: Clients,
@@ -46,8 +46,8 @@ impl Hub {
         Self { clients, watches, wakeups_sent, events, held_reads, very_long_reads }
     }
 
-    pub fn register(&mut self, id: ConnectionId, seat: &Seat) -> Inbox {
-        self.clients.add(id, seat)
+    pub fn register(&mut self, id: ConnectionId, budget: &ConnectionBudget) -> Inbox {
+        self.clients.add(id, budget)
     }
 
     pub fn disconnect(&mut self, id: ConnectionId, why: Option<Closed>) {

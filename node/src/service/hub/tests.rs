@@ -4,14 +4,14 @@ use quorlock_core::*;
 use quorlock_proto::Path;
 
 use super::{Hub, Pending};
-use crate::budgets::Seat;
+use crate::budgets::ConnectionBudget;
 use crate::service::{Closed, Notice, Read, Scope, Watch};
 
 #[test]
 fn a_session_that_is_ending_can_neither_read_nor_watch_and_is_told_once_its_locks_have_gone() {
     let (mut state, mut hub, connection) =
         (State::default(), Hub::new(usize::MAX), ConnectionId(1));
-    let mut inbox = hub.register(connection, &Seat::unlimited(&<_>::default()));
+    let mut inbox = hub.register(connection, &ConnectionBudget::unlimited(&<_>::default()));
     let apply = |state: &mut State, hub: &mut Hub, command| {
         let effects = LogEntry::new(0).apply_all(state, [command]);
         effects.into_iter().for_each(|effect| hub.deliver(effect, state));
