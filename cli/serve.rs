@@ -13,11 +13,12 @@ use signal_hook::low_level::signal_name;
 use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::signals::Signals;
 
-/// How long standard error may hold up a node that stops.
-const LOG_PATIENCE: Duration = Duration::from_millis(200);
+/// How long standard error may hold up a node that has a fault.
+const LOG_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Run one node. With no flags it is a cluster of one, on loopback
 #[derive(clap::Args)]
@@ -160,10 +161,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .log_internal_errors(false);
-    match args.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().init(),
-    }
+    let subscriber = match args.log_format {
+        LogFormat::Text => log.into(),
+        LogFormat::Json => log.json().into(),
+    };
+    quorlock_node::queued(subscriber)?.init();
     let mut config = Config::new(args.id, args.data_dir)
         .listen(args.listen)
         .peer_listen(args.peer_listen)
@@ -195,13 +197,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         () = stdin_closed(), if args.until_stdin_closes => "its standard input has closed".into(),
         _ = node.failed() => "it has a fault".into(),
     };
-    let line = tokio::task::spawn_blocking(move || tracing::info!("the node stops, because {why}"));
-    _ = tokio::time::timeout(LOG_PATIENCE, line).await;
+    tracing::info!("the node stops, because {why}");
     let outcome = node.shutdown().await;
     if outcome.is_err() {
         // Its supervisor must see it end, even if the fault cannot be printed.
         std::thread::spawn(|| {
-            std::thread::sleep(10 * LOG_PATIENCE);
+            std::thread::sleep(LOG_PATIENCE);
             std::process::exit(1)
         });
     }

@@ -50,6 +50,9 @@ mod transport;
 
 pub use config::Config;
 pub use error::Error;
+#[cfg(not(simulation))]
+#[doc(hidden)]
+pub use log_queue::queued;
 pub use members::Members;
 pub use node::Node;
 #[doc(hidden)]

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
@@ -17,8 +18,6 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::{Interest, NoSubscriber};
 use tracing::{Dispatch, Event, Level, Metadata, Subscriber, dispatcher};
 
-use crate::budgets::Shed;
-
 const LENGTH: usize = 4096;
 
 /// Of each kind of line above the debug level, since clients can cause many of them.
@@ -31,26 +30,39 @@ enum Job {
     Confirm(oneshot::Sender<()>),
 }
 
+/// Puts the queue before `subscriber`. Made the global one, it serves the storage library's threads too.
+pub fn queued(subscriber: Dispatch) -> io::Result<Dispatch> {
+    let (jobs, queue) = mpsc::sync_channel(LENGTH);
+    let (writer, dropped) = (subscriber.clone(), Arc::<AtomicU64>::default());
+    let forwarder = Forwarder { subscriber, jobs, dropped: dropped.clone(), rates: <_>::default() };
+    let write = move || dispatcher::with_default(&writer, || write_all(queue, &writer, &dropped));
+    std::thread::Builder::new().name("quorlock-lines".into()).spawn(write)?;
+    Ok(Dispatch::new(forwarder))
+}
+
 #[derive(Clone)]
 pub(crate) struct LogQueue {
     dispatch: Dispatch,
     jobs: SyncSender<Job>,
+    pub dropped: Arc<AtomicU64>,
 }
 
 impl LogQueue {
     /// None if the program has no subscriber yet. One that it sets later is then called directly.
-    pub fn start(shed: Arc<Shed>) -> io::Result<Option<Self>> {
+    pub fn start() -> io::Result<Option<Self>> {
         let subscriber = dispatcher::get_default(Dispatch::clone);
-        if subscriber.is::<NoSubscriber>() {
-            return Ok(None);
-        }
-        let (jobs, queue) = mpsc::sync_channel(LENGTH);
-        let (writer, counts) = (subscriber.clone(), shed.clone());
-        let write =
-            move || dispatcher::with_default(&writer, || write_all(queue, &writer, &counts));
-        std::thread::Builder::new().name("quorlock-lines".into()).spawn(write)?;
-        let forwarder = Forwarder { subscriber, jobs: jobs.clone(), shed, rates: <_>::default() };
-        Ok(Some(Self { dispatch: Dispatch::new(forwarder), jobs }))
+        let is_wanted = !subscriber.is::<NoSubscriber>() && !subscriber.is::<Forwarder>();
+        Ok(Self::of(if is_wanted { queued(subscriber)? } else { subscriber }))
+    }
+
+    /// The one that takes the lines of the calling thread.
+    pub fn current() -> Option<Self> {
+        Self::of(dispatcher::get_default(Dispatch::clone))
+    }
+
+    fn of(dispatch: Dispatch) -> Option<Self> {
+        let Forwarder { jobs, dropped, .. } = dispatch.downcast_ref()?;
+        Some(Self { jobs: jobs.clone(), dropped: dropped.clone(), dispatch })
     }
 
     /// Takes the lines of the calling thread, for as long as that lives.
@@ -65,10 +77,10 @@ impl LogQueue {
     }
 }
 
-fn write_all(queue: mpsc::Receiver<Job>, subscriber: &Dispatch, shed: &Shed) {
+fn write_all(queue: mpsc::Receiver<Job>, subscriber: &Dispatch, dropped: &AtomicU64) {
     let (mut reported, mut reported_at) = (0, None::<Instant>);
     for job in queue {
-        let dropped = shed.log_lines.load(Relaxed);
+        let dropped = dropped.load(Relaxed);
         if dropped > reported && reported_at.is_none_or(|at| at.elapsed().as_secs() > 0) {
             tracing::warn!("dropped {} log lines, which came too fast", dropped - reported);
             (reported, reported_at) = (dropped, Some(Instant::now()));
@@ -90,7 +102,7 @@ fn write_all(queue: mpsc::Receiver<Job>, subscriber: &Dispatch, shed: &Shed) {
 struct Forwarder {
     subscriber: Dispatch,
     jobs: SyncSender<Job>,
-    shed: Arc<Shed>,
+    dropped: Arc<AtomicU64>,
     /// For each kind of line, when its present second began and how many that has had.
     rates: Mutex<HashMap<Identifier, (Instant, u32)>>,
 }
@@ -132,7 +144,7 @@ impl Subscriber for Forwarder {
             self.jobs.try_send(Job::Write(metadata, fields))
         };
         if self.is_too_frequent(metadata) || queue().is_err() {
-            self.shed.log_lines.fetch_add(1, Relaxed);
+            self.dropped.fetch_add(1, Relaxed);
         }
     }
 

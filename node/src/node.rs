@@ -7,7 +7,7 @@ use quorlock_proto::{DEFAULT_PORT, address};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::budgets::{Budgets, Shed, Visitors};
+use crate::budgets::{Budgets, Visitors};
 use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Surroundings};
 use crate::service::{Replica, Service, Settings};
@@ -53,24 +53,18 @@ impl Node {
         peers: Listener,
     ) -> Result<Self, Error> {
         config.check()?;
-        let shed = Arc::<Shed>::default();
-        let threads = Threads::start(&shed).map_err(|it| Error::Threads(it.to_string()))?;
+        let threads = Threads::start().map_err(|it| Error::Threads(it.to_string()))?;
         let ports = Ports {
             clients: Port::new(clients, &threads.service, &config)?,
             peers: Port::new(peers, &threads.consensus, &config)?,
             zookeeper: Port::bind(&config.zookeeper_listen, &threads.service, &config).await?,
             http: Port::bind(&config.http_listen, &threads.service, &config).await?,
         };
-        threads.consensus.clone().run(Self::assemble(config, ports, threads, shed)).await
+        threads.consensus.clone().run(Self::assemble(config, ports, threads)).await
     }
 
     /// Runs on the consensus thread.
-    async fn assemble(
-        config: Config,
-        ports: Ports,
-        threads: Threads,
-        shed: Arc<Shed>,
-    ) -> Result<Self, Error> {
+    async fn assemble(config: Config, ports: Ports, threads: Threads) -> Result<Self, Error> {
         let Ports { clients, peers, zookeeper, http } = ports;
         let (client_address, peer_address) = (clients.address, peers.address);
         let [zookeeper_address, http_address] =
@@ -80,6 +74,7 @@ impl Node {
         let doors = config.tls.as_ref().map(Tls::load).transpose()?;
         let door = |of: fn(&Doors) -> &_| doors.as_ref().map(of).cloned();
 
+        let shed = Arc::new(threads.shed());
         // Half of it is for watches, and half for what is on its way in or out.
         let half = usize::try_from(config.max_client_bytes / 2).unwrap_or(usize::MAX);
         let (lifecycle, replica) = (Lifecycle::default(), Arc::new(Replica::new(half)));

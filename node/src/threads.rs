@@ -2,7 +2,6 @@
 //! that a client asks for can make a member look dead.
 
 use std::io;
-use std::sync::Arc;
 
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -59,14 +58,20 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    pub fn start(shed: &Arc<Shed>) -> io::Result<Self> {
-        let (end, log) = (CancellationToken::new(), LogQueue::start(shed.clone())?);
+    pub fn start() -> io::Result<Self> {
+        let (end, log) = (CancellationToken::new(), LogQueue::start()?);
         Ok(Self {
             _end: end.clone().drop_guard(),
             consensus: Thread::start("quorlock-raft", log.clone(), end.clone())?,
             service: Thread::start("quorlock-serve", log.clone(), end)?,
             log,
         })
+    }
+
+    /// New counts, among which is that of their dropped log lines.
+    pub fn shed(&self) -> Shed {
+        let log_lines = self.log.as_ref().map(|log| log.dropped.clone()).unwrap_or_default();
+        Shed { log_lines, ..Shed::default() }
     }
 
     /// Gives their last log lines a moment to be written.

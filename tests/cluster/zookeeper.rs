@@ -26,8 +26,9 @@ async fn the_rust_client_creates_watches_reconnects_and_deletes() {
     let (.., watch) = zk.get_and_watch_data("/mine").await.unwrap();
 
     let mut states = zk.state_watcher();
-    cluster.crash_and_restart().await;
+    (1..=3).for_each(|id| cluster.kill(id));
     assert_eq!(soon(states.changed()).await, SessionState::Disconnected);
+    cluster.start_all().await.unwrap();
     soon(native.set("mine", "two", Some(0))).await.unwrap();
     assert_eq!(soon(watch.changed()).await.event_type, EventType::NodeDataChanged);
 

@@ -26,7 +26,7 @@ pub(crate) struct Shed {
     pub for_room: AtomicU64,
     /// Connections closed for their memory.
     pub for_memory: AtomicU64,
-    pub log_lines: AtomicU64,
+    pub log_lines: Arc<AtomicU64>,
 }
 
 /// Those of the ports that one thread serves.

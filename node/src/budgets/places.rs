@@ -1,7 +1,8 @@
 //! Room for connections. Each takes a file descriptor, and a node that cannot open a file must stop.
 //!
 //! A new descriptor has the lowest free number. So its number tells how many the whole process
-//! has open at least, even in a program that embeds the node.
+//! has open at least, even in a program that embeds the node. No client keeps one of the highest
+//! numbers, which leaves those to the rest.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,6 +25,9 @@ const IDLE_CLIENTS: usize = 4096;
 /// Time enough for a client to ask for a session.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// A number that fills a gap tells too little, so the most that the numbers have told counts this long.
+const MEMORY: Duration = Duration::from_secs(10);
+
 /// Who comes to a port.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Visitors {
@@ -45,9 +49,21 @@ struct Count {
     idle: BTreeMap<u64, (Instant, Lifecycle)>,
     last_key: u64,
     occupied: u64,
+    /// The descriptors that the rest of the process had, and when.
+    other_uses: Option<(u64, Instant)>,
 }
 
 impl Count {
+    fn connections(&self) -> u64 {
+        self.occupied + self.idle.len() as u64
+    }
+
+    fn estimate_other_uses(&mut self, descriptor: u64) -> u64 {
+        let at_least = descriptor.saturating_sub(self.connections());
+        self.other_uses.take_if(|(seen, at)| *seen <= at_least || at.elapsed() > MEMORY);
+        self.other_uses.get_or_insert((at_least, Instant::now())).0
+    }
+
     fn add_idle(&mut self, connection: Lifecycle) -> u64 {
         self.last_key += 1;
         self.idle.insert(self.last_key, (Instant::now(), connection));
@@ -81,25 +97,27 @@ impl Places {
         let reserve = RESERVE.min(limit / 4);
         let (usable, idle) = (limit - reserve, count.idle.len());
         let for_new_sessions = usable - usable / 10;
-        let (is_crowded, is_full, age) = match self.visitors {
-            Visitors::Members => (idle as u64 >= reserve / 4, false, Duration::ZERO),
+        let for_other_uses = count.estimate_other_uses(descriptor);
+        let open = for_other_uses + count.connections();
+        let (excess, is_full, age) = match self.visitors {
+            Visitors::Members => (usize::from(idle as u64 >= reserve / 4), false, Duration::ZERO),
+            // Two go for each that comes, so that a crowd thins out.
             Visitors::Clients => (
-                descriptor >= for_new_sessions || idle >= IDLE_CLIENTS,
+                if open >= for_new_sessions || idle >= IDLE_CLIENTS { 2 } else { 0 },
                 descriptor >= usable || idle >= 2 * IDLE_CLIENTS,
                 GRACE,
             ),
         };
-        let for_other_uses = descriptor.saturating_sub(count.occupied + idle as u64);
-        let has_made_room = is_crowded && count.close_oldest(age);
-        if has_made_room || is_full {
-            self.shed.for_room.fetch_add(1, Relaxed);
-            let what = if has_made_room { "closed an idle" } else { "refused a" };
+        let shed = (0..excess).filter(|_| count.close_oldest(age)).count() + usize::from(is_full);
+        if shed > 0 {
+            self.shed.for_room.fetch_add(shed as u64, Relaxed);
+            let what = if is_full { "refused a" } else { "closed an idle" };
             tracing::warn!(
                 "{what} connection: {idle} are idle, {} are in use, and the limit of open files is {limit}",
                 count.occupied
             );
         }
-        (has_made_room || !is_full).then(|| {
+        (!is_full).then(|| {
             Arc::new(Place {
                 places: self.clone(),
                 state: Mutex::new(Use::Idle(count.add_idle(connection.clone()))),

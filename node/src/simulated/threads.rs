@@ -1,7 +1,6 @@
 //! Stands in for `threads.rs`. A simulated process has one thread.
 
 use std::io;
-use std::sync::Arc;
 
 use crate::budgets::Shed;
 
@@ -24,8 +23,12 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    pub fn start(_: &Arc<Shed>) -> io::Result<Self> {
+    pub fn start() -> io::Result<Self> {
         Ok(Self { consensus: Thread, service: Thread })
+    }
+
+    pub fn shed(&self) -> Shed {
+        Shed::default()
     }
 
     pub async fn end(self) {}

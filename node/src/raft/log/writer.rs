@@ -10,6 +10,7 @@ pub(super) use super::journal::Journal;
 use super::{Job, Round, panics};
 use crate::Error;
 use crate::lifecycle::Lifecycle;
+use crate::log_queue::LogQueue;
 
 pub(super) type Jobs = mpsc::Sender<Job>;
 
@@ -18,9 +19,10 @@ pub(super) fn start(
     sync_times: Histogram,
     lifecycle: Lifecycle,
 ) -> io::Result<Jobs> {
-    let (jobs, queue) = mpsc::channel();
+    let ((jobs, queue), lines) = (mpsc::channel(), LogQueue::current());
     let writer = std::thread::Builder::new().name("quorlock-log".into());
     writer.spawn(move || {
+        lines.iter().for_each(LogQueue::serve);
         let file = journal.path().to_owned();
         // A node that has lost its writer must not stay up.
         if let Err(cause) = panics::catch(|| write_all(journal, &queue, &sync_times, &lifecycle)) {
