@@ -306,6 +306,13 @@ impl Cluster {
             });
             self.expect("nothing left: a silent ZooKeeper client keeps its session", silent).await;
         }
+        if self.has_zookeeper_client && self.world.chance(0.15) {
+            let (process, nodes) = (watcher.clone(), self.nodes);
+            let stranded =
+                watcher.spawn(async move { zookeeper::be_stranded(&process, nodes).await });
+            self.expect("nothing left: a stranded ZooKeeper client keeps its session", stranded)
+                .await;
+        }
         if self.world.chance(0.05) {
             let cluster = self.clone();
             let stray = async move {

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::codegen::http::Request;
 
-use super::network::address;
+use super::network::{Harm, Hosts, Trouble, address};
 use super::process::Process;
 use super::world::World;
 
@@ -221,19 +221,62 @@ pub async fn work(process: Arc<Process>, nodes: usize, name: String, healed: Can
     }
 }
 
+/// A new session on any node, which watches `path`.
+async fn settle_anywhere(process: &Process, nodes: usize, path: &str) -> (usize, Connection) {
+    loop {
+        let (node, session) = (process.world.roll(0..nodes), &mut Session::default());
+        if let Some(mut connection) =
+            Connection::open(process, node, Duration::from_secs(2), session).await
+            && connection.settle_in(path).await.is_some()
+        {
+            return (node, connection);
+        }
+        sleep(process.world.millis(1..100)).await;
+    }
+}
+
+/// A busy client's node hears late from the others, may lose its route, and is then cut off with the
+/// client. Random faults seldom line up so. Returns when the session has ended.
+pub async fn be_stranded(process: &Process, nodes: usize) {
+    let (world, network) = (&process.world, &process.world.network);
+    let (node, mut connection) = settle_anywhere(process, nodes, "/data").await;
+    let (session, only_pings) = (connection.session, world.chance(0.5));
+    let talk = async {
+        let register = ["data/stranded".to_owned()];
+        connection.create(&format!("/{}", register[0]), false).await?;
+        while match only_pings {
+            true => connection.call(PING, &[]).await.is_some(),
+            false => connection.write(&register).await.is_some(),
+        } {
+            sleep(world.millis(0..20)).await;
+        }
+        Some(())
+    };
+    let pair: Hosts = 1 << node | 1 << process.host.id;
+    let lag = [Trouble { from: !pair, to: pair, harm: Harm::Delay(world.millis(50..700)) }];
+    let cut_off = async {
+        sleep(world.millis(0..700)).await;
+        if !only_pings {
+            network.reset(network.leader());
+            sleep(world.millis(0..700)).await;
+        }
+        let cut = [Trouble { from: pair, to: !pair, harm: Harm::Cut }];
+        network.suffer(&cut, Duration::from_secs(3)).await;
+    };
+    tokio::join!(talk, network.suffer(&lag, Duration::from_secs(2)), cut_off);
+    drop(connection);
+    while !world.checker.lock().sessions.has_ended(session) {
+        sleep(Duration::from_millis(50)).await;
+    }
+    world.note("ZooKeeper clients stranded with their node", "");
+}
+
 /// Returns when the session of a client that has fallen silent has ended, although its node has had
 /// events for it all the time.
 pub async fn fall_silent(process: &Process, nodes: usize, writer: Client) {
-    let (world, limit) = (&process.world, Duration::from_secs(2));
-    let mut connection = loop {
-        let (node, session) = (world.roll(0..nodes), &mut Session::default());
-        if let Some(mut connection) = Connection::open(process, node, limit, session).await
-            && connection.settle_in("/news").await.is_some()
-        {
-            break connection;
-        }
-        sleep(world.millis(1..100)).await;
-    };
+    let (world, (_, mut connection)) =
+        (&process.world, settle_anywhere(process, nodes, "/news").await);
+    let limit = connection.timeout;
     while !world.checker.lock().sessions.has_ended(connection.session) {
         _ = writer.set("news", "", None).await;
         let pause = async {
