@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::network::{Harm, Hosts, Trouble};
+use super::process::Process;
 use super::scenario::Cluster;
 
 #[derive(Clone, Copy)]
@@ -50,6 +51,24 @@ pub async fn inflict(cluster: &Arc<Cluster>, length: Duration) {
         sleep(world.millis(0..longest_calm)).await;
     }
     under_way.join_all().await;
+}
+
+/// A client's node hears late from the others, perhaps loses its route, and is then cut off with the
+/// client for longer than a session lasts. Random faults seldom line up so.
+pub async fn strand(client: &Process, node: usize, loses_route: bool) {
+    let (world, network) = (&client.world, &client.world.network);
+    let pair: Hosts = 1 << node | 1 << client.host.id;
+    let lag = [Trouble { from: !pair, to: pair, harm: Harm::Delay(world.millis(50..700)) }];
+    let cut_off = async {
+        sleep(world.millis(0..700)).await;
+        if loses_route {
+            network.reset(network.leader());
+            sleep(world.millis(0..700)).await;
+        }
+        let cut = [Trouble { from: pair, to: !pair, harm: Harm::Cut }];
+        network.suffer(&cut, Duration::from_secs(3)).await;
+    };
+    tokio::join!(network.suffer(&lag, Duration::from_secs(2)), cut_off);
 }
 
 async fn strike(cluster: Arc<Cluster>, fault: Fault) {

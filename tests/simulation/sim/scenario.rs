@@ -1,6 +1,7 @@
 //! One run: start a cluster and its clients, inflict faults, heal, and demand progress.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -187,7 +188,7 @@ impl Cluster {
         }
     }
 
-    fn addresses(&self, nodes: std::ops::Range<usize>, port: u16) -> String {
+    fn addresses(&self, nodes: Range<usize>, port: u16) -> String {
         nodes.map(|id| format!("{},", address(id, port))).collect()
     }
 
@@ -199,6 +200,10 @@ impl Cluster {
         } else {
             0..self.nodes
         };
+        self.connect_to(nodes, session_timeout).await
+    }
+
+    async fn connect_to(&self, nodes: Range<usize>, session_timeout: Duration) -> Client {
         let options = Options::new().session_timeout(session_timeout).connect_timeout(PATIENCE);
         Client::connect_with(self.addresses(nodes, CLIENT_PORT), options.discovery(false))
             .await
@@ -262,6 +267,19 @@ impl Cluster {
         }
     }
 
+    async fn strand(self: Arc<Self>, process: Arc<Process>) {
+        if self.has_zookeeper_client {
+            zookeeper::be_stranded(&process, self.nodes).await;
+        } else if self.founders == self.nodes {
+            let (node, session_timeout) = (self.world.roll(0..self.nodes), Duration::from_secs(1));
+            let client = self.connect_to(node..node + 1, session_timeout).await;
+            let (register, healed) = ("stranded".into(), self.healed.clone());
+            Worker { client, process, register, session_timeout, is_crowded: false, healed }
+                .be_stranded(node)
+                .await;
+        }
+    }
+
     async fn live(self: &Arc<Self>) {
         let checker = &self.world.checker;
         let is_upgraded = self.world.chance(0.4);
@@ -306,12 +324,9 @@ impl Cluster {
             });
             self.expect("nothing left: a silent ZooKeeper client keeps its session", silent).await;
         }
-        if self.has_zookeeper_client && self.world.chance(0.15) {
-            let (process, nodes) = (watcher.clone(), self.nodes);
-            let stranded =
-                watcher.spawn(async move { zookeeper::be_stranded(&process, nodes).await });
-            self.expect("nothing left: a stranded ZooKeeper client keeps its session", stranded)
-                .await;
+        if self.world.chance(if self.has_zookeeper_client { 0.15 } else { 0.06 }) {
+            let stranded = watcher.spawn(self.clone().strand(watcher.clone()));
+            self.expect("nothing left: a stranded client keeps its session", stranded).await;
         }
         if self.world.chance(0.05) {
             let cluster = self.clone();

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::checker::{AnyGuard, Attempt, Claim, PERMITS};
+use super::faults;
 use super::process::Process;
 use super::world::World;
 
@@ -70,6 +71,16 @@ impl Worker {
                 }
             }
         }
+    }
+
+    /// Holds a lock while it is stranded with `node`, the only one that it knows.
+    pub async fn be_stranded(self, node: usize) {
+        let attempt = self.attempt(vec![(MUTEXES[0], PERMITS)]);
+        let Ok(guard) = self.client.lock(MUTEXES[0]).await else { return };
+        let guard: Arc<AnyGuard> = Arc::new(Box::new(guard));
+        self.granted(&attempt, &guard);
+        faults::strand(&self.process, node, false).await;
+        self.world().note("stranded holders", guard.token());
     }
 
     async fn write(&self, under: Option<(&Guard, &str)>) -> bool {

@@ -18,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::codegen::http::Request;
 
-use super::network::{Harm, Hosts, Trouble, address};
+use super::faults;
+use super::network::address;
 use super::process::Process;
 use super::world::World;
 
@@ -235,10 +236,9 @@ async fn settle_anywhere(process: &Process, nodes: usize, path: &str) -> (usize,
     }
 }
 
-/// A busy client's node hears late from the others, may lose its route, and is then cut off with the
-/// client. Random faults seldom line up so. Returns when the session has ended.
+/// A busy client is stranded, and does not come back. Returns when its session has ended.
 pub async fn be_stranded(process: &Process, nodes: usize) {
-    let (world, network) = (&process.world, &process.world.network);
+    let world = &process.world;
     let (node, mut connection) = settle_anywhere(process, nodes, "/data").await;
     let (session, only_pings) = (connection.session, world.chance(0.5));
     let talk = async {
@@ -252,23 +252,12 @@ pub async fn be_stranded(process: &Process, nodes: usize) {
         }
         Some(())
     };
-    let pair: Hosts = 1 << node | 1 << process.host.id;
-    let lag = [Trouble { from: !pair, to: pair, harm: Harm::Delay(world.millis(50..700)) }];
-    let cut_off = async {
-        sleep(world.millis(0..700)).await;
-        if !only_pings {
-            network.reset(network.leader());
-            sleep(world.millis(0..700)).await;
-        }
-        let cut = [Trouble { from: pair, to: !pair, harm: Harm::Cut }];
-        network.suffer(&cut, Duration::from_secs(3)).await;
-    };
-    tokio::join!(talk, network.suffer(&lag, Duration::from_secs(2)), cut_off);
+    tokio::join!(talk, faults::strand(process, node, !only_pings));
     drop(connection);
     while !world.checker.lock().sessions.has_ended(session) {
         sleep(Duration::from_millis(50)).await;
     }
-    world.note("ZooKeeper clients stranded with their node", "");
+    world.note("stranded ZooKeeper clients", "");
 }
 
 /// Returns when the session of a client that has fallen silent has ended, although its node has had
