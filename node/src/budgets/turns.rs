@@ -2,7 +2,8 @@
 //! one, so a renewal, which passes through several tasks, would wait for all of them several times.
 //!
 //! Here a connection runs freely until it has used up a short turn. It then queues for the next, and
-//! the one that has had the least time goes first. The node's own tasks never queue.
+//! the one that has had the least time goes first. A quiet one goes before any of those. The node's own
+//! tasks never queue.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -18,6 +19,17 @@ use tokio::sync::Notify;
 
 const TURN_NS: i64 = 500_000;
 
+/// A connection is quiet if its turn lasts this many times as long as it runs. Were it only to get an
+/// equal share, hundreds of busy ones could hold up its renewals for seconds.
+const QUIET_RATIO: u32 = 50;
+
+/// The longer it has been quiet, up to this, the earlier it goes. So it passes newcomers too.
+const LONGEST_QUIET: Duration = Duration::from_secs(4);
+
+/// How much quiet puts a connection one turn ahead, and how much a busy turn takes away. One such turn
+/// proves nothing, since the kernel does others' work on any thread's time.
+const QUIET_PER_TURN: Duration = Duration::from_millis(1500);
+
 /// After handing out turns for this long, the thread turns to its sockets and timers.
 const ROUND: Duration = Duration::from_millis(2);
 
@@ -25,6 +37,8 @@ const ROUND: Duration = Duration::from_millis(2);
 pub(super) struct Turns {
     queue: Mutex<Queue>,
     has_work: Notify,
+    /// Whether a connection had to wait for another's turn.
+    is_contended: AtomicBool,
 }
 
 #[derive(Default)]
@@ -50,9 +64,9 @@ impl Turns {
             self.has_work.notified().await;
             let mut round = Instant::now();
             while let Some(account) = self.next() {
-                account.left_ns.store(TURN_NS, Relaxed);
-                account.parked.lock().tasks.drain(..).for_each(Waker::wake);
-                if round.elapsed() < ROUND {
+                let now = Instant::now();
+                account.let_go(now);
+                if now < round + ROUND {
                     let_woken_tasks_run().await;
                 } else {
                     tokio::task::yield_now().await;
@@ -64,12 +78,38 @@ impl Turns {
 
     fn next(&self) -> Option<Arc<Account>> {
         let queue = &mut *self.queue.lock();
+        self.is_contended.store(queue.waiting.len() > 1, Relaxed);
         let share = TURN_NS / queue.waiting.len().max(1) as i64;
         let ((had_ns, _), account) = queue.waiting.pop_first()?;
         // It moves on even while newcomers, which start level with it, take every turn.
         queue.fair_ns = had_ns.max(queue.fair_ns + share);
         Some(account)
     }
+
+    /// With what it cost. A step in which the system ran another thread must not put its connection
+    /// many turns behind, so this asks for the thread's own time. That is a system call, which is
+    /// spared while nobody waits.
+    fn measure<T>(&self, step: impl FnOnce() -> T) -> (T, i64) {
+        if self.is_contended.load(Relaxed) {
+            let (before, outcome) = (thread_time_ns(), step());
+            (outcome, thread_time_ns() - before)
+        } else {
+            let (started, outcome) = (Instant::now(), step());
+            (outcome, TURN_NS.min(started.elapsed().as_nanos() as i64))
+        }
+    }
+}
+
+#[cfg(unix)]
+fn thread_time_ns() -> i64 {
+    use rustix::time::{ClockId, clock_gettime};
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+#[cfg(not(unix))]
+fn thread_time_ns() -> i64 {
+    quorlock_proto::host::now().as_nanos() as i64
 }
 
 struct ClearOnDrop<'a>(&'a Turns);
@@ -105,6 +145,24 @@ pub(super) struct Account {
 struct Parked {
     tasks: Vec<Waker>,
     had_ns: i64,
+    /// When it got its latest turn.
+    let_go: Option<Instant>,
+    quiet_for: Duration,
+}
+
+impl Parked {
+    fn line_up(&mut self, used_ns: i64, fair_ns: i64) {
+        let lasted = self.let_go.map_or(Duration::ZERO, |at| at.elapsed());
+        self.quiet_for = match lasted >= QUIET_RATIO * Duration::from_nanos(used_ns as u64) {
+            true => LONGEST_QUIET.min(self.quiet_for + lasted),
+            false => self.quiet_for.saturating_sub(QUIET_PER_TURN),
+        };
+        self.had_ns = match self.quiet_for.div_duration_f64(QUIET_PER_TURN) {
+            // Time that it has left unused cannot be saved up.
+            0.0 => fair_ns.max(self.had_ns + used_ns),
+            turns_ahead => fair_ns - (turns_ahead * TURN_NS as f64) as i64,
+        };
+    }
 }
 
 impl Account {
@@ -113,12 +171,18 @@ impl Account {
         !self.is_exempt.swap(true, Relaxed)
     }
 
+    fn let_go(&self, now: Instant) {
+        self.left_ns.store(TURN_NS, Relaxed);
+        let parked = &mut *self.parked.lock();
+        parked.let_go = Some(now);
+        parked.tasks.drain(..).for_each(Waker::wake);
+    }
+
     fn park(self: &Arc<Self>, task: &Waker) {
         let parked = &mut *self.parked.lock();
         if parked.tasks.is_empty() {
             let queue = &mut *self.turns.queue.lock();
-            // Time that it has left unused cannot be saved up.
-            parked.had_ns = queue.fair_ns.max(parked.had_ns + TURN_NS - self.left_ns.load(Relaxed));
+            parked.line_up(TURN_NS - self.left_ns.load(Relaxed), queue.fair_ns);
             queue.arrivals += 1;
             queue.waiting.insert((parked.had_ns, queue.arrivals), self.clone());
             self.turns.has_work.notify_one();
@@ -135,8 +199,8 @@ pub(super) async fn in_turns(account: Option<Arc<Account>>, work: impl Future<Ou
                 account.park(cx.waker());
                 return Poll::Pending;
             }
-            let (started, outcome) = (Instant::now(), work.as_mut().poll(cx));
-            account.left_ns.fetch_sub(started.elapsed().as_nanos() as i64, Relaxed);
+            let (outcome, cost_ns) = account.turns.measure(|| work.as_mut().poll(cx));
+            account.left_ns.fetch_sub(cost_ns, Relaxed);
             outcome
         }
         _ => work.as_mut().poll(cx),
@@ -149,6 +213,32 @@ mod tests {
     use std::sync::atomic::AtomicUsize;
 
     use super::*;
+
+    #[test]
+    fn time_in_which_the_thread_does_not_run_puts_nobody_behind() {
+        let (turns, away) = (Turns::default(), Duration::from_millis(100));
+        for is_contended in [false, true] {
+            turns.is_contended.store(is_contended, Relaxed);
+            let ((), cost_ns) = turns.measure(|| std::thread::sleep(away));
+            assert!(cost_ns < away.as_nanos() as i64);
+        }
+    }
+
+    #[test]
+    fn the_longer_a_connection_has_been_quiet_the_earlier_it_goes_even_after_one_busy_turn() {
+        let place = |turns: &[Duration]| {
+            let mut parked = Parked::default();
+            for lasted in turns {
+                parked.let_go = (!lasted.is_zero()).then(|| Instant::now() - *lasted);
+                parked.line_up(TURN_NS, 0);
+            }
+            parked.had_ns
+        };
+        let (busy, short, long) = (Duration::ZERO, Duration::from_millis(100), LONGEST_QUIET);
+        assert!(place(&[long]) < place(&[long, busy]) && place(&[long, busy]) < 0);
+        assert!(place(&[short]) < 0 && place(&[busy]) > 0);
+        assert!(place(&[long, long, busy, busy, busy]) >= 0);
+    }
 
     #[tokio::test]
     async fn a_quiet_connection_does_not_wait_for_every_busy_one() {

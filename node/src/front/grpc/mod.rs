@@ -151,6 +151,9 @@ async fn read(mut frames: Streaming<ClientFrame>, caller: Option<Caller>, submit
     }
 }
 
+/// About as many as can be encoded in one turn.
+const NOTICES_PER_FRAME: usize = 2048;
+
 /// Each frame takes the notices that are ready.
 fn write(welcome: Box<Welcome>, notices: Notices) -> Frames {
     let first = ServerFrame { messages: vec![outbound::message(Notice::Welcome(welcome))] };
@@ -162,7 +165,12 @@ fn write(welcome: Box<Welcome>, notices: Notices) -> Frames {
             let message = outbound::message(notice);
             bytes += message.encoded_len();
             messages.push(message);
-            next = if bytes < FRAME_FILL_BYTES { notices.ready() } else { None };
+            let has_room = bytes < FRAME_FILL_BYTES && messages.len() < NOTICES_PER_FRAME;
+            next = if has_room { notices.ready() } else { None };
+        }
+        if messages.len() == NOTICES_PER_FRAME {
+            // hyper would take further frames in the same step, far past the connection's turn.
+            tokio::task::yield_now().await;
         }
         let frame = (!messages.is_empty()).then_some(Ok(ServerFrame { messages }));
         let farewell = next.and_then(Result::err).map(outbound::farewell);

@@ -6,6 +6,7 @@ use quorlock_core::ConnectionId;
 use quorlock_proto::SessionId;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
+use super::events::EventsHad;
 use crate::budgets::ConnectionBudget;
 use crate::service::Read;
 use crate::service::outbox::{self, Inbox, Outbox};
@@ -33,8 +34,7 @@ pub(super) struct Client {
     pub early_grants: BTreeSet<u64>,
     /// If it is set, the tickets of confirmed renewals go here, and wait behind no long reply.
     pub confirmations: Option<watch::Sender<u64>>,
-    /// The hub's round of its latest event, and how many it has had in that round.
-    pub events: (u64, u32),
+    pub events: EventsHad,
 }
 
 impl Client {

@@ -1,22 +1,28 @@
 //! Telling watchers of changes. One write can have any number of them, so the work has a budget.
 
+use std::time::Duration;
+
 use quorlock_core::{Change, Command, Name, Operation, Reader, State, Step};
+use quorlock_proto::host::now;
 
 use super::Hub;
 use crate::service::{Closed, Notice};
 
 /// This many events take about as long as one node does.
-const EVENTS_PER_NODE: usize = 16;
+const EVENTS_PER_NODE: usize = 8;
 
 /// Behind a barrier there is a read, which a watch that resumes can make a long one.
 const NODES_PER_BARRIER: usize = 8;
 
-/// A round is all the entries that were waiting when the node last came to apply some. Past this many
-/// events in one, the node would hold up its renewals, and it closes connections instead.
-const EVENTS_PER_ROUND: u64 = 2 << 20;
+/// A round is all the entries that were waiting when the node last came to apply some. Events that
+/// made one longer than this would hold up renewals, so the node closes connections instead.
+const LONGEST_ROUND: Duration = Duration::from_millis(200);
 
-/// But not one that has had fewer than this in the round.
-const EVENTS_FOR_ANYONE: u32 = 64;
+/// However slow the host is, a round may have this many.
+const EVENTS_PER_ROUND: u64 = 128 << 10;
+
+/// Only those connections are closed that have had more than an equal share of that, and more than this.
+const EVENTS_FOR_ANYONE: u64 = 64;
 
 /// With fewer watches than this, no write has enough watchers to be worth a look.
 const FEW_WATCHES: usize = 256;
@@ -26,6 +32,36 @@ pub(super) struct EventCount {
     all: u64,
     round: u64,
     before_round: u64,
+    /// The connections that have had any in this round.
+    receivers: u64,
+    round_started: Duration,
+}
+
+/// One connection's, in the latest round in which it had any.
+#[derive(Default, Clone, Copy)]
+pub(super) struct EventsHad {
+    round: u64,
+    count: u64,
+}
+
+impl EventCount {
+    fn start_round(&mut self, round_started: Duration) {
+        let Self { all, round, .. } = *self;
+        *self = Self { all, round: round + 1, before_round: all, receivers: 0, round_started };
+    }
+
+    /// Counts an event for a connection, and says whether that may have it.
+    fn admit(&mut self, had: &mut EventsHad, now: impl Fn() -> Duration) -> bool {
+        self.all += 1;
+        if had.round != self.round || had.count == 0 {
+            *had = EventsHad { round: self.round, count: 0 };
+            self.receivers += 1;
+        }
+        had.count += 1;
+        self.all - self.before_round <= EVENTS_PER_ROUND
+            || had.count <= EVENTS_FOR_ANYONE.max(EVENTS_PER_ROUND / self.receivers)
+            || now() < self.round_started + LONGEST_ROUND
+    }
 }
 
 impl Hub {
@@ -35,8 +71,7 @@ impl Hub {
     }
 
     pub fn renew_event_budget(&mut self) {
-        self.events.round += 1;
-        self.events.before_round = self.events.all;
+        self.events.start_round(now());
     }
 
     /// What passing on the effects of `command` may cost here, counted in nodes. A leader fills its
@@ -65,14 +100,8 @@ impl Hub {
 
     pub(super) fn announce(&mut self, change: Change, state: &State) {
         for (id, event, acl) in self.watches.fire(&change) {
-            self.events.all += 1;
             let Some(client) = self.clients.get(id) else { continue };
-            let (round, had) = client.events;
-            client.events =
-                (self.events.round, if round == self.events.round { had + 1 } else { 1 });
-            if self.events.all - self.events.before_round > EVENTS_PER_ROUND
-                && client.events.1 > EVENTS_FOR_ANYONE
-            {
+            if !self.events.admit(&mut client.events, now) {
                 let why = "this node's watches bring more events than it can send; watch less";
                 tracing::warn!("closed a connection: {why}");
                 self.disconnect(id, Some(Closed::Unavailable(why.into())));
@@ -83,5 +112,25 @@ impl Hub {
             }
         }
         self.watches.remember(change);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_budget_only_those_above_an_equal_share_pay_and_only_in_that_round() {
+        let (mut count, mut all) = (EventCount::default(), [EventsHad::default(); 4]);
+        let mut take = |count: &mut EventCount, who: usize, events: u64| {
+            (0..events).take_while(|_| count.admit(&mut all[who], || LONGEST_ROUND)).count() as u64
+        };
+        assert_eq!(take(&mut count, 0, u64::MAX), EVENTS_PER_ROUND);
+        assert_eq!([1, 2].map(|who| take(&mut count, who, 1000)), [1000; 2]);
+        assert_eq!(take(&mut count, 3, u64::MAX), EVENTS_PER_ROUND / 4);
+        count.start_round(Duration::ZERO);
+        assert_eq!(take(&mut count, 0, u64::MAX), EVENTS_PER_ROUND);
+        count.start_round(LONGEST_ROUND / 2);
+        assert_eq!(take(&mut count, 0, 2 * EVENTS_PER_ROUND), 2 * EVENTS_PER_ROUND, "in good time");
     }
 }
