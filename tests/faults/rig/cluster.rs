@@ -105,6 +105,7 @@ impl Cluster {
     }
 
     pub fn snapshot_after(&mut self, size: &str) {
+        self.flags.retain(|flag| !flag.starts_with("--snapshot-after="));
         self.flags.push(format!("--snapshot-after={size}"));
     }
 
