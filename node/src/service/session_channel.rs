@@ -118,6 +118,26 @@ pub(crate) struct Submitter {
 pub(super) type Parcel = (Vec<Command>, Vec<Pending>);
 
 impl Submitter {
+    /// Runs `reading`, which submits the client's requests and may give a reason to close.
+    ///
+    /// Requests that a closed route has lost keep their room in the node's window until their connection
+    /// ends. [`Notices`] would end it, but nobody asks for those while the client does not read.
+    pub async fn serve(&self, reading: impl Future<Output = Result<(), Closed>>) {
+        let until_answered = async {
+            reading.await?;
+            self.window.emptied().await;
+            Ok(())
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = until_answered => outcome,
+            () = self.route.closed() => Err(Closed::route_lost()),
+        };
+        if let Err(why) = outcome {
+            self.replica.hub().disconnect(self.id, Some(why));
+        }
+    }
+
     /// Passes requests on, and waits while the window is full. None if the connection is closed.
     pub async fn submit(
         &self,
@@ -130,8 +150,7 @@ impl Submitter {
         super::planted::renew_without_commit(&self.replica, session, keep_alive);
         let mut parcel = Parcel::default();
         if let Some(ticket) = keep_alive {
-            let room =
-                self.unless_closed(self.renewal_window.clone().acquire_owned()).await?.ok()?;
+            let room = self.renewal_window.clone().acquire_owned().await.ok()?;
             parcel.0.push(Command::KeepAlive { session, epoch, ticket, acknowledged });
             parcel.1.push(Pending::Renewal(room));
         }
@@ -150,7 +169,7 @@ impl Submitter {
                 Some(room) => room,
                 None => {
                     self.send(std::mem::take(&mut parcel))?;
-                    self.unless_closed(self.window.clone().take(weight)).await?
+                    self.window.clone().take(weight).await
                 }
             };
             parcel.0.push(command);
@@ -159,22 +178,9 @@ impl Submitter {
         self.send(parcel)
     }
 
-    async fn unless_closed<T>(&self, room: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            biased;
-            room = room => Some(room),
-            () = self.route.closed() => None,
-        }
-    }
-
     pub(super) fn send(&self, (commands, pending): Parcel) -> Option<()> {
         self.replica.expect(self.id, pending)?;
         if commands.is_empty() { Some(()) } else { self.route.send(commands).ok() }
-    }
-
-    /// Ends the connection after the notices already due to it.
-    pub fn close(self, why: Closed) {
-        self.replica.hub().disconnect(self.id, Some(why));
     }
 }
 

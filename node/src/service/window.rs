@@ -50,6 +50,11 @@ impl Window {
         Some(Room { _own, _shared })
     }
 
+    /// Waits until no request has any of it.
+    pub async fn emptied(&self) {
+        _ = self.own.acquire_many(OWN as u32).await;
+    }
+
     pub async fn take(self, weight: usize) -> Room {
         let _own = self.own.clone().acquire_many_owned(weight as u32).await;
         let _shared = tokio::select! {

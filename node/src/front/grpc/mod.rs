@@ -106,7 +106,8 @@ impl Quorlock for Front {
         let (caller, mut frames) = (request.extensions().get().cloned(), request.into_inner());
         Ok(Response::new(match self.greet(&mut frames, login, caller.as_ref(), &budget).await {
             Ok(SessionChannel { welcome, submitter, notices }) => {
-                budget.spawn(read(frames, caller, submitter));
+                budget
+                    .spawn(async move { submitter.serve(read(frames, caller, &submitter)).await });
                 write(welcome, notices)
             }
             Err(closed) => stream::iter([outbound::farewell(closed)]).boxed(),
@@ -126,29 +127,29 @@ impl Quorlock for Front {
 }
 
 /// A client that has finished sending still gets its notices.
-async fn read(mut frames: Streaming<ClientFrame>, caller: Option<Caller>, submitter: Submitter) {
-    loop {
-        let frame = match frames.message().await {
-            // Tiny requests grow on their way into the log, and could outgrow an entry.
-            Ok(Some(frame)) if frame.requests.len() as u64 > MAX_UNACKNOWLEDGED => {
-                let problem = format!("send at most {MAX_UNACKNOWLEDGED} requests in a frame");
-                return submitter.close(Closed::Violation(problem));
-            }
-            Ok(Some(frame)) if frame.hello.is_none() => frame,
-            Ok(Some(_)) => {
-                return submitter.close(Closed::Violation("send open or resume only once".into()));
-            }
-            Ok(None) => return,
-            Err(status) => return submitter.close(unreadable(status)),
-        };
+async fn read(
+    mut frames: Streaming<ClientFrame>,
+    caller: Option<Caller>,
+    submitter: &Submitter,
+) -> Result<(), Closed> {
+    while let Some(frame) = frames.message().await.map_err(unreadable)? {
+        // Tiny requests grow on their way into the log, and could outgrow an entry.
+        if frame.requests.len() as u64 > MAX_UNACKNOWLEDGED {
+            let problem = format!("send at most {MAX_UNACKNOWLEDGED} requests in a frame");
+            return Err(Closed::Violation(problem));
+        }
+        if frame.hello.is_some() {
+            return Err(Closed::Violation("send open or resume only once".into()));
+        }
         caller.iter().for_each(Caller::has_been_read);
         let keep_alive = (frame.keep_alive != 0).then_some(frame.keep_alive);
         let requests = frame.requests.into_iter().map(inbound::request).collect();
         if submitter.submit(keep_alive, frame.acknowledged, requests).await.is_none() {
-            return;
+            break;
         }
         tokio::task::coop::consume_budget().await;
     }
+    Ok(())
 }
 
 /// About as many as can be encoded in one turn.
