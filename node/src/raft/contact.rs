@@ -28,6 +28,8 @@ struct Leaderless {
     granted_pre_vote: Option<Instant>,
     /// A vote was asked for, by another member or by this one.
     saw_election: Option<Instant>,
+    /// How often its term has risen. One that was away skips many terms, whose elections did not fail.
+    elections: u64,
 }
 
 /// A member's place among the voters other than a dead leader.
@@ -62,6 +64,7 @@ impl Contact {
             *self = Self::new(term);
         } else if term > self.term {
             self.term = term;
+            self.since_append.elections += 1;
             self.note_election();
         }
     }
@@ -105,7 +108,7 @@ impl Contact {
     }
 
     fn time_for_election(&self, pace: &Pace) -> Duration {
-        let failed = self.term.saturating_sub(self.led_term + 1).min(DOUBLINGS);
+        let failed = self.since_append.elections.saturating_sub(1).min(DOUBLINGS);
         pace.election_timeout() / 2 * (1 << failed)
     }
 
@@ -154,6 +157,14 @@ mod tests {
         }
         contact.note_append(13, &pace);
         assert!(wait(&contact, &pace, 0) == TIMEOUT && !contact.awaits_election(&pace));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn terms_that_passed_while_it_was_away_do_not_count_as_failed_elections() {
+        let (pace, mut contact) = (Pace::new(TIMEOUT), Contact::new(7));
+        contact.note_term(20, false);
+        sleep(TIMEOUT / 2).await;
+        assert!(!contact.awaits_election(&pace));
     }
 
     #[tokio::test(start_paused = true)]
