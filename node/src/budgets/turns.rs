@@ -30,6 +30,9 @@ const LONGEST_QUIET: Duration = Duration::from_secs(4);
 /// proves nothing, since the kernel does others' work on any thread's time.
 const QUIET_PER_TURN: Duration = Duration::from_millis(1500);
 
+/// How far one step that runs past its turn can count against a quiet connection, for the same reason.
+const LONGEST_OVERRUN_NS: i64 = 4 * TURN_NS;
+
 /// After handing out turns for this long, the thread turns to its sockets and timers.
 const ROUND: Duration = Duration::from_millis(2);
 
@@ -148,6 +151,9 @@ struct Parked {
     /// When it got its latest turn.
     let_go: Option<Instant>,
     quiet_for: Duration,
+    /// By how much its recent turns ran over. A hundred that each take a long step now and then are all
+    /// quiet, and yet fill the thread.
+    overrun_ns: i64,
 }
 
 impl Parked {
@@ -157,10 +163,12 @@ impl Parked {
             true => LONGEST_QUIET.min(self.quiet_for + lasted),
             false => self.quiet_for.saturating_sub(QUIET_PER_TURN),
         };
-        self.had_ns = match self.quiet_for.div_duration_f64(QUIET_PER_TURN) {
+        self.overrun_ns += (LONGEST_OVERRUN_NS.min(used_ns - TURN_NS) - self.overrun_ns) / 4;
+        let turns_ahead = self.quiet_for.div_duration_f64(QUIET_PER_TURN);
+        self.had_ns = match (turns_ahead * TURN_NS as f64) as i64 - self.overrun_ns {
+            lead_ns @ 1.. => fair_ns - lead_ns,
             // Time that it has left unused cannot be saved up.
-            0.0 => fair_ns.max(self.had_ns + used_ns),
-            turns_ahead => fair_ns - (turns_ahead * TURN_NS as f64) as i64,
+            _ => fair_ns.max(self.had_ns + used_ns),
         };
     }
 }
@@ -238,6 +246,20 @@ mod tests {
         assert!(place(&[long]) < place(&[long, busy]) && place(&[long, busy]) < 0);
         assert!(place(&[short]) < 0 && place(&[busy]) > 0);
         assert!(place(&[long, long, busy, busy, busy]) >= 0);
+    }
+
+    #[test]
+    fn a_quiet_connection_falls_behind_if_its_steps_are_always_long_but_not_after_one() {
+        let place = |steps_ns: &[i64]| {
+            let mut parked = Parked::default();
+            for used_ns in steps_ns {
+                parked.let_go = Some(Instant::now() - LONGEST_QUIET);
+                parked.line_up(*used_ns, 0);
+            }
+            parked.had_ns
+        };
+        assert!(place(&[TURN_NS; 10]) < place(&[2 * TURN_NS; 10]));
+        assert!(place(&[100 * TURN_NS]) < 0 && place(&[5 * TURN_NS; 10]) > 0);
     }
 
     #[tokio::test]
