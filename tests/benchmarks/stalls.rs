@@ -186,7 +186,7 @@ impl Setting {
 type Longest = Option<Duration>;
 
 /// Keeps asking from a thread of its own, so that only the node can hold it up. A ZooKeeper client's
-/// read needs nothing but the node's network thread.
+/// read needs nothing but the node's service thread.
 struct Bystander {
     stop: oneshot::Sender<()>,
     thread: std::thread::JoinHandle<Result<(Longest, Longest)>>,

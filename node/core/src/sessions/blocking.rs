@@ -36,8 +36,8 @@ impl Block {
     }
 
     /// A new leader lets the session outlive T, but after T Curator opens another by itself, and would
-    /// take an old node for its own. So waiters go sooner, and by the wall clock. By 2T/3 the client has
-    /// stopped, even if its recipe lets several of them hold.
+    /// take an old node for its own. So waiters go sooner, and by the wall clock. A client whose recipe
+    /// lets several of them hold has stopped by 2T/3, unless its node was cut off at the same time.
     pub fn timer(&self, id: SessionId, timeout_ms: u64, now_ms: u64) -> Option<(Timer, u64)> {
         let left_ms = time_left(self.since_ms, timeout_ms * 3 / 4, now_ms);
         (!self.waiters.is_empty()).then_some((Timer::Dismissal(id), left_ms))
