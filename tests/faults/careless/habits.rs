@@ -210,6 +210,13 @@ impl Careless {
         }));
         let frames =
             stream::iter([ClientFrame { hello, ..<_>::default() }].into_iter().chain(frames));
+        // Or each client would fill its socket before the next had said hello.
+        let frames = frames.then(async |frame| {
+            if !frame.requests.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            frame
+        });
         let client = QuorlockClient::new(self.ports.channel(CLIENT_PORT).await?);
         let mut client = client.max_decoding_message_size(MAX_SERVER_FRAME_BYTES);
         Ok(client.session(frames.chain(stream::pending())).await?.into_inner())
