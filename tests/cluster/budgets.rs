@@ -103,23 +103,26 @@ async fn writes_of_clients_that_do_not_read_keep_no_room_when_a_change_of_leader
     let client = connect(cluster.address(follower), LONG).await;
     client.create(Create::new("v").value(large())).await.unwrap();
     let mut deaf = Vec::new();
-    for _ in 0..5 {
+    for _ in 0..8 {
         let (raw, _) = Raw::open_for(&cluster.address(follower), 10 * LONG).await;
         let get = Some(Operation::Get(wire::Get { path: "v".into(), stat_only: false }));
         raw.send_all(
-            (1..=10).map(|number| wire::Request { number, operation: get.clone() }).collect(),
+            (1..=20).map(|number| wire::Request { number, operation: get.clone() }).collect(),
         );
         deaf.push(raw);
     }
-    until("replies pile up", async || cluster.scrape(follower).await["client_memory_bytes"] > 25e6)
-        .await;
+    // More than five of them are then stuck, and four such writes fill the node's window.
+    until("replies pile up", async || {
+        cluster.scrape(follower).await["client_memory_bytes"] > 110e6
+    })
+    .await;
     cluster.kill_leader().await;
     soon(client.lock("x")).await.unwrap().release().await.unwrap();
 
     let action = Some(wire::step::Action::Set(wire::Set { value: large().into(), version: None }));
     let steps = vec![wire::Step { path: "v".into(), action }];
     let write = Some(Operation::Transaction(wire::Transaction { steps, guard: None }));
-    deaf.iter().for_each(|raw| raw.send(11, write.clone()));
+    deaf.iter().for_each(|raw| raw.send(21, write.clone()));
     for _ in 0..5 {
         soon(client.set("v", large(), None)).await.unwrap();
     }
