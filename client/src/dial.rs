@@ -187,6 +187,13 @@ impl Dialer {
         Ok(Node { name: address.name.clone(), address: at, channel, status })
     }
 
+    /// Whether the connection to `node` still carries a call.
+    pub async fn reaches(&self, node: &Node, patience: Duration) -> bool {
+        let mut node = client(node.channel.clone());
+        let asked = node.status(self.request(StatusRequest::default()));
+        matches!(timeout(patience, asked).await, Ok(Ok(_)))
+    }
+
     /// A silent connection is replaced, since after a partition TCP can take minutes to try again.
     fn channel(&self, target: &Target, endpoint: &Endpoint, patience: Duration) -> Channel {
         let mut all = self.kept.lock();

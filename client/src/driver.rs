@@ -14,7 +14,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use crate::Error;
 use crate::clock::{self, Moment};
 use crate::dial::{self, Dialer, Node, Patience};
-use crate::session::{Intent, Session};
+use crate::session::{Intent, Session, Timing};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
@@ -75,7 +75,10 @@ impl Driver {
                         pause = FIRST_PAUSE;
                     }
                     next = ending.as_ref().ok().cloned();
-                    format!("{name}: {}", ending.err().unwrap_or("moving to the leader".into()))
+                    format!(
+                        "{name}: {}",
+                        ending.err().unwrap_or("moving to another connection".into())
+                    )
                 }
                 Err(Error::Unavailable(cause)) => cause,
                 Err(refused) => {
@@ -92,7 +95,7 @@ impl Driver {
         }
     }
 
-    /// Uses one connection until it fails, or until `better` finds the leader.
+    /// Uses one connection until it fails, or until there is a better one.
     async fn converse(
         &mut self,
         dialer: &Dialer,
@@ -102,7 +105,7 @@ impl Driver {
         // The session's window of unanswered requests bounds this.
         let (outgoing, frames) = mpsc::unbounded_channel::<ClientFrame>();
         _ = outgoing.send(self.session.hello(clock::now()));
-        let mut client = dial::client(node.channel);
+        let mut client = dial::client(node.channel.clone());
         let opening = client.session(dialer.request(UnboundedReceiverStream::new(frames)));
         let opening = tokio::time::timeout(self.session.timing().connecting, opening);
         let mut incoming = match self.during(opening).await? {
@@ -113,11 +116,17 @@ impl Driver {
                 return Some(Err("no answer; it may have no quorum".into()));
             }
         };
-        let mut better = pin!(better);
+        let (mut better, mut replacement) = (pin!(better), None);
         loop {
-            if let Err(cause) = self.session.check_link(clock::now()) {
+            let now = clock::now();
+            if let Err(cause) = self.session.check_link(now) {
                 dialer.forget_connections();
                 return Some(Err(cause));
+            }
+            if !self.session.is_silent(now) {
+                replacement = None;
+            } else if replacement.is_none() {
+                replacement = Some(Box::pin(replace_silent(dialer, *self.session.timing(), &node)));
             }
             while let Some(frame) = self.session.next_frame(clock::now()) {
                 _ = outgoing.send(frame);
@@ -127,6 +136,7 @@ impl Driver {
                     biased;
                     frame = incoming.message() => Ok(frame),
                     leader = &mut better => Err(leader),
+                    Some(other) = OptionFuture::from(replacement.as_mut()) => Err(other),
                 }
             };
             match self.turn(pin!(heard)).await? {
@@ -141,7 +151,7 @@ impl Driver {
                     self.session.broken(&cause, clock::now());
                     return Some(Err(cause));
                 }
-                Some(Err(leader)) => return Some(Ok(leader)),
+                Some(Err(other)) => return Some(Ok(other)),
             }
         }
     }
@@ -215,6 +225,23 @@ fn learn_members(dialer: &Dialer, cluster: &str, frame: &ServerFrame) {
         {
             dialer.learn(cluster, members.addresses.iter().cloned());
         }
+    }
+}
+
+/// A new connection to the same node only helps if the old one is dead. On a node that is merely
+/// slow, a resume would queue behind the keep-alive that it made void.
+async fn replace_silent(dialer: &Dialer, timing: Timing, present: &Node) -> Node {
+    let patience =
+        Patience { for_an_answer: timing.connecting, for_a_leader: timing.connecting / 2 };
+    dialer.forget_connections();
+    loop {
+        let pause = match dialer.choose(patience).await {
+            Ok(node) if node.status.id != present.status.id => return node,
+            Ok(node) if !dialer.reaches(present, timing.silence).await => return node,
+            Ok(_) => timing.silence / 2,
+            Err(_) => LONGEST_PAUSE,
+        };
+        sleep(jittered(pause)).await;
     }
 }
 

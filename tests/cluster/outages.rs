@@ -155,3 +155,22 @@ async fn a_holder_that_dies_frees_its_lock_within_the_timeout_and_a_second() {
     // This is the promise itself. A closed connection releases nothing, so it is no sooner either.
     assert!((T / 2..T + Duration::from_secs(1)).contains(&died.elapsed()), "{:?}", died.elapsed());
 }
+
+#[tokio::test]
+async fn a_slow_connection_is_kept_while_its_node_has_no_room_for_another() {
+    let mut cluster = Cluster::start().await;
+    let proxy = cluster.proxy().await;
+    let client = connect(&proxy.address, Duration::from_secs(15)).await;
+    let guard = client.lock("held").await.unwrap();
+    let full = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    proxy.divert_new_connections(full.local_addr().unwrap().to_string());
+    proxy.set(Flow::Nothing);
+    let delay = async {
+        soon(full.accept()).await.unwrap();
+        drop(full);
+        proxy.set(Flow::Both);
+    };
+    let (next, ()) = tokio::join!(soon(client.lock("next")), delay);
+    next.unwrap().release().await.unwrap();
+    guard.release().await.unwrap();
+}

@@ -157,9 +157,9 @@ impl Session {
             Intent::StopWaiting(key) => {
                 let outage = match &self.link {
                     Link::Down { cause, .. } => Some(cause.as_str()),
-                    Link::Up { .. } => None,
+                    Link::Up { .. } => self.is_silent(now).then_some("its node has fallen silent"),
                 };
-                self.acquisitions.stop_waiting(key, outage, requests, now);
+                self.acquisitions.stop_waiting(key, outage, &mut self.requests, now);
             }
             Intent::Release { key, used, waiter } => {
                 self.acquisitions.release(key, used, waiter, requests, now);
@@ -208,7 +208,7 @@ impl Session {
     pub fn disconnected(&mut self, cause: String, now: Moment) {
         let since = match self.link {
             Link::Down { since, .. } => since,
-            Link::Up { .. } => now,
+            Link::Up { .. } => self.silent_at().map_or(now, |silent| silent.min(now)),
         };
         if self.credentials.is_none() && !matches!(*self.presence.borrow(), Presence::Refused(_)) {
             self.presence.send_replace(Presence::Absent(cause.clone()));
@@ -237,11 +237,23 @@ impl Session {
     pub fn check_link(&self, now: Moment) -> Result<(), String> {
         match &self.link {
             Link::Down { hello_sent: None, cause, .. } => Err(cause.clone()),
-            _ if self.silent_at().is_some_and(|limit| now >= limit) => {
+            _ if self.link_given_up_at().is_some_and(|limit| now >= limit) => {
                 Err("it has fallen silent; it may have no quorum".into())
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whether to look for another connection. Meanwhile this one gets keep-alives, and no requests.
+    pub fn is_silent(&self, now: Moment) -> bool {
+        self.silent_at().is_some_and(|silent| now >= silent)
+    }
+
+    fn link_given_up_at(&self) -> Option<Moment> {
+        self.silent_at().map(|silent| match self.link {
+            Link::Down { .. } => silent,
+            Link::Up { .. } => silent + self.timing.keeping_silent_link,
+        })
     }
 
     /// When the node will have owed an answer, and sent nothing, for too long.
@@ -259,6 +271,7 @@ impl Session {
     }
 
     pub fn next_frame(&mut self, now: Moment) -> Option<wire::ClientFrame> {
+        let is_silent = self.is_silent(now);
         let Link::Up { keep_alive_due, keep_alive, .. } = &mut self.link else { return None };
         let mut frame = wire::ClientFrame::default();
         if keep_alive.is_none() && now >= *keep_alive_due {
@@ -266,9 +279,11 @@ impl Session {
             frame.keep_alive = self.last_keep_alive;
             *keep_alive = Some((self.last_keep_alive, now));
         }
-        let acquisitions = &mut self.acquisitions;
-        frame.requests =
-            self.requests.transmit(now, |number, call| acquisitions.admit(number, call, now));
+        if !is_silent {
+            let acquisitions = &mut self.acquisitions;
+            frame.requests =
+                self.requests.transmit(now, |number, call| acquisitions.admit(number, call, now));
+        }
         frame.acknowledged = self.requests.acknowledged();
         (frame.keep_alive != 0 || !frame.requests.is_empty()).then_some(frame)
     }
@@ -367,7 +382,8 @@ impl Session {
             Link::Down { .. } => Some(self.last_tick + Timing::TICK_IN_OUTAGE),
         };
         let closing = self.closing.as_ref().map(|(give_up, _)| *give_up);
-        let times = [link, closing, self.silent_at(), self.acquisitions.valid_until()];
+        let (silent, given_up) = (self.silent_at(), self.link_given_up_at());
+        let times = [link, closing, silent, given_up, self.acquisitions.valid_until()];
         // One that has passed is the driver's to act on, and must not make it spin.
         times.into_iter().flatten().filter(|due| *due > self.last_tick).min().unwrap_or(Moment::MAX)
     }

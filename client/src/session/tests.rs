@@ -252,8 +252,24 @@ fn a_silent_node_is_left_with_over_half_the_timeout_to_spare() {
     let mut session = opened();
     assert_eq!(session.next_tick(), at(2000));
     session.next_frame(at(2000)).unwrap();
-    assert!(session.check_link(at(3999)).is_ok());
-    assert!(session.check_link(at(4000)).is_err());
+    assert!(!session.is_silent(at(3999)) && session.is_silent(at(4000)));
+}
+
+#[test]
+fn a_silent_connection_is_kept_for_half_the_timeout_and_counts_as_an_outage() {
+    let mut session = opened();
+    session.next_frame(at(2000)).unwrap();
+    let (waiter, mut answer) = oneshot::channel();
+    let operation = Operation::Get(wire::Get::default());
+    session.take(Intent::Call { operation, needs: None, waiter }, at(4000));
+    assert!(session.next_frame(at(4000)).is_none());
+    session.tick(at(4000));
+    assert_eq!(session.next_tick(), at(9000));
+    assert!(session.check_link(at(8999)).is_ok() && session.check_link(at(9000)).is_err());
+
+    session.disconnected("silent".into(), at(9000));
+    session.tick(at(14_000));
+    assert!(matches!(answer.try_recv(), Ok(Err(Error::Unavailable(_)))));
 }
 
 #[test]
@@ -320,8 +336,7 @@ fn a_node_that_talks_but_confirms_no_keep_alive_is_left_too() {
     let mut session = opened();
     session.next_frame(at(2000)).unwrap();
     hear(&mut session, Kind::Change(wire::Change::default()), 5900);
-    assert!(session.check_link(at(5999)).is_ok());
-    assert!(session.check_link(at(6000)).is_err());
+    assert!(!session.is_silent(at(5999)) && session.is_silent(at(6000)));
 }
 
 proptest! {

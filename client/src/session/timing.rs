@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Timing {
     /// How long guards are valid from the sending of an acknowledged renewal: T, less 5% in case
     /// this clock runs slower than the leader's.
@@ -11,6 +12,9 @@ pub(crate) struct Timing {
     /// How long a node may owe an answer and send nothing. With `keep_alive`, that leaves more than
     /// half of T in which to find another node.
     pub silence: Duration,
+    /// How much longer its connection is kept while no other is found. A crowded node may answer late
+    /// and yet have no room for a new one. The rest of `outage` is for learning a cause to show.
+    pub keeping_silent_link: Duration,
     /// For a node to answer a status call, or a hello.
     pub connecting: Duration,
     /// How long a request that the cluster has not answered waits for a connection.
@@ -25,12 +29,14 @@ impl Timing {
 
     pub fn of(timeout: Duration) -> Self {
         let secs = Duration::from_secs;
+        let outage = timeout.clamp(secs(3), secs(30));
         Self {
             validity: timeout - timeout / 20,
             keep_alive: timeout / 5,
             silence: (timeout / 5).clamp(Duration::from_millis(250), secs(3)),
+            keeping_silent_link: outage.min(timeout) / 2,
             connecting: (timeout / 4).clamp(secs(1), secs(5)),
-            outage: timeout.clamp(secs(3), secs(30)),
+            outage,
             closing: timeout.min(secs(3)),
         }
     }

@@ -51,6 +51,14 @@ impl Proxy {
         self.target.send_modify(|_| {});
     }
 
+    /// The open connections stay.
+    pub fn divert_new_connections(&self, target: String) {
+        self.target.send_if_modified(|present| {
+            *present = target;
+            false
+        });
+    }
+
     pub fn retarget(&self, target: String) {
         self.target.send_replace(target);
     }
