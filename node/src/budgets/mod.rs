@@ -65,6 +65,11 @@ impl Budgets {
         &self.lifecycle
     }
 
+    /// Whether other tasks should run before the next connection is accepted.
+    pub fn awaits_closes(&self) -> bool {
+        self.places.awaits_closes()
+    }
+
     /// For a new connection that has this file descriptor. None if there is no room.
     pub fn admit(&self, peer: SocketAddr, descriptor: u64) -> Option<ConnectionBudget> {
         let lifecycle = self.lifecycle.part();

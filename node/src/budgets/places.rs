@@ -49,6 +49,8 @@ struct Count {
     idle: BTreeMap<u64, (Instant, Lifecycle)>,
     last_key: u64,
     occupied: u64,
+    /// With the connections that have been told to close, and have not yet.
+    sockets: u64,
     /// The descriptors that the rest of the process had, and when.
     other_uses: Option<(u64, Instant)>,
 }
@@ -59,7 +61,7 @@ impl Count {
     }
 
     fn estimate_other_uses(&mut self, descriptor: u64) -> u64 {
-        let at_least = descriptor.saturating_sub(self.connections());
+        let at_least = descriptor.saturating_sub(self.sockets);
         self.other_uses.take_if(|(seen, at)| *seen <= at_least || at.elapsed() > MEMORY);
         self.other_uses.get_or_insert((at_least, Instant::now())).0
     }
@@ -118,6 +120,7 @@ impl Places {
             );
         }
         (!is_full).then(|| {
+            count.sockets += 1;
             Arc::new(Place {
                 places: self.clone(),
                 state: Mutex::new(Use::Idle(count.add_idle(connection.clone()))),
@@ -125,6 +128,13 @@ impl Places {
                 most_sessions: for_new_sessions.saturating_sub(for_other_uses),
             })
         })
+    }
+
+    /// Whether closed connections should give their descriptors back before another comes in.
+    /// Nothing else keeps a flood on the members' port from taking the whole reserve.
+    pub fn awaits_closes(&self) -> bool {
+        let count = self.count.lock();
+        self.visitors == Visitors::Members && count.sockets > count.connections()
     }
 }
 
@@ -178,6 +188,7 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         let mut count = self.places.count.lock();
+        count.sockets -= 1;
         match self.state.get_mut() {
             Use::Idle(key) => _ = count.idle.remove(key),
             Use::Occupied(_) => count.occupied -= 1,
@@ -197,6 +208,25 @@ impl Drop for Occupancy {
         } else {
             count.occupied -= 1;
             *state = Use::Idle(count.add_idle(connection.clone()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn connections_that_are_closing_do_not_count_as_other_uses_and_hold_up_the_members_port() {
+        for visitors in [Visitors::Clients, Visitors::Members] {
+            let places = Places::new(visitors, Arc::default());
+            let admit = |descriptor| places.admit(descriptor, Lifecycle::default()).unwrap();
+            let closing = admit(10);
+            assert!(places.count.lock().close_oldest(Duration::ZERO));
+            assert_eq!(admit(11).most_sessions, closing.most_sessions);
+            assert_eq!(places.awaits_closes(), visitors == Visitors::Members);
+            drop(closing);
+            assert!(!places.awaits_closes());
         }
     }
 }

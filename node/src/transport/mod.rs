@@ -88,7 +88,7 @@ pub(crate) fn accept<F>(
                     tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
                 }
             }
-            if count == ACCEPTS_PER_ROUND {
+            if count == ACCEPTS_PER_ROUND || admitting.awaits_closes() {
                 tokio::task::yield_now().await;
             }
         }
