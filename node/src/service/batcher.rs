@@ -15,7 +15,11 @@ use crate::{codec, host};
 /// An entry of this [`weight`] takes no further request.
 const ENTRY_WEIGHT: usize = 1 << 20;
 
-/// Nor more renewals than this, so that they too leave room.
+/// An entry of this weight may take dozens of fsyncs. Renewals have already waited for the one in
+/// flight, so they go ahead of it in an entry of their own.
+const SLOW_ENTRY_WEIGHT: usize = ENTRY_WEIGHT / 2;
+
+/// No entry takes more renewals than this, so that they too leave room.
 const RENEWALS_PER_ENTRY: usize = 16_384;
 
 /// Clients answer one entry within moments of each other, and one that just misses the next waits a
@@ -63,6 +67,8 @@ pub(super) struct Batcher<'a, I> {
     overflow: FairQueue,
     held_opens: VecDeque<Command>,
     recent_sizes: VecDeque<usize>,
+    /// The latest entry had only renewals, although more was waiting.
+    has_let_renewals_pass: bool,
 }
 
 impl<'a, I: Inspector> Batcher<'a, I> {
@@ -83,6 +89,7 @@ impl<'a, I: Inspector> Batcher<'a, I> {
                 overflow,
                 held_opens,
                 recent_sizes,
+                has_let_renewals_pass: false,
             },
         )
     }
@@ -171,6 +178,11 @@ impl<'a, I: Inspector> Batcher<'a, I> {
 
         let mut entry = Vec::with_capacity(self.len().min(usual));
         entry.extend(self.renewals.drain(..self.renewals.len().min(RENEWALS_PER_ENTRY)));
+        self.has_let_renewals_pass =
+            !self.has_let_renewals_pass && !entry.is_empty() && self.weight >= SLOW_ENTRY_WEIGHT;
+        if self.has_let_renewals_pass {
+            return entry;
+        }
         let mut taken = 0;
         for queue in [&mut self.hellos, &mut self.others] {
             while let Some((command, weight)) = queue.pop_front_if(|_| taken < ENTRY_WEIGHT) {
@@ -267,8 +279,12 @@ mod tests {
         route.send(flood.clone()).unwrap();
         route.send(vec![renewal.clone(), resume.clone()]).unwrap();
 
+        assert_eq!(batcher.gather(Duration::ZERO).await, std::slice::from_ref(&renewal));
+        // Nor do renewals keep the flood out.
+        route.send(vec![renewal.clone()]).unwrap();
         let mut logged = batcher.gather(Duration::ZERO).await;
-        assert!(logged.drain(..2).eq([renewal, resume]) && logged.len() < flood.len() / 2);
+        assert!(logged.drain(..2).eq([renewal, resume]));
+        assert!((1..flood.len() / 2).contains(&logged.len()));
         for _ in 0..3 {
             logged.extend(batcher.gather(Duration::ZERO).await);
         }
