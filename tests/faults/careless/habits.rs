@@ -29,6 +29,9 @@ pub const LARGE: &str = "/large";
 pub const WATCHED: &str = "/watched";
 pub const PARENT: &str = "/parent";
 
+/// By default.
+pub const FLOODERS: usize = 20;
+
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -55,13 +58,13 @@ pub enum Habit {
 
 impl Habit {
     /// How many clients have it, on each node.
-    pub fn clients(self) -> usize {
+    pub fn clients(self, flooders: usize) -> usize {
         match self {
             Self::DeathAtTheLimit => 2,
             Self::WideWatches => 210,
             Self::HalfOpen => 100,
             Self::LeakedConnections | Self::LeakedSessions => 1100,
-            _ => 20,
+            _ => flooders,
         }
     }
 }
@@ -123,7 +126,7 @@ impl Careless {
     pub async fn persist_in(self, habit: Habit) {
         loop {
             _ = self.indulge(habit).await;
-            sleep(Duration::from_millis(10 * habit.clients().min(200) as u64)).await;
+            sleep(Duration::from_millis(10 * habit.clients(FLOODERS).min(200) as u64)).await;
         }
     }
 
@@ -210,13 +213,6 @@ impl Careless {
         }));
         let frames =
             stream::iter([ClientFrame { hello, ..<_>::default() }].into_iter().chain(frames));
-        // Or each client would fill its socket before the next had said hello.
-        let frames = frames.then(async |frame| {
-            if !frame.requests.is_empty() {
-                tokio::task::yield_now().await;
-            }
-            frame
-        });
         let client = QuorlockClient::new(self.ports.channel(CLIENT_PORT).await?);
         let mut client = client.max_decoding_message_size(MAX_SERVER_FRAME_BYTES);
         Ok(client.session(frames.chain(stream::pending())).await?.into_inner())

@@ -46,6 +46,10 @@ pub struct Args {
     #[arg(long, default_value_t = 500_000)]
     children: usize,
 
+    /// Clients on each node, for each kind of flood and of unread reply
+    #[arg(long, default_value_t = habits::FLOODERS)]
+    flooders: usize,
+
     /// That of the bystanders
     #[arg(long, default_value = "4s", value_parser = humantime::parse_duration, value_name = "TIME")]
     session_timeout: Duration,
@@ -115,8 +119,9 @@ async fn run_on(mut cluster: Cluster, tls: Option<Arc<Credentials>>, args: &Args
         );
         for (habits, length) in alone.chain([(all, length.mul_f64(0.4))]) {
             let name = if let [one] = habits { format!("{one:?}") } else { "All together".into() };
-            let (deeds, peak_mb) =
-                suffer(&mut cluster, &nodes, habits, length).await.context(name.clone())?;
+            let (deeds, peak_mb) = suffer(&mut cluster, &nodes, habits, args.flooders, length)
+                .await
+                .context(name.clone())?;
             println!("{name:<20} {deeds:>9} {:>19.0?} {peak_mb:>8}", slowest.take());
             ensure!(cluster.term().await? == term, "{name} brought an election");
         }
@@ -151,16 +156,17 @@ async fn suffer(
     cluster: &mut Cluster,
     nodes: &[Ports],
     habits: &[Habit],
+    flooders: usize,
     length: Duration,
 ) -> Result<(u64, u64)> {
     let (deeds, mut all) = (Arc::<AtomicU64>::default(), Vec::new());
     for (habit, ports) in habits.iter().flat_map(|habit| nodes.iter().map(move |it| (*habit, it))) {
         let client =
             |number| (Careless { ports: ports.clone(), number, deeds: deeds.clone() }, habit);
-        all.extend((0..habit.clients()).map(client));
+        all.extend((0..habit.clients(flooders)).map(client));
     }
     // Or the leaks would take all the room before the others had begun.
-    all.sort_by_key(|(_, habit)| habit.clients());
+    all.sort_by_key(|(_, habit)| habit.clients(flooders));
     let (_running, started) = (habits::let_loose(all)?, Instant::now());
     while started.elapsed() < length {
         check_memory(cluster)?;
