@@ -7,9 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
-use quorlock_proto::limits::{
-    MAX_OWNED_PER_SESSION, MAX_SERVER_FRAME_BYTES, MAX_STEPS, MAX_VALUE_BYTES,
-};
+use quorlock_proto::limits::{MAX_SERVER_FRAME_BYTES, MAX_STEPS, MAX_VALUE_BYTES};
 use quorlock_proto::wire::client_frame::Hello;
 use quorlock_proto::wire::quorlock_client::QuorlockClient;
 use quorlock_proto::wire::request::Operation;
@@ -73,6 +71,8 @@ impl Habit {
 pub struct Careless {
     pub ports: Ports,
     pub number: usize,
+    /// How many locks or nodes it has when it dies.
+    pub owned: usize,
     /// Counts the answers and connections that those of its habit have had.
     pub deeds: Arc<AtomicU64>,
 }
@@ -322,11 +322,11 @@ impl Careless {
     /// As many locks, or as many ephemeral nodes, as a session may have.
     async fn take_all_and_die(&self, own: String) -> Result<()> {
         const BATCH: usize = 4096;
-        let batches = MAX_OWNED_PER_SESSION / BATCH;
+        let batches = self.owned.div_ceil(BATCH);
         if self.number == 0 {
             let locks = frames(BATCH as u64, move |number| acquire(format!("{own}/{number}")));
             let (mut answers, mut left) =
-                (self.session(TIMEOUT / 2, locks.take(batches)).await?, MAX_OWNED_PER_SESSION);
+                (self.session(TIMEOUT / 2, locks.take(batches)).await?, self.owned);
             while left > 0 {
                 left =
                     left.saturating_sub(answers.message().await?.context("closed")?.messages.len());

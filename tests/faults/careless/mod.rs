@@ -15,6 +15,7 @@ use clap::ValueEnum;
 use futures_util::future::try_join_all;
 use procfs::process::Process;
 use quorlock_client::{Client, Create, Transaction};
+use quorlock_proto::limits::MAX_OWNED_PER_SESSION;
 use rustix::process::{Resource, Rlimit, prlimit};
 use tokio::time::{sleep, timeout};
 
@@ -49,6 +50,10 @@ pub struct Args {
     /// Clients on each node, for each kind of flood and of unread reply
     #[arg(long, default_value_t = habits::FLOODERS)]
     flooders: usize,
+
+    /// The locks, or ephemeral nodes, of a session that dies
+    #[arg(long, default_value_t = MAX_OWNED_PER_SESSION)]
+    owned: usize,
 
     /// That of the bystanders
     #[arg(long, default_value = "4s", value_parser = humantime::parse_duration, value_name = "TIME")]
@@ -119,9 +124,8 @@ async fn run_on(mut cluster: Cluster, tls: Option<Arc<Credentials>>, args: &Args
         );
         for (habits, length) in alone.chain([(all, length.mul_f64(0.4))]) {
             let name = if let [one] = habits { format!("{one:?}") } else { "All together".into() };
-            let (deeds, peak_mb) = suffer(&mut cluster, &nodes, habits, args.flooders, length)
-                .await
-                .context(name.clone())?;
+            let (deeds, peak_mb) =
+                suffer(&mut cluster, &nodes, habits, args, length).await.context(name.clone())?;
             println!("{name:<20} {deeds:>9} {:>19.0?} {peak_mb:>8}", slowest.take());
             ensure!(cluster.term().await? == term, "{name} brought an election");
         }
@@ -156,13 +160,14 @@ async fn suffer(
     cluster: &mut Cluster,
     nodes: &[Ports],
     habits: &[Habit],
-    flooders: usize,
+    &Args { flooders, owned, .. }: &Args,
     length: Duration,
 ) -> Result<(u64, u64)> {
     let (deeds, mut all) = (Arc::<AtomicU64>::default(), Vec::new());
     for (habit, ports) in habits.iter().flat_map(|habit| nodes.iter().map(move |it| (*habit, it))) {
-        let client =
-            |number| (Careless { ports: ports.clone(), number, deeds: deeds.clone() }, habit);
+        let client = |number| {
+            (Careless { ports: ports.clone(), number, owned, deeds: deeds.clone() }, habit)
+        };
         all.extend((0..habit.clients(flooders)).map(client));
     }
     // Or the leaks would take all the room before the others had begun.
