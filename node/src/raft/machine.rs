@@ -22,8 +22,8 @@ use crate::threads::Thread;
 
 /// The owner of the state. None of its methods may block.
 pub(crate) trait Machine: Send + Sync {
-    /// Says that the batches that follow have waited for no earlier ones.
-    fn has_caught_up(&self);
+    /// Says that this many entries follow, which are all that were waiting.
+    fn start_round(&self, entries: usize);
     /// Applies the next committed batch. Others may see the state between two of its commands.
     fn apply(&self, batch: Batch) -> BoxFuture<'_, ()>;
     /// A copy of the present state.
@@ -77,7 +77,7 @@ impl Applier {
     /// Returns their weight.
     async fn apply_all(self: Arc<Self>, entries: Vec<EntryResponder<Types>>) -> io::Result<u64> {
         let mut bytes = 0;
-        self.machine.has_caught_up();
+        self.machine.start_round(entries.len());
         for (entry, responder) in entries {
             let entry = super::deferred::fetch(entry).await?;
             bytes += records::weight(&entry) as u64;

@@ -24,6 +24,10 @@ use crate::raft::{Batch, Machine};
 /// After applying commands for this long, the thread turns to its sockets and timers.
 const SLICE: Duration = Duration::from_millis(4);
 
+/// No leader waits for a follower to apply, and a follower that lags confirms renewals late. So it
+/// takes a slice for each entry that was waiting, up to this many, before its clients get theirs.
+const MOST_SLICES_IN_A_ROW: usize = 4;
+
 /// The clock is read after this many commands.
 const COMMANDS_PER_LOOK: usize = 16;
 
@@ -46,6 +50,7 @@ struct Inner {
     lock_metrics: LockMetrics,
     /// For how long commands have been applied since the last pause.
     busy: Duration,
+    slices_in_a_row: u32,
     /// The hub's count of events, at the last pause.
     events_before: u64,
     /// Only while this node leads.
@@ -60,6 +65,7 @@ impl Replica {
             state,
             hub: Hub::new(watch_bytes),
             lock_metrics,
+            slices_in_a_row: 1,
             busy,
             events_before,
             deadlines,
@@ -130,7 +136,7 @@ impl Replica {
             if is_last || applied > 0 && applied.is_multiple_of(COMMANDS_PER_LOOK) {
                 inner.busy = was_busy + (self.started.elapsed() - moment.steady);
             }
-            if inner.busy >= SLICE {
+            if inner.busy >= SLICE * inner.slices_in_a_row {
                 break;
             }
             let Some(command) = work.commands.next() else { return Stop::Finished };
@@ -212,8 +218,10 @@ impl Inspector for Replica {
 }
 
 impl Machine for Replica {
-    fn has_caught_up(&self) {
-        self.hub().renew_event_budget();
+    fn start_round(&self, entries: usize) {
+        let inner = &mut *self.inner.lock();
+        inner.slices_in_a_row = entries.clamp(1, MOST_SLICES_IN_A_ROW) as u32;
+        inner.hub.renew_event_budget();
     }
 
     fn apply(&self, Batch { time_ms, commands }: Batch) -> BoxFuture<'_, ()> {
