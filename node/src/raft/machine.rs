@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, TryStreamExt};
@@ -52,8 +53,9 @@ impl StateMachine {
     ) -> Self {
         let (applied, state) = snapshots.take_loaded().unwrap_or_default();
         machine.replace(state);
+        let (applied, finished_index) = (applied.into(), Arc::default());
         let applier =
-            Applier { machine, auditor, applied: applied.into(), lifecycle: lifecycle.clone() };
+            Applier { machine, auditor, applied, finished_index, lifecycle: lifecycle.clone() };
         Self {
             applier: applier.into(),
             snapshots,
@@ -63,6 +65,11 @@ impl StateMachine {
             lifecycle,
         }
     }
+
+    /// The last entry that was applied whole. openraft learns of it after clients have had their replies.
+    pub fn finished_index(&self) -> Arc<AtomicU64> {
+        self.applier.finished_index.clone()
+    }
 }
 
 /// The part that runs on the service thread.
@@ -70,6 +77,7 @@ struct Applier {
     machine: Arc<dyn Machine>,
     auditor: Arc<Auditor>,
     applied: Mutex<RaftMeta>,
+    finished_index: Arc<AtomicU64>,
     lifecycle: Lifecycle,
 }
 
@@ -86,6 +94,7 @@ impl Applier {
             if let Some(batch) = batch {
                 self.apply_batch(entry.log_id.index, batch).await;
             }
+            self.finished_index.store(entry.log_id.index, Ordering::Relaxed);
             if let EntryPayload::Membership(new) = entry.payload {
                 self.applied.lock().last_membership =
                     StoredMembershipOf::<Types>::new(Some(entry.log_id), new);

@@ -38,7 +38,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use openraft::async_runtime::WatchReceiver;
 #[cfg(not(simulation))]
@@ -141,6 +141,7 @@ pub(crate) struct Consensus {
     service_thread: Thread,
     versions: Arc<Versions>,
     auditor: Arc<Auditor>,
+    finished_index: Arc<AtomicU64>,
     would_found_alone: bool,
     sync_times: Histogram,
     lifecycle: Lifecycle,
@@ -171,6 +172,7 @@ impl Consensus {
             threads.service.clone(),
             lifecycle.clone(),
         );
+        let finished_index = state_machine.finished_index();
         let pace = Pace::new(config.min_election_timeout);
         let settings = settings::raft(pace.longest_election_timeout());
         let dialer = Dialer::new(folder.clone(), tls, pace, threads.consensus.clone());
@@ -199,6 +201,7 @@ impl Consensus {
             service_thread: threads.service.clone(),
             versions: Arc::default(),
             auditor,
+            finished_index,
             would_found_alone: config.would_found_alone(),
             sync_times: storage.log.sync_times.clone(),
             lifecycle: lifecycle.clone(),
@@ -282,7 +285,8 @@ impl Consensus {
             members,
             builds: self.versions.builds.lock().clone(),
             term: metrics.current_term,
-            applied_index: index(metrics.last_applied),
+            applied_index: index(metrics.last_applied)
+                .max(self.finished_index.load(Ordering::Relaxed)),
             snapshot_index: index(metrics.snapshot),
             purged_index: index(metrics.purged),
             compared_index: self.auditor.agreed_index(),

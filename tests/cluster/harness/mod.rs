@@ -208,7 +208,11 @@ impl Cluster {
     pub async fn counters(&self) -> Counters {
         let answers = quorlock_client::status(self.endpoints()).await.unwrap();
         let reached = answers.into_iter().flat_map(|(_, answer)| answer);
-        reached.max_by_key(|node| node.applied_index).unwrap().counters
+        // A node replies before it has finished an entry, and clients prefer the leader.
+        reached
+            .max_by_key(|node| (node.applied_index, node.leader == Some(node.id)))
+            .unwrap()
+            .counters
     }
 
     pub async fn until_entries(&self, count: usize) {
