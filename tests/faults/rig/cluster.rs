@@ -265,7 +265,9 @@ impl Cluster {
         self.kill(&self.ids()).await?;
         for Node { log, .. } in &self.nodes {
             let output = fs::read_to_string(log)?;
-            ensure!(!output.contains("panicked"), "{} shows a panic", log.display());
+            let from_panic = output.lines().skip_while(|line| !line.contains("panicked"));
+            let panic = from_panic.take(2).collect::<Vec<_>>().join("\n");
+            ensure!(panic.is_empty(), "{} shows a panic:\n{panic}", log.display());
         }
         Ok(())
     }
