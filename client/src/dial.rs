@@ -216,13 +216,33 @@ impl Dialer {
     ///
     /// It takes a node of another cluster only if that was restored from its own, of which none answers.
     pub async fn choose(&self, patience: impl Into<Patience>) -> Result<Node, Error> {
-        let node = self.ask_all(patience.into()).await?;
-        self.kept.lock().retain(|(name, at), _| (name, *at) == (&node.name, node.address));
-        Ok(node)
+        self.ask_all(&self.addresses(), patience.into()).await.map(|node| self.keep_only(node))
     }
 
-    async fn ask_all(&self, patience: Patience) -> Result<Node, Error> {
-        let addresses = self.addresses();
+    /// Asks one name at a time, and takes the first node of its own cluster that is up to date. It
+    /// begins where it has a connection, and then goes round from the place `first`.
+    pub async fn choose_any(&self, patience: Patience, first: usize) -> Option<Node> {
+        let mut addresses = self.addresses();
+        let first = first.checked_rem(addresses.len())?;
+        addresses.rotate_left(first);
+        addresses.sort_by_key(|it| self.kept.lock().keys().all(|(name, _)| *name != it.name));
+        for address in addresses {
+            if let Ok(node) = self.ask_all(&[address], patience).await
+                && self.home.lock().as_ref() == Some(&node.status.cluster)
+                && node.status.readiness() != Readiness::Behind
+            {
+                return Some(self.keep_only(node));
+            }
+        }
+        None
+    }
+
+    fn keep_only(&self, node: Node) -> Node {
+        self.kept.lock().retain(|(name, at), _| (name, *at) == (&node.name, node.address));
+        node
+    }
+
+    async fn ask_all(&self, addresses: &[Address], patience: Patience) -> Result<Node, Error> {
         let each = addresses.iter().enumerate().map(|(index, address)| {
             self.probe(address, patience).map(move |(_, answer)| (index, answer)).boxed()
         });

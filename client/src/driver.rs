@@ -14,15 +14,10 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use crate::Error;
 use crate::clock::{self, Moment};
 use crate::dial::{self, Dialer, Node, Patience};
-use crate::session::{Intent, Session, Timing};
+use crate::search::{self, LONGEST_PAUSE, jittered};
+use crate::session::{Intent, Session};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-
-/// Short next to the shortest session timeout.
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-
-/// How long a client stays with a follower before it looks for the leader again. It doubles.
-const LEADER_SEARCH: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
 /// Intents taken before the next frame is sent or read.
 const INTENTS_PER_TURN: usize = 1024;
@@ -54,23 +49,20 @@ struct Driver {
 impl Driver {
     /// Returns when the session is closed.
     async fn run(&mut self, dialer: &Dialer) -> Option<()> {
-        let (mut pause, mut next, mut for_a_leader) = (FIRST_PAUSE, None, Duration::ZERO);
+        let (mut pause, mut next, timing) = (FIRST_PAUSE, None, *self.session.timing());
+        // The first round is not kept waiting, so that a caller soon has a reason to show.
+        let mut patience = Patience::from(timing.connecting);
         loop {
-            let patience = self.session.timing().connecting;
             let chosen = match next.take() {
-                Some(leader) => Ok(leader),
-                None => {
-                    let patience = Patience { for_an_answer: patience, for_a_leader };
-                    self.during(dialer.choose(patience)).await?
-                }
+                Some(node) => Ok(node),
+                None => self.during(dialer.choose(patience)).await?,
             };
-            // The first round is not kept waiting, so that a caller soon has a reason to show.
-            for_a_leader = patience / 2;
+            patience = search::patience(&timing);
+            let was_chosen = chosen.is_ok();
             let cause = match chosen {
                 Ok(node) => {
                     let (name, started) = (node.name.clone(), Instant::now());
-                    let better = find_leader(dialer, patience, node.clone());
-                    let ending = self.converse(dialer, node, better).await?;
+                    let ending = self.converse(dialer, node).await?;
                     if started.elapsed() > 10 * LONGEST_PAUSE {
                         pause = FIRST_PAUSE;
                     }
@@ -88,6 +80,9 @@ impl Driver {
             };
             tracing::debug!("not connected: {cause}");
             self.session.disconnected(cause, clock::now());
+            if next.is_none() && was_chosen {
+                next = self.search_at_leisure(dialer).await?;
+            }
             if next.is_none() {
                 self.during(sleep(jittered(pause))).await?;
                 pause = LONGEST_PAUSE.min(2 * pause);
@@ -95,19 +90,27 @@ impl Driver {
         }
     }
 
+    /// It gives up as soon as a caller wants something.
+    async fn search_at_leisure(&mut self, dialer: &Dialer) -> Option<Option<Node>> {
+        let (timing, spare) = (*self.session.timing(), self.session.time_to_spare(clock::now()));
+        let mut search = pin!(search::at_leisure(dialer, timing, spare));
+        while !spare.is_zero() && self.session.is_resting() {
+            if let Some(found) = self.turn(search.as_mut()).await? {
+                return Some(found);
+            }
+        }
+        Some(None)
+    }
+
     /// Uses one connection until it fails, or until there is a better one.
-    async fn converse(
-        &mut self,
-        dialer: &Dialer,
-        node: Node,
-        better: impl Future<Output = Node>,
-    ) -> Option<Result<Node, String>> {
+    async fn converse(&mut self, dialer: &Dialer, node: Node) -> Option<Result<Node, String>> {
+        let timing = *self.session.timing();
         // The session's window of unanswered requests bounds this.
         let (outgoing, frames) = mpsc::unbounded_channel::<ClientFrame>();
         _ = outgoing.send(self.session.hello(clock::now()));
         let mut client = dial::client(node.channel.clone());
         let opening = client.session(dialer.request(UnboundedReceiverStream::new(frames)));
-        let opening = tokio::time::timeout(self.session.timing().connecting, opening);
+        let opening = tokio::time::timeout(timing.connecting, opening);
         let mut incoming = match self.during(opening).await? {
             Ok(Ok(response)) => response.into_inner(),
             Ok(Err(status)) => return Some(Err(dial::explain(&status))),
@@ -116,7 +119,9 @@ impl Driver {
                 return Some(Err("no answer; it may have no quorum".into()));
             }
         };
-        let (mut better, mut replacement) = (pin!(better), None);
+        let (mut better, mut replacement) = (pin!(search::leader(dialer, timing, &node)), None);
+        // Only a client that has work for the leader gains by moving there.
+        let mut has_worked = false;
         loop {
             let now = clock::now();
             if let Err(cause) = self.session.check_link(now) {
@@ -126,8 +131,9 @@ impl Driver {
             if !self.session.is_silent(now) {
                 replacement = None;
             } else if replacement.is_none() {
-                replacement = Some(Box::pin(replace_silent(dialer, *self.session.timing(), &node)));
+                replacement = Some(Box::pin(search::replacement(dialer, timing, &node)));
             }
+            has_worked = has_worked || !self.session.is_resting();
             while let Some(frame) = self.session.next_frame(clock::now()) {
                 _ = outgoing.send(frame);
             }
@@ -135,7 +141,7 @@ impl Driver {
                 tokio::select! {
                     biased;
                     frame = incoming.message() => Ok(frame),
-                    leader = &mut better => Err(leader),
+                    leader = &mut better, if has_worked => Err(leader),
                     Some(other) = OptionFuture::from(replacement.as_mut()) => Err(other),
                 }
             };
@@ -209,56 +215,12 @@ impl Driver {
     }
 }
 
-/// Clients that have lost their node together must not all come back together.
-fn jittered(pause: Duration) -> Duration {
-    #[cfg(not(simulation))]
-    let share: u8 = rand::random();
-    #[cfg(simulation)]
-    let share = quorlock_proto::host::process().random() as u8;
-    pause / 2 + pause * u32::from(share) / 256
-}
-
 fn learn_members(dialer: &Dialer, cluster: &str, frame: &ServerFrame) {
     for kind in frame.messages.iter().flat_map(|message| &message.kind) {
         if let Kind::Endpoints(members) | Kind::Welcome(Welcome { endpoints: Some(members), .. }) =
             kind
         {
             dialer.learn(cluster, members.addresses.iter().cloned());
-        }
-    }
-}
-
-/// A new connection to the same node only helps if the old one is dead. On a node that is merely
-/// slow, a resume would queue behind the keep-alive that it made void.
-async fn replace_silent(dialer: &Dialer, timing: Timing, present: &Node) -> Node {
-    let patience =
-        Patience { for_an_answer: timing.connecting, for_a_leader: timing.connecting / 2 };
-    dialer.forget_connections();
-    loop {
-        let pause = match dialer.choose(patience).await {
-            Ok(node) if node.status.id != present.status.id => return node,
-            Ok(node) if !dialer.reaches(present, timing.silence).await => return node,
-            Ok(_) => timing.silence / 2,
-            Err(_) => LONGEST_PAUSE,
-        };
-        sleep(jittered(pause)).await;
-    }
-}
-
-/// A follower serves too, at the cost of two more hops.
-async fn find_leader(dialer: &Dialer, patience: Duration, present: Node) -> Node {
-    if present.leads() {
-        return std::future::pending().await;
-    }
-    let [mut pause, longest] = LEADER_SEARCH;
-    loop {
-        sleep(jittered(pause)).await;
-        let has_choice = dialer.addresses().len() > 1;
-        match OptionFuture::from(has_choice.then(|| dialer.choose(patience))).await {
-            Some(Ok(node)) if node.leads() && node.status.cluster == present.status.cluster => {
-                return node;
-            }
-            _ => pause = longest.min(2 * pause),
         }
     }
 }

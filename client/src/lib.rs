@@ -34,6 +34,7 @@ mod error;
 mod lock_listing;
 mod locks;
 mod options;
+mod search;
 mod session;
 mod status;
 mod znodes;

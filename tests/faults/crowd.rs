@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::rig::{Cluster, Lan, Site, connect};
+use crate::rig::{Cluster, Lan, Site, Threads, connect};
 
 /// Kill the leader under a crowd of connected holders, and check that none loses its lock
 #[derive(clap::Args)]
@@ -14,6 +14,10 @@ pub struct Args {
     /// Each has a client, a connection and a lock
     #[arg(long, default_value_t = 1000)]
     holders: usize,
+
+    /// For the holders, which in real life are many programs
+    #[arg(long, default_value = "4")]
+    threads: std::num::NonZero<usize>,
 
     #[arg(long, default_value = "20")]
     kills: std::num::NonZero<usize>,
@@ -31,9 +35,11 @@ pub async fn run(args: Args, site: &Site) -> anyhow::Result<()> {
     let mut cluster = Cluster::new(site, "node", 3);
     cluster.start_all().await?;
     let endpoints = cluster.endpoints();
+    let threads = Threads::new(args.threads.get())?;
     let hold = async |number| {
-        let client = connect(&endpoints, args.session_timeout).await?;
-        anyhow::Ok(client.lock(format!("held/{number}")).await?)
+        let (endpoints, timeout) = (endpoints.clone(), args.session_timeout);
+        let client = threads.handle.spawn(async move { connect(&endpoints, timeout).await });
+        anyhow::Ok(client.await??.lock(format!("held/{number}")).await?)
     };
     let guards: Vec<_> = stream::iter(0..args.holders).map(hold).buffered(50).try_collect().await?;
     let witness = connect(&endpoints, args.session_timeout).await?;
@@ -60,7 +66,7 @@ pub async fn run(args: Args, site: &Site) -> anyhow::Result<()> {
     cluster.finish().await?;
     pauses.sort();
     println!(
-        "kills: {}, elections: {elections}, median pause: {:.0?}, longest: {:.0?}; locks lost: 0 of {}",
+        "kills: {}, elections: {elections}, median pause: {:.2?}, longest: {:.2?}; locks lost: 0 of {}",
         pauses.len(),
         pauses[pauses.len() / 2],
         pauses[pauses.len() - 1],

@@ -71,6 +71,10 @@ impl Acquisitions {
         requests.push(Call { key: Some(key), ..Call::own(Operation::Acquire(request), now) });
     }
 
+    pub fn are_all_held(&self) -> bool {
+        self.all.values().rev().all(|it| matches!(it.stage, Stage::Held(_)))
+    }
+
     /// Decides whether a call is still to be sent, and fills in the acquisition that it needs.
     pub fn admit(&mut self, number: u64, call: &mut Call, now: Moment) -> bool {
         let Some(key) = call.key else { return true };

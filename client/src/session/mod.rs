@@ -138,6 +138,19 @@ impl Session {
         self.closing.is_some() && self.credentials.is_none()
     }
 
+    /// Whether it has a session, and no caller waits for anything.
+    pub fn is_resting(&self) -> bool {
+        self.credentials.is_some()
+            && self.requests.is_empty()
+            && self.watches.is_empty()
+            && self.acquisitions.are_all_held()
+    }
+
+    /// How long it can do without a connection, and still have ample time to find one.
+    pub fn time_to_spare(&self, now: Moment) -> Duration {
+        self.acquisitions.valid_until().unwrap_or(now).saturating_sub(now + self.timing.reserve)
+    }
+
     pub fn take(&mut self, intent: Intent, now: Moment) {
         // Dropping an intent drops its waiter, which its caller sees as `Error::Closed`.
         if let Some((_, waiters)) = &mut self.closing {
@@ -378,8 +391,10 @@ impl Session {
     pub fn next_tick(&self) -> Moment {
         let link = match self.link {
             Link::Up { keep_alive: None, keep_alive_due, .. } => Some(keep_alive_due),
-            Link::Up { .. } => None,
-            Link::Down { .. } => Some(self.last_tick + Timing::TICK_IN_OUTAGE),
+            Link::Down { .. } if !self.is_resting() => {
+                Some(self.last_tick + Timing::TICK_IN_OUTAGE)
+            }
+            _ => None,
         };
         let closing = self.closing.as_ref().map(|(give_up, _)| *give_up);
         let (silent, given_up) = (self.silent_at(), self.link_given_up_at());

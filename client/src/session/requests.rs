@@ -94,7 +94,6 @@ impl Requests {
         self.unnumbered.push_back(call);
     }
 
-    #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.unnumbered.is_empty() && self.numbered.is_empty() && self.bytes == 0
     }

@@ -19,6 +19,8 @@ pub(crate) struct Timing {
     pub connecting: Duration,
     /// How long a request that the cluster has not answered waits for a connection.
     pub outage: Duration,
+    /// A resting client looks for a node at its leisure until its guards have only this long left.
+    pub reserve: Duration,
     /// For a close to be confirmed.
     pub closing: Duration,
 }
@@ -37,6 +39,7 @@ impl Timing {
             keeping_silent_link: outage.min(timeout) / 2,
             connecting: (timeout / 4).clamp(secs(1), secs(5)),
             outage,
+            reserve: timeout / 2,
             closing: timeout.min(secs(3)),
         }
     }

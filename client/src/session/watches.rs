@@ -40,6 +40,10 @@ impl Subscription {
 pub(super) struct Watches(BTreeMap<Key, Subscription>);
 
 impl Watches {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn add(
         &mut self,
         request: wire::Watch,

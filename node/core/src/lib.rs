@@ -74,4 +74,6 @@ pub use records::{Inconsistent, Loader, Record, StateInFormat1, records};
 pub use state::{Counters, State};
 pub use timers::{Deadlines, running_timers};
 pub use tree::NodeName;
-pub use version::{FIRST_VERSION, LATEST_VERSION, RECORDS_VERSION, first_release_with};
+pub use version::{
+    FIRST_VERSION, LATEST_VERSION, RECORDS_VERSION, STRAIN_VERSION, first_release_with,
+};

@@ -81,6 +81,7 @@ pub struct Deadlines {
     loaded: Option<Loaded>,
     /// Both clocks, as they were at the restart.
     restarted: (Duration, u64),
+    is_postponed: bool,
 }
 
 impl Deadlines {
@@ -135,6 +136,11 @@ impl Deadlines {
         is_behind.then_some(Duration::ZERO).or(self.soonest.first().map(|(due, _)| *due))
     }
 
+    /// Keeps further timers and the backlog out of the next entry, so that it is quick to apply.
+    pub fn postpone(&mut self) {
+        self.is_postponed = true;
+    }
+
     /// The commands of the next log entry: the timers that have run out, then `arrived`, and then
     /// a slice of the backlog.
     ///
@@ -159,8 +165,18 @@ impl Deadlines {
                 self.start(Timer::Session(*id), now + Duration::from_millis(session.timeout_ms));
             }
         }
-        self.load_some(state, now);
-        arrived.extend(state.has_backlog().then_some(Command::Continue));
+        if !std::mem::take(&mut self.is_postponed) {
+            self.load_some(state, now);
+            arrived.extend(state.has_backlog().then_some(Command::Continue));
+            self.decide_due(state, now);
+        }
+        if self.decided.is_empty() {
+            return arrived;
+        }
+        self.decided().chain(arrived).collect()
+    }
+
+    fn decide_due(&mut self, state: &State, now: Duration) {
         let cost = |timer: &Timer| work_of(state, &Command::Fire(timer.clone()));
         let mut work: usize = self.decided.iter().map(cost).sum();
         while work < WORK_PER_ENTRY
@@ -170,10 +186,6 @@ impl Deadlines {
             work += cost(&timer);
             self.decided.push(timer);
         }
-        if self.decided.is_empty() {
-            return arrived;
-        }
-        self.decided().chain(arrived).collect()
     }
 
     /// The timers that have fired but are not known to be in the log.

@@ -25,6 +25,7 @@ struct Leaderless {
     found_port_closed: Option<Instant>,
     first_campaign: Option<Instant>,
     last_campaign: Option<Instant>,
+    campaigns: u64,
     granted_pre_vote: Option<Instant>,
     /// A vote was asked for, by another member or by this one.
     saw_election: Option<Instant>,
@@ -80,6 +81,7 @@ impl Contact {
     pub fn note_campaign(&mut self) {
         self.since_append.first_campaign.get_or_insert_with(Instant::now);
         self.since_append.last_campaign = Some(Instant::now());
+        self.since_append.campaigns += 1;
     }
 
     pub fn note_pre_vote_granted(&mut self) {
@@ -114,8 +116,14 @@ impl Contact {
 
     /// When to ask for pre-votes. `chance` is from 0 to 1, and keeps the members apart.
     pub fn next_campaign(&self, pace: &Pace, rank: Rank, chance: f64) -> Instant {
-        let Leaderless { found_port_closed, last_campaign, granted_pre_vote, saw_election, .. } =
-            self.since_append;
+        let Leaderless {
+            found_port_closed,
+            campaigns,
+            last_campaign,
+            granted_pre_vote,
+            saw_election,
+            ..
+        } = self.since_append;
         let (timeout, turn) = (pace.election_timeout(), pace.campaign_turn());
         let after = |at: Option<Instant>, wait| at.map(|at| at + wait);
         let spread = |wait: Duration| wait + timeout.mul_f64(0.3 * chance);
@@ -124,6 +132,10 @@ impl Contact {
             // All find out at the same moment, so they take turns, or the vote would split.
             (None, Some(found)) => after(last_campaign, turn * rank.all.max(1))
                 .unwrap_or(found + turn / 4 + turn * rank.ahead),
+            // The others may have needed a moment longer to give their leader up.
+            (None, None) if campaigns == 1 && found_port_closed.is_none() => {
+                last_campaign.unwrap_or(self.append) + spread(timeout / 2)
+            }
             (None, None) => last_campaign.unwrap_or(self.append) + spread(timeout),
             (Some(began), _) => {
                 last_campaign.unwrap_or(began).max(began) + spread(self.time_for_election(pace))
@@ -157,6 +169,15 @@ mod tests {
         }
         contact.note_append(13, &pace);
         assert!(wait(&contact, &pace, 0) == TIMEOUT && !contact.awaits_election(&pace));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_first_failed_pre_vote_is_repeated_early() {
+        let (pace, mut contact) = (Pace::new(TIMEOUT), Contact::new(7));
+        for expected in [TIMEOUT / 2, TIMEOUT, TIMEOUT] {
+            contact.note_campaign();
+            assert_eq!(wait(&contact, &pace, 0), expected);
+        }
     }
 
     #[tokio::test(start_paused = true)]

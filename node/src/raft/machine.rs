@@ -25,6 +25,7 @@ use crate::threads::Thread;
 pub(crate) trait Machine: Send + Sync {
     /// Says that this many entries follow, which are all that were waiting.
     fn start_round(&self, entries: usize);
+    fn end_round(&self);
     /// Applies the next committed batch. Others may see the state between two of its commands.
     fn apply(&self, batch: Batch) -> BoxFuture<'_, ()>;
     /// A copy of the present state.
@@ -106,6 +107,7 @@ impl Applier {
             }
             tokio::task::coop::consume_budget().await;
         }
+        self.machine.end_round();
         Ok(bytes)
     }
 

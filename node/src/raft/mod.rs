@@ -74,7 +74,7 @@ pub(crate) use self::leadership::{Leadership, NotCommitted};
 pub use self::log::panics::quiet_storage_panics;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::membership::{Declined, Member};
-pub(crate) use self::peer::{Intake, NoRelay, Relay};
+pub(crate) use self::peer::{Intake, NoRelay, Relay, Strains};
 pub(crate) use self::records::Batch;
 pub use self::restore::Restore;
 pub(crate) use self::versions::Build;

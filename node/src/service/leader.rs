@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::Replica;
 use super::batcher::Batcher;
+use super::pacing::Pacing;
 use super::routing::Routing;
 use crate::host::{poll_sockets, unix_ms};
 use crate::raft::{Batch, Consensus, Leadership, NotCommitted};
@@ -36,11 +37,13 @@ pub(super) async fn lead(
         if commit([timing.decided(), vec![Command::Configure(quotas)]].concat()).await.is_ok() {
             timing.restart(unix_ms());
             let (route, mut batcher) = Batcher::new(replica);
+            let mut pacing = Pacing::new(replica.strains.followers());
             routing.send_replace(Routing::Open { leader: leadership.leader, route });
             let propose = async {
                 loop {
-                    let arrived = batcher.gather(timing.until_due()).await;
-                    let commands = timing.next_entry(arrived);
+                    let commands =
+                        timing.next_entry(pacing.next(&mut batcher, || timing.until_due()).await);
+                    pacing.add(&batcher, &commands);
                     if commands.is_empty() {
                         // It may be starting many timers, a slice each time round.
                         poll_sockets().await;
@@ -51,6 +54,7 @@ pub(super) async fn lead(
                         committed = commit(commands) => if committed.is_err() { break },
                         never = batcher.absorb() => match never {},
                     }
+                    pacing.committed();
                 }
             };
             tokio::select! {

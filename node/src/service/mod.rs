@@ -19,6 +19,7 @@ mod lasting_channel;
 mod leader;
 mod lock_metrics;
 mod outbox;
+mod pacing;
 #[cfg(simulation)]
 #[path = "../simulated/planted.rs"]
 mod planted;
@@ -35,6 +36,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use quorlock_core::{
     Command, ConnectionId, Counters, Directory, Identity, Login, Pass, Principal, Quotas, Secret,
@@ -62,7 +64,7 @@ use self::window::SharedWindow;
 use crate::budgets::{Budgets, ConnectionBudget, Shed};
 use crate::host::{blocking, poll_sockets, random};
 use crate::lifecycle::Lifecycle;
-use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route};
+use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route, Strains};
 
 /// How long a new connection waits for an election to end before it is sent away.
 const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
@@ -286,12 +288,19 @@ impl Service {
 }
 
 impl Intake for Service {
-    fn leading_route(&self) -> Option<Route> {
-        let (leader, route) = self.route().ok()?;
-        (leader == self.consensus.id()).then_some(route)
+    fn leading_route(&self, patience: Duration) -> BoxFuture<'_, Option<Route>> {
+        Box::pin(async move {
+            self.wait_for_route(patience).await;
+            let (leader, route) = self.route().ok()?;
+            (leader == self.consensus.id()).then_some(route)
+        })
     }
 
     fn has_clients(&self) -> bool {
         self.replica.has_clients()
+    }
+
+    fn strains(&self) -> Strains {
+        self.replica.strains.clone()
     }
 }

@@ -9,8 +9,8 @@ use std::{mem, vec};
 use futures_util::future::BoxFuture;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use quorlock_core::{
-    AcquisitionId, Command, ConnectionId, Counters, Deadlines, Effect, LogEntry, State, is_heavy,
-    work_of,
+    AcquisitionId, Command, ConnectionId, Counters, Deadlines, Effect, LogEntry, STRAIN_VERSION,
+    State, is_heavy, work_of,
 };
 use quorlock_proto::Zxid;
 use tokio::time::Instant;
@@ -18,15 +18,19 @@ use tokio::time::Instant;
 use super::batcher::Inspector;
 use super::hub::{Hub, Pending, WakeupsSent};
 use super::lock_metrics::LockMetrics;
+use super::pacing::Arrived;
 use crate::host::{blocking, discard, poll_sockets, unix_ms};
-use crate::raft::{Batch, Machine};
+use crate::raft::{Batch, Machine, Strains};
 
 /// After applying commands for this long, the thread turns to its sockets and timers.
 const SLICE: Duration = Duration::from_millis(4);
 
-/// No leader waits for a follower to apply, and a follower that lags confirms renewals late. So it
-/// takes a slice for each entry that was waiting, up to this many, before its clients get theirs.
+/// A follower that lags confirms renewals late. So it takes a slice for each entry that was waiting,
+/// up to this many, before its clients get theirs.
 const MOST_SLICES_IN_A_ROW: usize = 4;
+
+/// A node with clients strains once it has spent this long on the entries that were waiting.
+const STRAIN: Duration = if cfg!(simulation) { Duration::ZERO } else { Duration::from_millis(15) };
 
 /// The clock is read after this many commands.
 const COMMANDS_PER_LOOK: usize = 16;
@@ -42,6 +46,7 @@ pub(crate) struct Replica {
     started_ms: u64,
     /// Outside the lock, for which the consensus thread must not wait.
     pub(super) connections: AtomicUsize,
+    pub(super) strains: Strains,
 }
 
 struct Inner {
@@ -51,6 +56,7 @@ struct Inner {
     /// For how long commands have been applied since the last pause.
     busy: Duration,
     slices_in_a_row: u32,
+    round_began: Duration,
     /// The hub's count of events, at the last pause.
     events_before: u64,
     /// Only while this node leads.
@@ -66,12 +72,19 @@ impl Replica {
             hub: Hub::new(watch_bytes),
             lock_metrics,
             slices_in_a_row: 1,
+            round_began: Duration::ZERO,
             busy,
             events_before,
             deadlines,
         };
         let (started, started_ms) = (Instant::now(), unix_ms());
-        Self { inner: inner.into(), started, started_ms, connections: 0.into() }
+        Self {
+            inner: inner.into(),
+            started,
+            started_ms,
+            connections: 0.into(),
+            strains: Strains::default(),
+        }
     }
 
     pub(super) fn has_clients(&self) -> bool {
@@ -164,6 +177,13 @@ impl Replica {
         discard(mem::replace(&mut inner.state, copy));
     }
 
+    /// The round will take this much longer at least.
+    fn note_strain(&self, still: Duration) {
+        let Inner { state, round_began, .. } = &*self.inner.lock();
+        let is_slow = self.started.elapsed() + still >= *round_began + STRAIN;
+        self.strains.set_own(is_slow && self.has_clients() && state.version() >= STRAIN_VERSION);
+    }
+
     fn moment(&self, entry_ms: u64) -> Moment {
         // What a restarted node replays has been counted and logged before.
         let is_news = entry_ms >= self.started_ms || self.has_clients();
@@ -221,7 +241,12 @@ impl Machine for Replica {
     fn start_round(&self, entries: usize) {
         let inner = &mut *self.inner.lock();
         inner.slices_in_a_row = entries.clamp(1, MOST_SLICES_IN_A_ROW) as u32;
+        inner.round_began = self.started.elapsed();
         inner.hub.renew_event_budget();
+    }
+
+    fn end_round(&self) {
+        self.strains.set_own(false);
     }
 
     fn apply(&self, Batch { time_ms, commands }: Batch) -> BoxFuture<'_, ()> {
@@ -231,8 +256,14 @@ impl Machine for Replica {
             loop {
                 match self.apply_slice(&mut work) {
                     Stop::Finished => return,
-                    Stop::Pause => poll_sockets().await,
-                    Stop::Heavy(heavy) => self.apply_elsewhere(&mut work, *heavy).await,
+                    Stop::Pause => {
+                        self.note_strain(SLICE);
+                        poll_sockets().await;
+                    }
+                    Stop::Heavy(heavy) => {
+                        self.note_strain(STRAIN);
+                        self.apply_elsewhere(&mut work, *heavy).await;
+                    }
                 }
             }
         })
@@ -270,8 +301,13 @@ impl Timing<'_> {
         })
     }
 
-    pub fn next_entry(&self, arrived: Vec<Command>) -> Vec<Command> {
-        self.with(|deadlines, state, now| deadlines.next_entry(state, arrived, now))
+    pub fn next_entry(&self, arrived: Arrived) -> Vec<Command> {
+        self.with(|deadlines, state, now| {
+            if arrived.are_renewals_alone {
+                deadlines.postpone();
+            }
+            deadlines.next_entry(state, arrived.commands, now)
+        })
     }
 
     pub fn decided(&self) -> Vec<Command> {

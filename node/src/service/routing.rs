@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::{Replica, leader};
-use crate::raft::{Consensus, Leadership, NoRelay, Route};
+use crate::raft::{Consensus, Leadership, NoRelay, Route, Strains};
 
 const PAUSE_BEFORE_NEW_RELAY: Duration = Duration::from_millis(25);
 
@@ -49,7 +49,7 @@ pub(super) async fn maintain(
                 }
                 Some(theirs) => {
                     tracing::info!(term = theirs.term, "following node {}", theirs.leader);
-                    follow(&consensus, theirs, &routing).await
+                    follow(&consensus, theirs, &replica.strains, &routing).await
                 }
                 None => std::future::pending().await,
             }
@@ -65,6 +65,7 @@ pub(super) async fn maintain(
 async fn follow(
     consensus: &Consensus,
     leadership: Leadership,
+    strains: &Strains,
     routing: &watch::Sender<Routing>,
 ) -> Infallible {
     let (leader, mut has_told) = (leadership.leader, false);
@@ -76,7 +77,7 @@ async fn follow(
         let relaying = async {
             let mut relay = consensus.relay_to(leader).await?;
             routing.send_replace(Routing::Open { leader, route: relay.route() });
-            Ok(relay.broken().await)
+            Ok(relay.broken(strains).await)
         };
         // Answers come with the leader's entries, so a relay alone is of no use.
         let ended = tokio::select! {

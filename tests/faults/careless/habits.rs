@@ -19,6 +19,7 @@ use tonic_prost::ProstCodec;
 
 use super::ports::{self, HTTP_PORT, Ports};
 use super::zookeeper;
+use crate::rig::Threads;
 use crate::rig::{CLIENT_PORT, PEER_PORT};
 
 /// The nodes that the habits use.
@@ -346,12 +347,8 @@ impl Careless {
 
 /// Runs them on a thread of their own until the result is dropped, so that they starve no bystander
 /// before a node could.
-pub fn let_loose(all: Vec<(Careless, Habit)>) -> Result<tokio::sync::oneshot::Sender<()>> {
-    let (running, stopped) = tokio::sync::oneshot::channel::<()>();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    std::thread::spawn(move || {
-        all.into_iter().for_each(|(client, habit)| _ = runtime.spawn(client.persist_in(habit)));
-        _ = runtime.block_on(stopped);
-    });
-    Ok(running)
+pub fn let_loose(all: Vec<(Careless, Habit)>) -> Result<Threads> {
+    let thread = Threads::new(1)?;
+    all.into_iter().for_each(|(client, habit)| _ = thread.handle.spawn(client.persist_in(habit)));
+    Ok(thread)
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod disk;
 pub mod isolation;
 mod lan;
+mod threads;
 pub mod tool;
 mod wait;
 
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 pub use self::cluster::{Cluster, connect};
 pub use self::disk::Disk;
 pub use self::lan::{Block, CLIENT_PORT, CLIENTS, Lan, PEER_PORT, address};
+pub use self::threads::Threads;
 pub use self::wait::{soon, until};
 
 pub struct Site {

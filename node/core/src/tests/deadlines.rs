@@ -39,6 +39,18 @@ fn a_keep_alive_moves_the_deadline_before_it_commits() {
 }
 
 #[test]
+fn an_entry_that_postpones_expiries_still_renews() {
+    let mut bench = Bench::default();
+    let (alive, dead) = (bench.open("a"), bench.open("b"));
+    let mut leader = leader_since(&bench, secs(0), 0);
+    leader.postpone();
+    let entry = leader.next_entry(&bench.state, vec![keep_alive(alive)], secs(12));
+    assert_eq!(entry, [keep_alive(alive)]);
+    let expiry = Command::Fire(Timer::Session(dead));
+    assert_eq!(leader.next_entry(&bench.state, vec![], secs(12)), [expiry]);
+}
+
+#[test]
 fn a_keep_alive_after_a_decided_expiry_is_not_acknowledged() {
     let mut bench = Bench::default();
     let session = bench.open("a");

@@ -32,7 +32,7 @@ pub(super) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Status> {
 
 impl Frame {
     pub(super) fn of(message: &impl Serialize) -> Self {
-        Self { body: pack(message).into() }
+        Self { body: pack(message).into(), ..Self::default() }
     }
 
     pub(super) fn read<T: DeserializeOwned>(&self) -> Result<T, Status> {

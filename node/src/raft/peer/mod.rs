@@ -6,12 +6,14 @@ mod network;
 mod pipeline;
 mod relay;
 mod server;
+mod strain;
 mod transfer;
 
 pub(super) use self::link::Dialer;
 pub(super) use self::network::Network;
 pub(crate) use self::relay::{Intake, NoRelay, Relay};
 pub(super) use self::server::routes;
+pub(crate) use self::strain::Strains;
 
 mod wire {
     tonic::include_proto!("quorlock.peer");

@@ -3,7 +3,9 @@
 //! Only commands travel here. Their answers come out of the follower's own state machine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use quorlock_core::Command;
 use quorlock_proto::failure::was_refused;
 use tokio::sync::mpsc;
@@ -11,6 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::link::{Dialer, Link, explain, within};
+use super::strain::Strains;
 use super::wire::Frame;
 use crate::raft::Route;
 use crate::raft::records::MemberAddress;
@@ -21,10 +24,11 @@ const BACKLOG: usize = 64;
 
 /// What the peer protocol needs from the service.
 pub(crate) trait Intake: Send + Sync {
-    /// The way into the log, if this node leads and has a quorum.
-    fn leading_route(&self) -> Option<Route>;
+    /// The way into the log, if this node leads and has a quorum, or gets one within `patience`.
+    fn leading_route(&self, patience: Duration) -> BoxFuture<'_, Option<Route>>;
     /// Whether any client is connected to this node.
     fn has_clients(&self) -> bool;
+    fn strains(&self) -> Strains;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,12 +79,21 @@ impl Relay {
     }
 
     /// Waits until commands may have been lost, and says why.
-    pub async fn broken(&mut self) -> String {
+    pub async fn broken(&mut self, strains: &Strains) -> String {
+        let mut strain = strains.own();
         let send = async {
-            while let Some(commands) = self.commands.recv().await
-                && self.outgoing.send(Frame::of(&commands)).await.is_ok()
-            {}
-            Ok(())
+            loop {
+                let commands = tokio::select! {
+                    biased;
+                    Some(commands) = self.commands.recv() => commands,
+                    _ = strain.changed() => Vec::new(),
+                };
+                let is_straining = *strain.borrow_and_update();
+                let frame = Frame { is_straining, ..Frame::of(&commands) };
+                if self.outgoing.send(frame).await.is_err() {
+                    return Ok(());
+                }
+            }
         };
         let listen = async {
             while within(self.link.pace().silence_limit(), self.signs_of_life.message())
@@ -104,12 +117,19 @@ impl Relay {
 pub(super) async fn forward(
     mut frames: Streaming<Frame>,
     route: Route,
+    strains: Strains,
     answers: &mpsc::Sender<Result<Frame, Status>>,
 ) -> Result<(), Status> {
     let forward_all = async {
-        while let Some(frame) = frames.message().await?
-            && route.send(frame.read()?).is_ok()
-        {}
+        let mut counted = None;
+        while let Some(frame) = frames.message().await? {
+            let commands: Vec<_> = frame.read()?;
+            counted =
+                frame.is_straining.then(|| counted.unwrap_or_else(|| strains.count_follower()));
+            if !commands.is_empty() && route.send(commands).is_err() {
+                break;
+            }
+        }
         Ok(())
     };
     let show_life = async {

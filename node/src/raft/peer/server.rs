@@ -184,8 +184,13 @@ impl Peer for Server {
 
     async fn relay(&self, request: Request<Streaming<Frame>>) -> Answer<Frames> {
         let frames = self.admit(request)?;
-        let route = self.intake.leading_route().ok_or_else(|| stopped("it has no quorum"))?;
-        let forward = |answers| async move { relay::forward(frames, route, &answers).await };
+        // Followers hear of a leader before its first commit, and a second call costs round trips.
+        let patience = self.consensus.silence_limit() / 2 * u32::from(self.consensus.leads());
+        let route = self.intake.leading_route(patience).await;
+        let route = route.ok_or_else(|| stopped("it has no quorum"))?;
+        let strains = self.intake.strains();
+        let forward =
+            |answers| async move { relay::forward(frames, route, strains, &answers).await };
         // Decoding the commands is work for clients.
         self.consensus.service_thread.enter(|| self.stream(forward))
     }

@@ -77,7 +77,7 @@ pub(super) async fn send(
         (chunk, file) = blocking(move || (file.next_chunk(), file)).await;
         let Some(chunk) = chunk.map_err(fail)? else { break };
         // There is room for a whole window. If the connection has failed, the answers say so.
-        _ = chunks.try_send(Frame { body: chunk.into() });
+        _ = chunks.try_send(Frame { body: chunk.into(), ..Frame::default() });
         unanswered += 1;
         if unanswered == WINDOW {
             within(STALL_LIMIT, next(&mut answers)).await?;

@@ -1,5 +1,8 @@
 //! Decides which commands share a log entry.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -13,11 +16,7 @@ use crate::raft::Route;
 use crate::{codec, host};
 
 /// An entry of this [`weight`] takes no further request.
-const ENTRY_WEIGHT: usize = 1 << 20;
-
-/// An entry of this weight may take dozens of fsyncs. Renewals have already waited for the one in
-/// flight, so they go ahead of it in an entry of their own.
-const SLOW_ENTRY_WEIGHT: usize = ENTRY_WEIGHT / 2;
+pub(super) const ENTRY_WEIGHT: usize = 1 << 20;
 
 /// No entry takes more renewals than this, so that they too leave room.
 const RENEWALS_PER_ENTRY: usize = 16_384;
@@ -67,8 +66,6 @@ pub(super) struct Batcher<'a, I> {
     overflow: FairQueue,
     held_opens: VecDeque<Command>,
     recent_sizes: VecDeque<usize>,
-    /// The latest entry had only renewals, although more was waiting.
-    has_let_renewals_pass: bool,
 }
 
 impl<'a, I: Inspector> Batcher<'a, I> {
@@ -89,7 +86,6 @@ impl<'a, I: Inspector> Batcher<'a, I> {
                 overflow,
                 held_opens,
                 recent_sizes,
-                has_let_renewals_pass: false,
             },
         )
     }
@@ -98,7 +94,16 @@ impl<'a, I: Inspector> Batcher<'a, I> {
         self.renewals.len() + self.hellos.len() + self.others.len()
     }
 
-    fn weigh(&self, command: &Command) -> Option<usize> {
+    /// Of what is lined up for the next entries.
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub fn has_renewals(&self) -> bool {
+        !self.renewals.is_empty()
+    }
+
+    pub fn weigh(&self, command: &Command) -> Option<usize> {
         self.inspector.work(command).map(|work| codec::encoded_size(command) + NODE_WEIGHT * work)
     }
 
@@ -151,8 +156,8 @@ impl<'a, I: Inspector> Batcher<'a, I> {
         std::future::pending().await
     }
 
-    /// Takes the commands for one entry. If there are none, waits for some, up to `limit`.
-    pub async fn gather(&mut self, limit: Duration) -> Vec<Command> {
+    /// Lines up the commands for one entry. If there are none, waits for some, up to `limit`.
+    pub async fn gather(&mut self, limit: Duration) {
         self.take_from_overflow();
         if self.len() == 0
             && let Ok(Some(first)) = tokio::time::timeout(limit, self.arrivals.recv()).await
@@ -175,15 +180,16 @@ impl<'a, I: Inspector> Batcher<'a, I> {
                 break;
             }
         }
+    }
 
-        let mut entry = Vec::with_capacity(self.len().min(usual));
-        entry.extend(self.renewals.drain(..self.renewals.len().min(RENEWALS_PER_ENTRY)));
-        self.has_let_renewals_pass =
-            !self.has_let_renewals_pass && !entry.is_empty() && self.weight >= SLOW_ENTRY_WEIGHT;
-        if self.has_let_renewals_pass {
-            return entry;
-        }
-        let mut taken = 0;
+    pub fn take_renewals(&mut self) -> Vec<Command> {
+        self.renewals.drain(..self.renewals.len().min(RENEWALS_PER_ENTRY)).collect()
+    }
+
+    /// With its weight.
+    pub fn take_entry(&mut self) -> (Vec<Command>, usize) {
+        let (mut entry, mut taken) = (self.take_renewals(), 0);
+        entry.reserve(self.hellos.len() + self.others.len());
         for queue in [&mut self.hellos, &mut self.others] {
             while let Some((command, weight)) = queue.pop_front_if(|_| taken < ENTRY_WEIGHT) {
                 taken += weight;
@@ -193,101 +199,6 @@ impl<'a, I: Inspector> Batcher<'a, I> {
         self.weight -= taken;
         self.recent_sizes.pop_front();
         self.recent_sizes.push_back(entry.len());
-        entry
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use quorlock_core::{Acquire, Claim, ConnectionId, Mode, Secret};
-
-    use quorlock_proto::SessionId;
-
-    use super::*;
-
-    /// Takes requests from before this epoch for void.
-    struct Since(std::cell::Cell<u64>);
-
-    impl Inspector for Since {
-        fn work(&self, command: &Command) -> Option<usize> {
-            let is_void =
-                matches!(command, Command::Request { epoch, .. } if *epoch < self.0.get());
-            (!is_void).then_some(1)
-        }
-
-        fn hand_off(&self, _: &Command) -> Option<Command> {
-            None
-        }
-    }
-
-    fn barriers(session: u64, epoch: u64, count: u64) -> Vec<Command> {
-        let (session, operation) = (SessionId::new(session), || Operation::Barrier);
-        let barrier = |number| Command::Request {
-            session,
-            epoch,
-            number,
-            acknowledged: 0,
-            operation: operation(),
-        };
-        (0..count).map(barrier).collect()
-    }
-
-    #[tokio::test]
-    async fn a_quiet_session_passes_floods_and_what_a_connection_has_left_behind_is_dropped() {
-        let inspector = Since(0.into());
-        let (route, mut batcher) = Batcher::new(&inspector);
-        (1..=5).for_each(|session| route.send(barriers(session, 0, 10_000)).unwrap());
-        route.send(barriers(6, 0, 1)).unwrap();
-        batcher.gather(Duration::ZERO).await;
-        assert!(batcher.gather(Duration::ZERO).await[..6].contains(&barriers(6, 0, 1)[0]));
-
-        inspector.0.set(1);
-        let before = batcher.overflow.bytes();
-        batcher.sort(barriers(2, 1, 1));
-        assert!(batcher.overflow.bytes() < before);
-        assert_eq!(batcher.gather(Duration::ZERO).await, barriers(2, 1, 1));
-        assert_eq!(batcher.overflow.bytes(), 0);
-    }
-
-    #[test]
-    fn a_short_request_that_makes_much_work_is_heavy() {
-        let weigh = |name: &str, mode| {
-            let claims = vec![Claim { path: name.parse().unwrap(), mode }];
-            weight_of(&Operation::Acquire(Acquire { claims, ..Acquire::default() }))
-        };
-        assert!(weigh("x", Mode::Permits { take: 1, of: 65_536 }) < 2 * NODE_WEIGHT);
-        assert!(weigh("x", Mode::Permits { take: 65_536, of: 65_536 }) > ENTRY_WEIGHT);
-        assert!(weigh(&"/x".repeat(64), Mode::Exclusive) > 64 * NODE_WEIGHT);
-    }
-
-    #[tokio::test]
-    async fn a_renewal_and_a_resume_pass_a_flood_whose_order_is_kept() {
-        let (session, epoch, acknowledged) = Default::default();
-        let renewal = Command::KeepAlive { session, epoch, ticket: 1, acknowledged };
-        let resume = Command::Resume {
-            connection: ConnectionId(1),
-            session,
-            secret: Secret([0; 16]),
-            epoch: None,
-            renews: true,
-            login: quorlock_core::Login::Unchecked,
-            principals: vec![],
-            early_grants: vec![],
-        };
-        let (flood, inspector) = (barriers(0, 0, 10_000), Since(0.into()));
-        let (route, mut batcher) = Batcher::new(&inspector);
-        route.send(flood.clone()).unwrap();
-        route.send(vec![renewal.clone(), resume.clone()]).unwrap();
-
-        assert_eq!(batcher.gather(Duration::ZERO).await, std::slice::from_ref(&renewal));
-        // Nor do renewals keep the flood out.
-        route.send(vec![renewal.clone()]).unwrap();
-        let mut logged = batcher.gather(Duration::ZERO).await;
-        assert!(logged.drain(..2).eq([renewal, resume]));
-        assert!((1..flood.len() / 2).contains(&logged.len()));
-        for _ in 0..3 {
-            logged.extend(batcher.gather(Duration::ZERO).await);
-        }
-        assert_eq!(logged, flood);
+        (entry, taken)
     }
 }
