@@ -23,8 +23,8 @@ use crate::threads::Thread;
 
 /// The owner of the state. None of its methods may block.
 pub(crate) trait Machine: Send + Sync {
-    /// Says that this many entries follow, which are all that were waiting.
-    fn start_round(&self, entries: usize);
+    /// A round applies all the entries that were waiting.
+    fn start_round(&self);
     fn end_round(&self);
     /// Applies the next committed batch. Others may see the state between two of its commands.
     fn apply(&self, batch: Batch) -> BoxFuture<'_, ()>;
@@ -86,7 +86,7 @@ impl Applier {
     /// Returns their weight.
     async fn apply_all(self: Arc<Self>, entries: Vec<EntryResponder<Types>>) -> io::Result<u64> {
         let mut bytes = 0;
-        self.machine.start_round(entries.len());
+        self.machine.start_round();
         for (entry, responder) in entries {
             let entry = super::deferred::fetch(entry).await?;
             bytes += records::weight(&entry) as u64;

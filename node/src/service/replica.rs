@@ -25,9 +25,8 @@ use crate::raft::{Batch, Machine, Strains};
 /// After applying commands for this long, the thread turns to its sockets and timers.
 const SLICE: Duration = Duration::from_millis(4);
 
-/// A follower that lags confirms renewals late. So it takes a slice for each entry that was waiting,
-/// up to this many, before its clients get theirs.
-const MOST_SLICES_IN_A_ROW: usize = 4;
+/// Renewals wait for the log, so it gets as long as the clients had at the last pause, up to this.
+const LONGEST_SLICE: Duration = Duration::from_millis(20);
 
 /// A node with clients strains once it has spent this long on the entries that were waiting.
 const STRAIN: Duration = if cfg!(simulation) { Duration::ZERO } else { Duration::from_millis(15) };
@@ -55,7 +54,7 @@ struct Inner {
     lock_metrics: LockMetrics,
     /// For how long commands have been applied since the last pause.
     busy: Duration,
-    slices_in_a_row: u32,
+    last_pause: Duration,
     round_began: Duration,
     /// The hub's count of events, at the last pause.
     events_before: u64,
@@ -71,7 +70,7 @@ impl Replica {
             state,
             hub: Hub::new(watch_bytes),
             lock_metrics,
-            slices_in_a_row: 1,
+            last_pause: Duration::ZERO,
             round_began: Duration::ZERO,
             busy,
             events_before,
@@ -149,7 +148,7 @@ impl Replica {
             if is_last || applied > 0 && applied.is_multiple_of(COMMANDS_PER_LOOK) {
                 inner.busy = was_busy + (self.started.elapsed() - moment.steady);
             }
-            if inner.busy >= SLICE * inner.slices_in_a_row {
+            if inner.busy >= inner.last_pause.clamp(SLICE, LONGEST_SLICE) {
                 break;
             }
             let Some(command) = work.commands.next() else { return Stop::Finished };
@@ -177,7 +176,14 @@ impl Replica {
         discard(mem::replace(&mut inner.state, copy));
     }
 
-    /// The round will take this much longer at least.
+    async fn pause(&self) {
+        let (began, last) = (Instant::now(), self.inner.lock().last_pause);
+        self.note_strain(last);
+        poll_sockets().await;
+        self.inner.lock().last_pause = began.elapsed();
+    }
+
+    /// The round will take about this much longer.
     fn note_strain(&self, still: Duration) {
         let Inner { state, round_began, .. } = &*self.inner.lock();
         let is_slow = self.started.elapsed() + still >= *round_began + STRAIN;
@@ -238,9 +244,8 @@ impl Inspector for Replica {
 }
 
 impl Machine for Replica {
-    fn start_round(&self, entries: usize) {
+    fn start_round(&self) {
         let inner = &mut *self.inner.lock();
-        inner.slices_in_a_row = entries.clamp(1, MOST_SLICES_IN_A_ROW) as u32;
         inner.round_began = self.started.elapsed();
         inner.hub.renew_event_budget();
     }
@@ -256,10 +261,7 @@ impl Machine for Replica {
             loop {
                 match self.apply_slice(&mut work) {
                     Stop::Finished => return,
-                    Stop::Pause => {
-                        self.note_strain(SLICE);
-                        poll_sockets().await;
-                    }
+                    Stop::Pause => self.pause().await,
                     Stop::Heavy(heavy) => {
                         self.note_strain(STRAIN);
                         self.apply_elsewhere(&mut work, *heavy).await;
