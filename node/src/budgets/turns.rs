@@ -36,12 +36,17 @@ const LONGEST_OVERRUN_NS: i64 = 4 * TURN_NS;
 /// After handing out turns for this long, the thread turns to its sockets and timers.
 const ROUND: Duration = Duration::from_millis(2);
 
+/// Once steps have run past their turns by this much, every connection queues until the node's own
+/// tasks have run. Or fifty with a turn in hand could each take a long step first.
+const OVERRUNS_NS: i64 = 20 * TURN_NS;
+
 #[derive(Default)]
 pub(super) struct Turns {
     queue: Mutex<Queue>,
     has_work: Notify,
     /// Whether a connection had to wait for another's turn.
     is_contended: AtomicBool,
+    overruns_ns: AtomicI64,
 }
 
 #[derive(Default)]
@@ -66,17 +71,23 @@ impl Turns {
         loop {
             self.has_work.notified().await;
             let mut round = Instant::now();
-            while let Some(account) = self.next() {
-                let now = Instant::now();
-                account.let_go(now);
-                if now < round + ROUND {
-                    let_woken_tasks_run().await;
-                } else {
+            loop {
+                let mut now = Instant::now();
+                if now >= round + ROUND || self.is_overrun() {
                     tokio::task::yield_now().await;
-                    round = Instant::now();
+                    self.overruns_ns.store(0, Relaxed);
+                    now = Instant::now();
+                    round = now;
                 }
+                let Some(account) = self.next() else { break };
+                account.let_go(now);
+                let_woken_tasks_run().await;
             }
         }
+    }
+
+    fn is_overrun(&self) -> bool {
+        self.overruns_ns.load(Relaxed) >= OVERRUNS_NS
     }
 
     fn next(&self) -> Option<Arc<Account>> {
@@ -93,13 +104,17 @@ impl Turns {
     /// many turns behind, so this asks for the thread's own time. That is a system call, which is
     /// spared while nobody waits.
     fn measure<T>(&self, step: impl FnOnce() -> T) -> (T, i64) {
-        if self.is_contended.load(Relaxed) {
+        let (outcome, took_ns, most_ns) = if self.is_contended.load(Relaxed) {
             let (before, outcome) = (thread_time_ns(), step());
-            (outcome, thread_time_ns() - before)
+            (outcome, thread_time_ns() - before, i64::MAX)
         } else {
             let (started, outcome) = (Instant::now(), step());
-            (outcome, TURN_NS.min(started.elapsed().as_nanos() as i64))
+            (outcome, started.elapsed().as_nanos() as i64, TURN_NS)
+        };
+        if took_ns > TURN_NS {
+            self.overruns_ns.fetch_add(took_ns - TURN_NS, Relaxed);
         }
+        (outcome, took_ns.min(most_ns))
     }
 }
 
@@ -163,7 +178,7 @@ impl Parked {
             true => LONGEST_QUIET.min(self.quiet_for + lasted),
             false => self.quiet_for.saturating_sub(QUIET_PER_TURN),
         };
-        self.overrun_ns += (LONGEST_OVERRUN_NS.min(used_ns - TURN_NS) - self.overrun_ns) / 4;
+        self.overrun_ns += ((used_ns - TURN_NS).clamp(0, LONGEST_OVERRUN_NS) - self.overrun_ns) / 4;
         let turns_ahead = self.quiet_for.div_duration_f64(QUIET_PER_TURN);
         self.had_ns = match (turns_ahead * TURN_NS as f64) as i64 - self.overrun_ns {
             lead_ns @ 1.. => fair_ns - lead_ns,
@@ -203,7 +218,7 @@ pub(super) async fn in_turns(account: Option<Arc<Account>>, work: impl Future<Ou
     let mut work = pin!(work);
     poll_fn(|cx| match &account {
         Some(account) if !account.is_exempt.load(Relaxed) => {
-            if account.left_ns.load(Relaxed) <= 0 {
+            if account.left_ns.load(Relaxed) <= 0 || account.turns.is_overrun() {
                 account.park(cx.waker());
                 return Poll::Pending;
             }
@@ -260,6 +275,24 @@ mod tests {
         };
         assert!(place(&[TURN_NS; 10]) < place(&[2 * TURN_NS; 10]));
         assert!(place(&[100 * TURN_NS]) < 0 && place(&[5 * TURN_NS; 10]) > 0);
+    }
+
+    #[tokio::test]
+    async fn idle_connections_that_all_begin_long_steps_do_not_hold_up_the_nodes_own_tasks() {
+        let (turns, steps) = (Arc::<Turns>::default(), Arc::new(AtomicUsize::new(0)));
+        tokio::spawn(turns.clone().hand_out());
+        let each = (0..10).map(|_| {
+            let (steps, account) = (steps.clone(), turns.account());
+            account.let_go(Instant::now());
+            tokio::spawn(in_turns(Some(account), async move {
+                std::thread::sleep(Duration::from_nanos(2 * OVERRUNS_NS as u64));
+                steps.fetch_add(1, Relaxed);
+            }))
+        });
+        let (all, seen) = (each.collect::<Vec<_>>(), steps.clone());
+        assert_eq!(tokio::spawn(async move { seen.load(Relaxed) }).await.unwrap(), 1);
+        futures_util::future::try_join_all(all).await.unwrap();
+        assert_eq!(steps.load(Relaxed), 10);
     }
 
     #[tokio::test]
