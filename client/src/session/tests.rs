@@ -197,6 +197,21 @@ fn a_cancel_is_sent_only_if_its_acquire_was_and_leaves_nothing() {
 }
 
 #[test]
+fn only_a_session_for_which_nobody_waits_takes_its_time_and_never_the_last_half_of_its_timeout() {
+    let mut session = opened();
+    let _grant = held(&mut session);
+    assert!(session.is_resting());
+    let spare = [0, 4000, 4500, 9000].map(|now| session.time_to_spare(at(now)));
+    assert_eq!(spare, [4500, 500, 0, 0].map(at));
+
+    let _answer = acquire(&mut session, 2, 0);
+    assert!(!session.is_resting());
+    sent(&mut session, 0);
+    reply(&mut session, 2, Outcome::Acquisition(standing(2, Phase::Waiting)), 0);
+    assert!(!session.is_resting(), "a waiter must hear of its grant at once");
+}
+
+#[test]
 fn a_hundred_thousand_timeouts_leave_nothing() {
     let mut session = opened();
     for key in 1..=100_000 {
