@@ -94,7 +94,8 @@ impl Driver {
     async fn search_at_leisure(&mut self, dialer: &Dialer) -> Option<Option<Node>> {
         let (timing, spare) = (*self.session.timing(), self.session.time_to_spare(clock::now()));
         let mut search = pin!(search::at_leisure(dialer, timing, spare));
-        while !spare.is_zero() && self.session.is_resting() {
+        // The timer of the search stands still during a suspend.
+        while !self.session.time_to_spare(clock::now()).is_zero() && self.session.is_resting() {
             if let Some(found) = self.turn(search.as_mut()).await? {
                 return Some(found);
             }

@@ -20,6 +20,7 @@ pub(crate) struct Timing {
     /// How long a request that the cluster has not answered waits for a connection.
     pub outage: Duration,
     /// A resting client looks for a node at its leisure until its guards have only this long left.
+    /// That allows for a hello that gets no answer.
     pub reserve: Duration,
     /// For a close to be confirmed.
     pub closing: Duration,
@@ -32,14 +33,15 @@ impl Timing {
     pub fn of(timeout: Duration) -> Self {
         let secs = Duration::from_secs;
         let outage = timeout.clamp(secs(3), secs(30));
+        let connecting = (timeout / 4).clamp(secs(1), secs(5));
         Self {
             validity: timeout - timeout / 20,
             keep_alive: timeout / 5,
             silence: (timeout / 5).clamp(Duration::from_millis(250), secs(3)),
             keeping_silent_link: outage.min(timeout) / 2,
-            connecting: (timeout / 4).clamp(secs(1), secs(5)),
+            connecting,
             outage,
-            reserve: timeout / 2,
+            reserve: (timeout / 2).max(connecting + timeout / 4),
             closing: timeout.min(secs(3)),
         }
     }

@@ -75,5 +75,5 @@ pub use state::{Counters, State};
 pub use timers::{Deadlines, running_timers};
 pub use tree::NodeName;
 pub use version::{
-    FIRST_VERSION, LATEST_VERSION, RECORDS_VERSION, STRAIN_VERSION, first_release_with,
+    FIRST_VERSION, FOLLOWER_HINTS_VERSION, LATEST_VERSION, RECORDS_VERSION, first_release_with,
 };

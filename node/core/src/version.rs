@@ -6,7 +6,7 @@
 //! | Version | First release | What it adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | |
-//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, and a leader that waits for slow followers |
+//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, and hints from followers |
 
 use crate::command::Command;
 use crate::footprint::Footprint;
@@ -21,8 +21,9 @@ pub const LATEST_VERSION: u32 = 2;
 /// From this version on, a snapshot is a stream of [`Record`](crate::Record)s.
 pub const RECORDS_VERSION: u32 = 2;
 
-/// From this version on, a follower tells its leader when it is slow to apply the log.
-pub const STRAIN_VERSION: u32 = 2;
+/// From this version on, a follower tells its leader when it is slow to apply the log, and where its
+/// log may match.
+pub const FOLLOWER_HINTS_VERSION: u32 = 2;
 
 /// The first release that supports `version`, if this build knows it.
 pub fn first_release_with(version: u32) -> Option<&'static str> {

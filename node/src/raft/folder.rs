@@ -174,7 +174,11 @@ impl Folder {
 
     /// From now on, a build that does not support the cluster version `version` refuses this folder.
     pub fn mark(&self, version: u32) -> Result<(), Error> {
-        if *self.format.lock() >= Some(version) { Ok(()) } else { self.rewrite(version, None) }
+        if self.is_marked(version) { Ok(()) } else { self.rewrite(version, None) }
+    }
+
+    pub fn is_marked(&self, version: u32) -> bool {
+        *self.format.lock() >= Some(version)
     }
 
     fn rewrite(&self, least_format: u32, newly_joined: Option<JoinedCluster>) -> Result<(), Error> {

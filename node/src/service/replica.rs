@@ -9,8 +9,8 @@ use std::{mem, vec};
 use futures_util::future::BoxFuture;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use quorlock_core::{
-    AcquisitionId, Command, ConnectionId, Counters, Deadlines, Effect, LogEntry, STRAIN_VERSION,
-    State, is_heavy, work_of,
+    AcquisitionId, Command, ConnectionId, Counters, Deadlines, Effect, FOLLOWER_HINTS_VERSION,
+    LogEntry, State, is_heavy, work_of,
 };
 use quorlock_proto::Zxid;
 use tokio::time::Instant;
@@ -187,7 +187,8 @@ impl Replica {
     fn note_strain(&self, still: Duration) {
         let Inner { state, round_began, .. } = &*self.inner.lock();
         let is_slow = self.started.elapsed() + still >= *round_began + STRAIN;
-        self.strains.set_own(is_slow && self.has_clients() && state.version() >= STRAIN_VERSION);
+        self.strains
+            .set_own(is_slow && self.has_clients() && state.version() >= FOLLOWER_HINTS_VERSION);
     }
 
     fn moment(&self, entry_ms: u64) -> Moment {

@@ -1,8 +1,8 @@
 //! What members say to each other, and how that maps to openraft's types.
 
 use openraft::raft::{
-    AppendEntriesRequest, AppendError, AppendResult, TransferLeaderRequest, VoteRequest,
-    VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
+    VoteRequest, VoteResponse,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -177,14 +177,14 @@ impl From<Append> for AppendEntriesRequest<Types> {
 
 /// The answer to an [`Append`].
 #[derive(Serialize, Deserialize)]
-pub(super) struct AppendReply {
-    pub appended: Appended,
+struct AppendReply {
+    appended: Appended,
     /// Someone waits on this follower for news of each commit.
-    pub has_clients: bool,
+    has_clients: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Appended {
+enum Appended {
     UpTo(Option<LogId>),
     Conflict(LogId),
     HigherVote(Vote),
@@ -194,7 +194,6 @@ impl From<AppendResult<Types>> for Appended {
     fn from(result: AppendResult<Types>) -> Self {
         match result {
             Ok(matching) => Self::UpTo(matching.map(Into::into)),
-            // The message has no room for the hint, so the leader searches for the last match.
             Err(AppendError::Conflict { log_id, hint: _ }) => Self::Conflict(log_id.into()),
             Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote.into()),
         }
@@ -208,6 +207,35 @@ impl From<Appended> for AppendResult<Types> {
             Appended::Conflict(id) => Err(AppendError::Conflict { log_id: id.into(), hint: None }),
             Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote.into())),
         }
+    }
+}
+
+impl Frame {
+    /// Without the hint, the leader halves its way to the last match, with a round trip for each step.
+    pub(super) fn of_append(result: AppendResult<Types>, has_clients: bool, hints: bool) -> Self {
+        let log_ids = match &result {
+            Err(AppendError::Conflict { hint: Some(hint), .. }) if hints => {
+                pack(&hint.log_ids.iter().copied().map(LogId::from).collect::<Vec<_>>())
+            }
+            _ => Vec::new(),
+        };
+        Self {
+            log_ids: log_ids.into(),
+            ..Self::of(&AppendReply { appended: result.into(), has_clients })
+        }
+    }
+
+    /// With whether the follower has clients.
+    pub(super) fn read_append(&self) -> Result<(AppendResult<Types>, bool), Status> {
+        let AppendReply { appended, has_clients } = self.read()?;
+        let mut result = AppendResult::from(appended);
+        if let Err(AppendError::Conflict { hint, .. }) = &mut result
+            && !self.log_ids.is_empty()
+        {
+            let log_ids = unpack::<Vec<LogId>>(&self.log_ids)?.into_iter().map(Into::into);
+            *hint = Some(ConflictHint::new(log_ids.collect()));
+        }
+        Ok((result, has_clients))
     }
 }
 
@@ -274,6 +302,20 @@ mod tests {
             assert_eq!(received(Some(leader), RaftVote::new_committed(term, 3)), None);
         }
         assert_eq!(received(Some(leader), RaftVote::new(4, 3)), None);
+    }
+
+    #[test]
+    fn a_conflict_carries_its_hint_beside_a_body_that_any_leader_reads() {
+        let id = |index| LogId { term: 1, index }.into();
+        let conflict = |hint| Err(AppendError::Conflict { log_id: id(9), hint });
+        for log_ids in [vec![], vec![id(3), id(7)]] {
+            let hinted = conflict(Some(ConflictHint::new(log_ids)));
+            let [with, without] =
+                [true, false].map(|it| Frame::of_append(hinted.clone(), true, it));
+            assert_eq!(with.read_append().unwrap(), (hinted, true));
+            assert_eq!(without.read_append().unwrap(), (conflict(None), true));
+            assert_eq!(with.body, without.body);
+        }
     }
 
     #[test]

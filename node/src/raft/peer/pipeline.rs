@@ -10,7 +10,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::link::{self, Link, within};
-use super::messages::{Append, AppendReply};
+use super::messages::Append;
 use super::wire::Frame;
 use crate::raft::Types;
 use crate::raft::settings::PIPELINE_DEPTH;
@@ -131,11 +131,11 @@ where
     }
 
     fn take(&mut self, answer: Frame) -> Result<AppendResult<Types>, Status> {
-        let AppendReply { appended, has_clients } = answer.read()?;
+        let (result, has_clients) = answer.read_append()?;
         self.follower_has_clients = has_clients;
         self.in_flight = self.in_flight.saturating_sub(1);
         *self.unanswered_since = (self.in_flight > 0).then(Instant::now);
-        Ok(appended.into())
+        Ok(result)
     }
 }
 
@@ -144,7 +144,6 @@ mod tests {
     use futures_util::stream;
     use tonic::Code;
 
-    use super::super::messages::Appended;
     use super::*;
     use crate::raft::records::{Content, Entry, LogId, RaftVote};
     use crate::raft::settings::{SILENCE_LIMIT, STALL_LIMIT};
@@ -162,7 +161,7 @@ mod tests {
 
     /// What follows when the first request is answered, and the connection then goes dead.
     async fn after_one_answer(requests: impl Stream<Item = Request> + Unpin) -> Result<(), Code> {
-        let reply = Frame::of(&AppendReply { appended: Appended::UpTo(None), has_clients: false });
+        let reply = Frame::of_append(Ok(None), false, false);
         let answers = stream::iter([Ok(reply)]).chain(stream::pending());
         let (mut since, (outgoing, _frames)) = (Some(Instant::now()), mpsc::unbounded_channel());
         let mut pipeline =

@@ -5,10 +5,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use quorlock_core::Command;
 use quorlock_proto::failure::was_refused;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
@@ -122,7 +123,17 @@ pub(super) async fn forward(
 ) -> Result<(), Status> {
     let forward_all = async {
         let mut counted = None;
-        while let Some(frame) = frames.message().await? {
+        loop {
+            let frame = tokio::select! {
+                biased;
+                frame = frames.message() => frame?,
+                // The stream of a follower that is frozen or cut off stays open for a long time.
+                Some(()) = OptionFuture::from(counted.is_some().then(|| sleep(SILENCE_LIMIT))) => {
+                    counted = None;
+                    continue;
+                }
+            };
+            let Some(frame) = frame else { break };
             let commands: Vec<_> = frame.read()?;
             counted =
                 frame.is_straining.then(|| counted.unwrap_or_else(|| strains.count_follower()));
@@ -134,7 +145,7 @@ pub(super) async fn forward(
     };
     let show_life = async {
         while answers.send(Ok(Frame::default())).await.is_ok() {
-            tokio::time::sleep(SILENCE_LIMIT / 3).await;
+            sleep(SILENCE_LIMIT / 3).await;
         }
     };
     tokio::select! {

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, future};
 use openraft::raft::TransferLeaderRequest;
+use quorlock_core::FOLLOWER_HINTS_VERSION;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::body::Body;
@@ -15,7 +16,7 @@ use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::messages::{self, Addressee, Append, AppendReply, ElectionMessage, VoteReply};
+use super::messages::{self, Addressee, Append, ElectionMessage, VoteReply};
 use super::relay::{self, Intake};
 use super::transfer;
 use super::wire::peer_server::{Peer, PeerServer};
@@ -169,10 +170,11 @@ impl Peer for Server {
         });
         let requests = requests.take_until(self.consensus.lifecycle.stopping());
         let results = self.consensus.raft.stream_append(requests);
-        let intake = self.intake.clone();
+        let (intake, folder) = (self.intake.clone(), self.consensus.folder.clone());
         let answers = results.map(move |result| {
-            let appended = result.map_err(stopped)?.into();
-            Ok(Frame::of(&AppendReply { appended, has_clients: intake.has_clients() }))
+            let result = result.map_err(stopped)?;
+            let hints = result.is_err() && folder.is_marked(FOLLOWER_HINTS_VERSION);
+            Ok(Frame::of_append(result, intake.has_clients(), hints))
         });
         Ok(Response::new(answers.boxed()))
     }

@@ -21,6 +21,9 @@ pub(super) const ENTRY_WEIGHT: usize = 1 << 20;
 /// No entry takes more renewals than this, so that they too leave room.
 const RENEWALS_PER_ENTRY: usize = 16_384;
 
+/// Of the opens and resumes that go with them.
+const HELLOS_WEIGHT: usize = 32 << 10;
+
 /// Clients answer one entry within moments of each other, and one that just misses the next waits a
 /// whole commit. So an entry smaller than the last few waits for more, until none has come for this
 /// long. That is below the resolution of timers, and is spent polling the sockets.
@@ -182,23 +185,33 @@ impl<'a, I: Inspector> Batcher<'a, I> {
         }
     }
 
+    /// With some hellos, since a resume is the only renewal of a client that has lost its connection.
     pub fn take_renewals(&mut self) -> Vec<Command> {
-        self.renewals.drain(..self.renewals.len().min(RENEWALS_PER_ENTRY)).collect()
+        let count = self.renewals.len().min(RENEWALS_PER_ENTRY);
+        let (mut entry, mut room) =
+            (self.renewals.drain(..count).collect::<Vec<_>>(), HELLOS_WEIGHT);
+        while let Some((hello, weight)) = self.hellos.pop_front_if(|(_, weight)| *weight <= room) {
+            room -= weight;
+            self.weight -= weight;
+            entry.push(hello);
+        }
+        entry
     }
 
     /// With its weight.
     pub fn take_entry(&mut self) -> (Vec<Command>, usize) {
-        let (mut entry, mut taken) = (self.take_renewals(), 0);
+        let (before, mut entry) = (self.weight, self.take_renewals());
         entry.reserve(self.hellos.len() + self.others.len());
         for queue in [&mut self.hellos, &mut self.others] {
-            while let Some((command, weight)) = queue.pop_front_if(|_| taken < ENTRY_WEIGHT) {
-                taken += weight;
+            while before - self.weight < ENTRY_WEIGHT
+                && let Some((command, weight)) = queue.pop_front()
+            {
+                self.weight -= weight;
                 entry.push(command);
             }
         }
-        self.weight -= taken;
         self.recent_sizes.pop_front();
         self.recent_sizes.push_back(entry.len());
-        (entry, taken)
+        (entry, before - self.weight)
     }
 }

@@ -98,9 +98,9 @@ async fn a_renewal_and_a_resume_pass_a_flood_whose_order_is_kept() {
     route.send(flood.clone()).unwrap();
     route.send(vec![renewal.clone(), resume.clone()]).unwrap();
 
-    assert_eq!(commit(&mut pacing, &mut batcher).await, std::slice::from_ref(&renewal));
+    assert_eq!(commit(&mut pacing, &mut batcher).await, [renewal.clone(), resume.clone()]);
     // Nor do renewals keep the flood out.
-    route.send(vec![renewal.clone()]).unwrap();
+    route.send(vec![resume.clone(), renewal.clone()]).unwrap();
     let mut logged = commit(&mut pacing, &mut batcher).await;
     assert!(logged.drain(..2).eq([renewal, resume]));
     assert!((1..flood.len() / 2).contains(&logged.len()));
