@@ -28,10 +28,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
 const BUGS: [(Bug, u64); 20] = [
-    (Bug::ValidFromReply, 152),
+    (Bug::ValidFromReply, 103),
     (Bug::RenewedWithoutCommit, 149),
     (Bug::ExpiryForwarded, 243),
-    (Bug::ShortGrace, 47),
+    (Bug::ShortGrace, 8),
     (Bug::NoDeduplication, 10),
     (Bug::HandOffByAWaiter, 3),
     (Bug::HandOffPastAWrite, 7),
@@ -43,11 +43,11 @@ const BUGS: [(Bug, u64); 20] = [
     (Bug::HeadLeftWaiting, 7),
     (Bug::EndLeftUnfinished, 50),
     (Bug::BacklogNotStored, 36),
-    (Bug::TimersLeftUnloaded, 9),
-    (Bug::SendDeadlineIgnored, 39),
+    (Bug::TimersLeftUnloaded, 12),
+    (Bug::SendDeadlineIgnored, 16),
     (Bug::SendDeadlineFromReply, 62),
-    (Bug::SecondReplyPassedOn, 67),
-    (Bug::RenewedForEver, 16),
+    (Bug::SecondReplyPassedOn, 230),
+    (Bug::RenewedForEver, 55),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.
