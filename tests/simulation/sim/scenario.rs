@@ -307,8 +307,7 @@ impl Cluster {
             self.expect("a client made no progress", self.running(client).done.cancelled()).await;
         }
         self.until("nothing left: an entry or a lock stays", || checker.lock().is_clean()).await;
-        let index = checker.lock().index();
-        self.until("a node stays behind", || checker.lock().nodes_at(index) >= self.founders).await;
+        self.until_none_is_behind().await;
         self.world.check(|checker| checker.writes().map(drop));
         let has_all = || seen.lock().is_none_or(|seen| checker.lock().writes() == Ok(seen));
         self.until("a watch missed or repeated a change, and told of no gap", has_all).await;
@@ -329,6 +328,8 @@ impl Cluster {
             self.expect("nothing left: a stranded client keeps its session", stranded).await;
         }
         if self.world.chance(0.05) {
+            // A leader that differs would pass its state on in a snapshot, as the manual warns.
+            self.until_none_is_behind().await;
             let cluster = self.clone();
             let stray = async move {
                 let options = Options::new().connect_timeout(PATIENCE);
@@ -338,5 +339,11 @@ impl Cluster {
             _ = watcher.spawn(stray).await;
         }
         watcher.kill();
+    }
+
+    async fn until_none_is_behind(&self) {
+        let checker = &self.world.checker;
+        let index = checker.lock().index();
+        self.until("a node stays behind", || checker.lock().nodes_at(index) >= self.founders).await;
     }
 }
