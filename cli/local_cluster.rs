@@ -17,6 +17,8 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 /// A loopback port that stays ours while its node is down.
 pub struct Port {
     pub address: SocketAddr,
+    /// Where others connect to. It differs only if a benchmark puts a proxy in between.
+    pub public: SocketAddr,
     /// The UDP port of the same number. Holding it keeps other claims away.
     _claim: UdpSocket,
 }
@@ -27,7 +29,11 @@ impl Port {
         let address = (Ipv4Addr::LOCALHOST, port).into();
         let claim = UdpSocket::bind(address).ok()?;
         // Binding to find out would not do: a child forked just then would keep the port.
-        TcpStream::connect(address).is_err().then_some(Self { address, _claim: claim })
+        TcpStream::connect(address).is_err().then_some(Self {
+            address,
+            public: address,
+            _claim: claim,
+        })
     }
 
     /// Takes one below the range from which the kernel gives ports to outgoing connections.
@@ -90,7 +96,7 @@ impl LocalCluster {
     pub fn endpoints(&self) -> String {
         self.members
             .iter()
-            .map(|member| member.client.address.to_string())
+            .map(|member| member.client.public.to_string())
             .collect::<Vec<_>>()
             .join(",")
     }
@@ -98,7 +104,7 @@ impl LocalCluster {
     /// The connection string for ZooKeeper clients.
     pub fn zookeeper_hosts(&self) -> String {
         let ports = self.members.iter().flat_map(|member| &member.zookeeper);
-        ports.map(|port| port.address.to_string()).collect::<Vec<_>>().join(",")
+        ports.map(|port| port.public.to_string()).collect::<Vec<_>>().join(",")
     }
 
     pub fn data_dir(&self, id: u64) -> PathBuf {
@@ -118,7 +124,7 @@ impl LocalCluster {
             .members
             .iter()
             .take(FOUNDERS as usize)
-            .map(|m| format!("{}={}", m.id, m.peer.address));
+            .map(|m| format!("{}={}", m.id, m.peer.public));
         each.collect::<Vec<_>>().join(",")
     }
 
@@ -126,7 +132,7 @@ impl LocalCluster {
         let log = File::options().create(true).append(true).open(self.log_file(id))?;
         let mut command = Command::new(&self.program);
         command.args(["serve", "--until-stdin-closes", "--id", &id.to_string()]);
-        let peers: Vec<_> = self.members.iter().map(|it| it.peer.address.to_string()).collect();
+        let peers: Vec<_> = self.members.iter().map(|it| it.peer.public.to_string()).collect();
         match id <= FOUNDERS {
             true => command.args(["--initial-cluster", &self.founders()]),
             false => command.args(["--join", &peers.join(",")]),
@@ -142,6 +148,9 @@ impl LocalCluster {
         command.arg("--data-dir").arg(self.data_dir(id));
         let member = self.member(id);
         command.args(["--listen", &member.client.address.to_string()]);
+        if member.client.public != member.client.address {
+            command.args(["--advertise", &member.client.public.to_string()]);
+        }
         command.args(["--peer-listen", &member.peer.address.to_string()]);
         for (flag, port) in
             [("--zookeeper-listen", &member.zookeeper), ("--http-listen", &member.http)]

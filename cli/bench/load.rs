@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{LocalBoxFuture, join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hdrhistogram::Histogram;
 use quorlock_client::{Client, Guard};
@@ -83,58 +83,79 @@ pub async fn new_locks(locker: &impl Locker, count: usize) -> Result<Vec<String>
     try_join_all((0..count).map(prepare)).await
 }
 
-/// Warms up for a fifth of `duration` first.
+/// A load whose tasks are running.
+pub struct Started {
+    #[allow(dead_code, reason = "only the benchmarks ask")]
+    pub measuring: Range<Instant>,
+    pub finished: LocalBoxFuture<'static, Result<Measured>>,
+}
+
 pub async fn run<L: Locker>(
     connect: impl AsyncFn() -> Result<L>,
     size: Size,
     duration: Duration,
 ) -> Result<Measured> {
+    start(connect, size, duration).await?.finished.await
+}
+
+/// It warms up for a fifth of `duration` first.
+pub async fn start<L: Locker>(
+    connect: impl AsyncFn() -> Result<L>,
+    size: Size,
+    duration: Duration,
+) -> Result<Started> {
     let lockers = connect_many(size.connections, connect).await?;
     let names = new_locks(&lockers[0], size.locks).await?;
-    let witnesses: Vec<Arc<Witness>> = (0..size.locks).map(|_| Arc::default()).collect();
+    let locks = names.into_iter().map(|name| Lock { name, witness: Witness::default() });
+    let locks: Vec<_> = locks.map(Arc::new).collect();
     let start = Instant::now() + duration / 5;
+    let measuring = start..start + duration;
 
     // Round after round, so that neighbours in a queue are on different connections.
     let owners = lockers.iter().cycle().take(size.connections * size.tasks_each);
-    let tasks =
-        owners.zip(names.iter().zip(&witnesses).cycle()).map(|(locker, (name, witness))| {
-            tokio::spawn(cycle(
-                locker.clone(),
-                name.clone(),
-                witness.clone(),
-                start..start + duration,
-            ))
-        });
-    let results = try_join_all(tasks).await?;
-    join_all(lockers.into_iter().map(L::finish)).await;
+    let tasks = try_join_all(owners.zip(locks.iter().cycle()).map(|(locker, lock)| {
+        tokio::spawn(cycle(locker.clone(), lock.clone(), size.is_fresh, measuring.clone()))
+    }));
+    let finished = async move {
+        let results = tasks.await?;
+        join_all(lockers.into_iter().map(L::finish)).await;
 
-    let mut acquire_us = Histogram::new(3)?;
-    for waits in results {
-        waits?.into_iter().try_for_each(|wait| acquire_us.record(wait.into()))?;
-    }
-    let cycles = acquire_us.len();
-    let overlaps = witnesses.iter().map(|witness| witness.overlaps()).sum();
-    let cycles_per_second = cycles as f64 / duration.as_secs_f64();
-    Ok(Measured { cycles, cycles_per_second, overlaps, acquire_us })
+        let mut acquire_us = Histogram::new(3)?;
+        for waits in results {
+            waits?.into_iter().try_for_each(|wait| acquire_us.record(wait.into()))?;
+        }
+        let cycles = acquire_us.len();
+        let overlaps = locks.iter().map(|lock| lock.witness.overlaps()).sum();
+        let cycles_per_second = cycles as f64 / duration.as_secs_f64();
+        Ok(Measured { cycles, cycles_per_second, overlaps, acquire_us })
+    };
+    Ok(Started { measuring, finished: Box::pin(finished) })
+}
+
+struct Lock {
+    name: String,
+    witness: Witness,
 }
 
 /// Returns how many microseconds each acquire took, for the cycles that ended while `measuring`.
 async fn cycle(
     mut locker: impl Locker,
-    name: String,
-    witness: Arc<Witness>,
+    lock: Arc<Lock>,
+    is_fresh: bool,
     measuring: Range<Instant>,
 ) -> Result<Vec<u32>> {
-    let (mut waits, mut now) = (Vec::new(), Instant::now());
+    let (mut waits, mut now, mut cycles) = (Vec::new(), Instant::now(), 0_u64);
     while now < measuring.end {
-        let (held, token) = locker.acquire(&name).await?;
+        let fresh_name = is_fresh.then(|| format!("{}-{cycles}", lock.name));
+        let (held, token) = locker.acquire(fresh_name.as_ref().unwrap_or(&lock.name)).await?;
         let wait = now.elapsed();
-        witness.enter(token);
+        // Only the tokens of one name need to rise.
+        lock.witness.enter(token.filter(|_| !is_fresh));
         // Lets any task that was wrongly granted the lock run while this one has it.
         tokio::task::yield_now().await;
-        witness.leave();
+        lock.witness.leave();
         locker.release(held).await?;
-        now = Instant::now();
+        (now, cycles) = (Instant::now(), cycles + 1);
         if measuring.contains(&now) {
             waits.push(wait.as_micros().try_into().unwrap_or(u32::MAX));
         }

@@ -9,6 +9,8 @@ pub struct Size {
     pub connections: usize,
     pub tasks_each: usize,
     pub locks: usize,
+    /// Whether each cycle takes a new name in the place of its lock.
+    pub is_fresh: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -23,6 +25,8 @@ pub enum Shape {
     Spread,
     /// 8 connections of 64 tasks, a lock for each task
     Shared,
+    /// The same, but each cycle takes a name that was never used before
+    Fresh,
 }
 
 impl Shape {
@@ -32,9 +36,9 @@ impl Shape {
             Self::Hot => (64, 1, 1),
             Self::LongQueue => (512, 1, 1),
             Self::Spread => (64, 1, 64),
-            Self::Shared => (8, 64, 512),
+            Self::Shared | Self::Fresh => (8, 64, 512),
         };
-        Size { connections, tasks_each, locks }
+        Size { connections, tasks_each, locks, is_fresh: self == Self::Fresh }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The rates as bars: a panel for each shape, each on its own linear scale.
 
-use crate::peers::System;
+use crate::entrant::System;
 use crate::shape::Shape;
 
 const ROW: usize = 19;

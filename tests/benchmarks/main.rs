@@ -2,6 +2,8 @@
 //! they need. Tables go to standard output as Markdown, and progress goes to standard error.
 
 mod chart;
+mod delay;
+mod entrant;
 mod failover;
 #[path = "../../cli/file_limit.rs"]
 mod file_limit;
@@ -23,6 +25,7 @@ mod usage;
 mod witness;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
@@ -43,6 +46,14 @@ struct Args {
     #[arg(long, global = true, default_value = "target", value_name = "DIR")]
     disk: PathBuf,
 
+    /// Where etcd's and ZooKeeper's packages are unpacked
+    #[arg(long, global = true, default_value = "target/peers", value_name = "DIR")]
+    peers: PathBuf,
+
+    /// Pass all traffic, of clients and of servers, through a proxy that takes this long each way
+    #[arg(long, global = true, value_parser = humantime::parse_duration, value_name = "TIME")]
+    delay: Option<Duration>,
+
     #[command(subcommand)]
     kind: Kind,
 }
@@ -50,7 +61,7 @@ struct Args {
 #[derive(clap::Subcommand)]
 enum Kind {
     Peers(peers::Args),
-    Crowd(peers::CrowdArgs),
+    Crowd(failover::Args),
     Scale(scale::Args),
     Steady(steady::Args),
     Memory(memory::Args),
@@ -59,14 +70,19 @@ enum Kind {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let Args { quorlock, disk, kind } = Args::parse();
+    let Args { quorlock, disk, peers, delay, kind } = Args::parse();
     file_limit::raise();
     let folder = tempfile::tempdir_in(disk)?;
-    let site = systems::Site { program: quorlock, folder: folder.path().canonicalize()? };
+    let site = systems::Site {
+        program: quorlock,
+        folder: folder.path().canonicalize()?,
+        peers: std::path::absolute(peers)?,
+        network: delay.map(delay::Network::start).transpose()?,
+    };
     let work = async {
         match kind {
             Kind::Peers(args) => peers::run(args, &site).await,
-            Kind::Crowd(args) => peers::run_crowd(args, &site).await,
+            Kind::Crowd(args) => failover::run(args, &site).await,
             Kind::Scale(args) => scale::run(args, &site).await,
             Kind::Memory(args) => memory::run(args, &site).await,
             Kind::Stalls(args) => stalls::run(args, &site).await,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use crate::entrant::median;
 use crate::local_cluster::LocalCluster;
-use crate::peers::median;
 use crate::shape::{Shape, Size};
 use crate::systems::{Servers, Site, quorlock, until};
 use crate::{load, usage};
@@ -67,7 +67,7 @@ pub async fn run(args: Args, site: &Site) -> Result<()> {
 
 async fn hand_off_rate(cluster: &LocalCluster, waiters: usize, duration: Duration) -> Result<f64> {
     let tasks_each = waiters.div_ceil(QUEUE_CONNECTIONS);
-    let size = Size { connections: QUEUE_CONNECTIONS, tasks_each, locks: 1 };
+    let size = Size { connections: QUEUE_CONNECTIONS, tasks_each, locks: 1, is_fresh: false };
     let run =
         load::run(async || quorlock::connect(&cluster.endpoints()).await, size, duration).await?;
     ensure!(run.overlaps == 0, "{} grants overlapped another", run.overlaps);

@@ -39,3 +39,13 @@ pub async fn cpu_percent(pids: &[u32], length: Duration) -> Result<f64> {
     tokio::time::sleep(length).await;
     Ok(100.0 * cpu_time(pids)?.saturating_sub(before).div_duration_f64(started.elapsed()))
 }
+
+/// The same for a busy process. It is coarser, but also counts threads that end meanwhile.
+pub async fn busy_cpu_percent(pid: u32, length: Duration) -> Result<f64> {
+    let process = Process::new(pid.cast_signed())?;
+    let ticks = || process.stat().map(|stat| stat.utime + stat.stime);
+    let (before, started) = (ticks()?, Instant::now());
+    tokio::time::sleep(length).await;
+    let seconds = (ticks()? - before) as f64 / procfs::ticks_per_second() as f64;
+    Ok(100.0 * seconds / started.elapsed().as_secs_f64())
+}

@@ -188,7 +188,7 @@ async fn bench_runs_the_five_shapes_and_tidies_up() {
     let rows: Vec<Value> = out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(
         rows.iter().map(|row| &row["shape"]).collect::<Vec<_>>(),
-        ["solo", "hot", "long-queue", "spread", "shared"]
+        ["solo", "hot", "long-queue", "spread", "shared", "fresh"]
     );
     assert!(rows.iter().all(|row| row["overlaps"] == 0 && row["cycles"] != 0), "{out}");
     cluster.until_empty().await;

@@ -1,4 +1,4 @@
-//! Three of Debian's etcd, and its lock service, with one lease for each connection.
+//! Three of etcd, and its lock service, with one lease for each connection.
 
 use std::process::Command;
 
@@ -7,7 +7,7 @@ use etcd_client::{Client, LockOptions};
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, try_join_all};
 
-use super::{Daemon, Servers, Site, until};
+use super::{Daemon, Servers, Site, show_version, until};
 use crate::load::Locker;
 use crate::local_cluster::Port;
 
@@ -21,22 +21,23 @@ pub struct Etcd {
 }
 
 fn url(port: &Port) -> String {
-    format!("http://{}", port.address)
+    format!("http://{}", port.public)
 }
 
 impl Etcd {
     pub async fn start(site: &Site) -> Result<Self> {
-        let ports = (0..3).map(|_| Ok([Port::free()?, Port::free()?]));
+        let ports = (0..3).map(|_| Ok([site.port()?, site.port()?]));
         let ports = ports.collect::<Result<Vec<_>>>()?;
         let members = ports.iter().zip(1..).map(|([_, peers], id)| format!("{id}={}", url(peers)));
         let members = members.collect::<Vec<_>>().join(",");
-        let mut daemons = Vec::new();
+        let (program, mut daemons) = (site.peers.join("usr/bin/etcd"), Vec::new());
+        show_version(Command::new(&program).arg("--version"))?;
         for ([clients, peers], id) in ports.iter().zip(1..) {
-            let mut command = Command::new("etcd");
+            let mut command = Command::new(&program);
             command.args(["--name", &format!("{id}"), "--initial-cluster", &members]);
-            command.args(["--listen-client-urls", &url(clients)]);
+            command.args(["--listen-client-urls", &format!("http://{}", clients.address)]);
             command.args(["--advertise-client-urls", &url(clients)]);
-            command.args(["--listen-peer-urls", &url(peers)]);
+            command.args(["--listen-peer-urls", &format!("http://{}", peers.address)]);
             command.args(["--initial-advertise-peer-urls", &url(peers)]);
             daemons.push(Daemon::start(command, &site.folder.join(format!("etcd{id}")))?);
         }

@@ -13,11 +13,26 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use futures_util::future::LocalBoxFuture;
 
+use crate::delay::Network;
+use crate::local_cluster::Port;
+
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Site {
     pub program: PathBuf,
     pub folder: PathBuf,
+    pub peers: PathBuf,
+    pub network: Option<Network>,
+}
+
+impl Site {
+    fn port(&self) -> Result<Port> {
+        let mut port = Port::free()?;
+        if let Some(network) = &self.network {
+            port.public = network.proxy(port.address)?;
+        }
+        Ok(port)
+    }
 }
 
 /// The processes of one system. Its members are counted from 0.
@@ -64,6 +79,13 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Reports which version of a peer is measured.
+fn show_version(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    eprintln!("{}", String::from_utf8_lossy(&output.stdout).lines().next().context("no version")?);
+    Ok(())
 }
 
 /// Tries until `attempt` succeeds, and fails with its last error.

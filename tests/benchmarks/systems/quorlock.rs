@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use quorlock_client::{Client, NodeStatus, Options};
 
 use super::{Servers, Site};
-use crate::local_cluster::{LocalCluster, Port};
+use crate::local_cluster::LocalCluster;
 
 pub async fn start(site: &Site, name: &str) -> Result<LocalCluster> {
     start_with(site, name, 3, &[]).await
@@ -21,11 +21,12 @@ pub async fn start_with(
     nodes: usize,
     flags: &[String],
 ) -> Result<LocalCluster> {
-    let mut cluster = LocalCluster::on_free_ports(site.program.clone(), &site.folder.join(name))?;
+    let ports = |_| Ok([site.port()?, site.port()?]);
+    let mut cluster = LocalCluster::new(site.program.clone(), &site.folder.join(name), ports)?;
     cluster.members.truncate(nodes);
     cluster.flags = flags.into();
     for member in &mut cluster.members {
-        member.zookeeper = Some(Port::free()?);
+        member.zookeeper = Some(site.port()?);
     }
     (1..=cluster.members.len() as u64).try_for_each(|id| cluster.start(id))?;
     cluster.leader().await?;

@@ -1,4 +1,4 @@
-//! Three of Debian's ZooKeeper, and the `zookeeper-client` crate's lock with Curator's node names.
+//! Three of ZooKeeper, and the `zookeeper-client` crate's lock with Curator's node names.
 
 use std::fs;
 use std::process::Command;
@@ -9,13 +9,11 @@ use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, try_join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use zookeeper_client::{Acls, Client, CreateMode, LockPrefix};
+use zookeeper_client::{Acls, Client, CreateMode, LockOptions, LockPrefix};
 
-use super::{Daemon, Servers, Site, until};
+use super::{Daemon, Servers, Site, show_version, until};
 use crate::load::Locker;
 use crate::local_cluster::Port;
-
-const JARS: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-nop.jar";
 
 /// The timing is that of Debian's zoo.cfg. The default refuses a 61st connection from one address.
 const SETTINGS: &str = "tickTime=2000\ninitLimit=10\nsyncLimit=5\nmaxClientCnxns=0\n\
@@ -29,14 +27,18 @@ pub struct ZooKeeper {
 
 impl ZooKeeper {
     pub async fn start(site: &Site) -> Result<Self> {
-        let ports = (0..3).map(|_| Ok([Port::free()?, Port::free()?, Port::free()?]));
+        let ports = (0..3).map(|_| Ok([site.port()?, site.port()?, site.port()?]));
         let ports = ports.collect::<Result<Vec<_>>>()?;
-        let members = ports.iter().zip(1..).map(|([_, followers, elections], id)| {
-            format!("server.{id}={}:{}\n", followers.address, elections.address.port())
-        });
-        let members: String = members.collect();
-        let mut daemons = Vec::new();
+        let (jars, mut daemons) = (class_path(site), Vec::new());
+        let version = "org.apache.zookeeper.version.VersionInfoMain";
+        show_version(Command::new("java").args(["-cp", &jars, version]))?;
         for ([clients, ..], id) in ports.iter().zip(1..) {
+            // A server listens where its own line says.
+            let members = ports.iter().zip(1..).map(|([_, followers, elections], other)| {
+                let at = |port: &Port| if other == id { port.address } else { port.public };
+                format!("server.{other}={}:{}\n", at(followers), at(elections).port())
+            });
+            let members: String = members.collect();
             let folder = site.folder.join(format!("zookeeper{id}"));
             let settings = format!(
                 "{SETTINGS}{members}clientPort={}\ndataDir={}\n",
@@ -48,7 +50,7 @@ impl ZooKeeper {
             fs::write(folder.join("myid"), format!("{id}"))?;
             let mut command = Command::new("java");
             // The heap that zkServer.sh gives it.
-            command.args(["-Xmx1000m", "-cp", JARS]);
+            command.args(["-Xmx1000m", "-cp", &jars]);
             command.args(["org.apache.zookeeper.server.quorum.QuorumPeerMain", "./zoo.cfg"]);
             daemons.push(Daemon::start(command, &folder)?);
         }
@@ -58,9 +60,16 @@ impl ZooKeeper {
     }
 
     pub fn hosts(&self) -> String {
-        let each = self.ports.iter().map(|[clients, ..]| clients.address.to_string());
+        let each = self.ports.iter().map(|[clients, ..]| clients.public.to_string());
         each.collect::<Vec<_>>().join(",")
     }
+}
+
+/// The jar names its other libraries itself, which are those of the system.
+fn class_path(site: &Site) -> String {
+    let jars = site.peers.join("usr/share/java");
+    let jars = jars.display();
+    format!("{jars}/zookeeper-jute.jar:{jars}/zookeeper.jar:/usr/share/java/slf4j-nop.jar")
 }
 
 async fn leads([clients, ..]: &[Port; 3]) -> Result<bool> {
@@ -105,7 +114,10 @@ impl Locker for Client {
     }
 
     async fn acquire(&mut self, name: &str) -> Result<(String, Option<u64>)> {
-        let lock = self.lock(LockPrefix::new_curator(name, "lock-")?, b"", Acls::anyone_all());
+        // As Curator does with a lock that was never used.
+        let parents = CreateMode::Container.with_acls(Acls::anyone_all());
+        let options = LockOptions::new(Acls::anyone_all()).with_ancestor_options(parents)?;
+        let lock = self.lock(LockPrefix::new_curator(name, "lock-")?, b"", options);
         // Its own release, on a drop, cannot be awaited.
         let path = std::mem::ManuallyDrop::new(lock.await?).lock_path().to_owned();
         let sequence: u64 = path[path.len() - 10..].parse()?;
