@@ -179,7 +179,7 @@ async fn elect_campaigns_and_observes() {
 }
 
 #[tokio::test]
-async fn bench_runs_the_five_shapes_and_tidies_up() {
+async fn bench_runs_every_shape_and_tidies_up() {
     let cluster = Cluster::start().await;
     let out = cluster
         .run(&["bench", "--json", "--duration", "1s", "--session-timeout", "1m"])
