@@ -56,7 +56,8 @@ pub enum Error {
     /// The members had different states after the same log entries, and none had a majority.
     #[error(
         "the members' states differed at log entry {index}, and too few took part to tell which \
-         is right, so this node has stopped. Start all members, and the one that differs will stop"
+         is right, so this node has stopped. Start all members, and the one that differs will \
+         stop. If all stop again, choose a folder to keep: see \"When a member differs\" in the manual"
     )]
     #[non_exhaustive]
     Disputed { index: u64 },

@@ -41,7 +41,7 @@ async fn the_version_rises_by_itself_and_is_shown_with_each_members_build() {
     }
 }
 
-/// Kills a follower, and changes a value in its snapshot. Returns its id.
+/// Kills a member, and changes a value in its snapshot. Returns its id.
 async fn plant_a_difference(cluster: &mut Cluster) -> u64 {
     let load = Load::start(&cluster.endpoints()).await;
     let (client, stray) = (cluster.client(LONG).await, cluster.follower().await);
@@ -50,7 +50,15 @@ async fn plant_a_difference(cluster: &mut Cluster) -> u64 {
     let find = |bytes: &[u8]| bytes.windows(8).position(|it| it == b"100 yuan");
     until("a snapshot has it", async || fs::read(&file).is_ok_and(|it| find(&it).is_some())).await;
     load.finish().await;
+    // From here on they keep their logs, so that a member that returns makes its own state.
+    cluster.flags.clear();
+    cluster.crash_and_restart().await;
     until_risen(cluster).await;
+    until("no state is an unconfirmed copy", async || {
+        client.create(Create::new("news-").sequential()).await.unwrap();
+        (1..=3).all(|id| !cluster.data_dir(id).join("copied").exists())
+    })
+    .await;
     cluster.kill(stray);
 
     // With a good checksum, as a wrong rule or bad memory would leave it.
@@ -67,8 +75,7 @@ async fn plant_a_difference(cluster: &mut Cluster) -> u64 {
 async fn two_replicas_that_differ_stop_until_the_third_says_which_is_right() {
     let mut cluster = Cluster::start_with(&["--snapshot-after", "1KiB"]).await;
     let stray = plant_a_difference(&mut cluster).await;
-    let leader = cluster.leader().await.unwrap();
-    cluster.kill(6 - stray - leader);
+    cluster.kill(stray % 3 + 1);
     cluster.start(stray).unwrap();
     // The first to stop takes the quorum with it, so the other may not learn of the last round.
     assert!(cluster.any_exited().await.contains("Start all members"));

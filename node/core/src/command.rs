@@ -59,8 +59,9 @@ pub enum Command {
     SetLimits(Vec<(Limit, u64)>),
     /// Asks each member for the digest of its state at the end of this entry. It changes nothing.
     TakeDigest,
-    /// A member's digest of its state at the entry `index`. It changes nothing.
-    Digest { member: u64, index: u64, digest: [u8; 32] },
+    /// A member's digest of its state at the entry `index`, and whether that state came from
+    /// another member and is unconfirmed. It changes nothing.
+    Digest { member: u64, index: u64, digest: [u8; 32], is_copy: bool },
     /// Does the next slice of the work that earlier commands had to leave.
     Continue,
 }

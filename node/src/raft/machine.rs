@@ -185,7 +185,12 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn install_snapshot(&mut self, meta: &RaftMeta, image: Image) -> io::Result<()> {
         let (snapshots, covered) = (self.snapshots.clone(), meta.clone());
-        let installed = blocking(move || snapshots.install(&covered, image)).await;
+        let origin = self.applier.auditor.origin.clone();
+        let installed = blocking(move || {
+            origin.note_copy(covered.last_log_id.map_or(0, |id| id.index))?;
+            snapshots.install(&covered, image)
+        })
+        .await;
         self.applier.machine.replace(installed.map_err(|fault| fatal(&self.lifecycle, fault))?);
         *self.applier.applied.lock() = meta.clone();
         #[cfg(simulation)]

@@ -50,7 +50,7 @@ use tokio::sync::{Notify, mpsc};
 use tonic::service::Routes;
 use tonic::transport::ClientTlsConfig;
 
-use self::audit::Auditor;
+use self::audit::{Auditor, Origin};
 use self::compaction::Compaction;
 use self::contact::Contact;
 use self::folder::{Folder, Identity};
@@ -158,12 +158,12 @@ impl Consensus {
         let open = move || {
             let folder = Folder::open(&mine, peer_address, log::create)?;
             audit::check_not_diverged(folder.path())?;
-            Storage::open(folder, tasks)
+            Ok::<_, Error>((Origin::open(folder.path())?, Storage::open(folder, tasks)?))
         };
-        let storage = blocking(open).await?;
+        let (origin, storage) = blocking(open).await?;
         let (folder, snapshots) = (storage.folder.clone(), storage.snapshots.clone());
         let compaction = Compaction::new(snapshots.clone(), config.snapshot_after_bytes);
-        let auditor = Arc::new(Auditor::new(config.id, storage.log.last_index()));
+        let auditor = Arc::new(Auditor::new(config.id, storage.log.last_index(), origin));
         let state_machine = StateMachine::new(
             machine.clone(),
             snapshots.clone(),

@@ -77,6 +77,8 @@ pub enum Bug {
     OldNewcomerAdded,
     /// A replica goes on although its digest differs.
     DigestIgnored,
+    /// A state that came in a snapshot counts as a second witness for its source.
+    CopyCounted,
     /// A waiter that has come to the head waits for the backlog, although it may have an early grant.
     HeadLeftWaiting,
     /// The end of a session stops where its entry's work runs out.

@@ -66,8 +66,8 @@ struct Register {
 pub struct Checker {
     states: BTreeMap<u64, State>,
     applied: BTreeMap<usize, u64>,
-    /// The node that has been made to differ.
-    excused: Option<usize>,
+    /// The node that has been made to differ, and those that may have its state.
+    excused: BTreeSet<usize>,
     holdings: Vec<Holding>,
     granted: BTreeMap<&'static str, Vec<(u32, Token)>>,
     taken_until: BTreeMap<&'static str, (Token, Duration)>,
@@ -109,11 +109,15 @@ impl Checker {
     }
 
     pub fn excuse(&mut self, node: usize) {
-        self.excused = Some(node);
+        self.excused.insert(node);
     }
 
     pub fn is_excused(&self, node: usize) -> bool {
-        self.excused == Some(node)
+        self.excused.contains(&node)
+    }
+
+    pub fn excused(&self) -> usize {
+        self.excused.len()
     }
 
     pub fn applied(
@@ -123,6 +127,10 @@ impl Checker {
         state: &State,
         now: Duration,
     ) -> Result<(), String> {
+        // Its snapshot may have come from one that differs.
+        if self.excused() > 0 && self.applied.get(&node).is_none_or(|last| index > last + 1) {
+            self.excuse(node);
+        }
         if self.is_excused(node) {
             return Ok(());
         }

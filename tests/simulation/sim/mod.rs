@@ -27,7 +27,7 @@ use quorlock_proto::host::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 20] = [
+const BUGS: [(Bug, u64); 21] = [
     (Bug::ValidFromReply, 103),
     (Bug::RenewedWithoutCommit, 149),
     (Bug::ExpiryForwarded, 243),
@@ -40,6 +40,7 @@ const BUGS: [(Bug, u64); 20] = [
     (Bug::FolderNotMarked, 6),
     (Bug::OldNewcomerAdded, 404),
     (Bug::DigestIgnored, 62),
+    (Bug::CopyCounted, 0),
     (Bug::HeadLeftWaiting, 7),
     (Bug::EndLeftUnfinished, 50),
     (Bug::BacklogNotStored, 36),

@@ -28,7 +28,7 @@ use super::{faults, members, versions, zookeeper};
 const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
 
 /// For each step once the faults have ended. The longest holds queue up behind one another.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 const CLIENT_PORT: u16 = 7181;
 pub const PEER_PORT: u16 = 7281;
@@ -90,6 +90,8 @@ pub struct Cluster {
     /// For the snapshot and the identity, each of which is replaced in one durable step.
     folder: TempDir,
     snapshot_after_bytes: u64,
+    /// Members have stopped, since nothing tells which of their states is right.
+    tied: CancellationToken,
     healed: CancellationToken,
     workers: AtomicU64,
 }
@@ -110,6 +112,7 @@ impl Cluster {
             running: Mutex::new((0..nodes + world.roll(2..5)).map(idle).collect()),
             // In memory if it can be, since real fsyncs would take most of the time.
             folder: tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap(),
+            tied: CancellationToken::new(),
             snapshot_after_bytes: world.pick(&[2 << 10, 16 << 10, 1 << 30]),
             healed: CancellationToken::new(),
             workers: 0.into(),
@@ -180,12 +183,23 @@ impl Cluster {
             Err(Error::Diverged { .. }) if self.world.checker.lock().is_excused(id) => {
                 done.cancel()
             }
+            Err(Error::Disputed { .. }) if self.is_tie_explained() => {
+                self.world.note("ties that a copy could not break", id);
+                self.tied.cancel();
+                done.cancel()
+            }
             Err(Error::NewerFormat { .. }) if process.highest_version < LATEST_VERSION => {
                 self.world.note("old builds refused by their folder", id);
                 tokio::spawn(versions::upgrade(self.clone(), id));
             }
             Err(fault) => self.world.violate(format_args!("node {id} failed: {fault}")),
         }
+    }
+
+    fn is_tie_explained(&self) -> bool {
+        let is_copy = |id: &usize| self.folder.path().join(format!("{id}/copied")).exists();
+        let checker = self.world.checker.lock();
+        checker.excused() > 0 && checker.members().iter().any(is_copy)
     }
 
     fn addresses(&self, nodes: Range<usize>, port: u16) -> String {
@@ -328,15 +342,13 @@ impl Cluster {
             self.expect("nothing left: a stranded client keeps its session", stranded).await;
         }
         if self.world.chance(0.05) {
-            // A leader that differs would pass its state on in a snapshot, as the manual warns.
-            self.until_none_is_behind().await;
             let cluster = self.clone();
             let stray = async move {
                 let options = Options::new().connect_timeout(PATIENCE);
                 let all = cluster.addresses(0..cluster.nodes, CLIENT_PORT);
                 versions::diverge(cluster, Client::connect_with(all, options).await.unwrap()).await;
             };
-            _ = watcher.spawn(stray).await;
+            self.tied.run_until_cancelled(watcher.spawn(stray)).await;
         }
         watcher.kill();
     }

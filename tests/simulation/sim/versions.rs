@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use quorlock_client::Client;
+use quorlock_client::{Client, Create};
 use quorlock_core::{FIRST_VERSION, LATEST_VERSION};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::scenario::Cluster;
+use super::scenario::{Cluster, PATIENCE};
 use super::workload;
 
 /// Has a node start with a build that supports `version` from now on.
@@ -54,14 +54,29 @@ pub async fn roll_out(cluster: Arc<Cluster>, length: Duration) {
 }
 
 /// One member's state changes with no entry. It must stop for good, and the others go on.
+/// Or, if another has its state from a snapshot, all may stop. But none that is right is condemned.
 pub async fn diverge(cluster: Arc<Cluster>, client: Client) {
     let world = &cluster.world;
-    let node = world.pick(&world.checker.lock().members());
+    let members = world.checker.lock().members();
+    let (node, absent) = (world.pick(&members), world.pick(&members));
     world.note("replicas made to differ", node);
     world.checker.lock().excuse(node);
     cluster.process(node).has_strayed.store(true, Relaxed);
+    let outgrow_the_log = async {
+        for number in 0..10 {
+            _ = client.create(Create::new(format!("filler{number}")).value(vec![0; 2000])).await;
+        }
+    };
+    if absent != node {
+        tokio::join!(cluster.crash(absent, world.millis(200..900)), outgrow_the_log);
+    }
     workload::ensure(&client, "before").await;
-    cluster.expect("a replica that differs goes on", cluster.stopped(node)).await;
+    let has_stopped = timeout(PATIENCE, cluster.stopped(node)).await.is_ok();
+    if world.checker.lock().excused() >= members.len() {
+        return world.note("errors copied to every member", "");
+    } else if !has_stopped {
+        return world.violate("a replica that differs goes on");
+    }
     cluster.crash(node, Duration::ZERO).await;
     cluster.expect("a replica that differed is back", cluster.stopped(node)).await;
     let write = workload::ensure(&client, "after");

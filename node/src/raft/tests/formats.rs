@@ -200,7 +200,7 @@ pub(super) fn commands_of_version_2() -> Vec<Command> {
         Command::Upgrade(2),
         Command::SetLimits(limits.collect()),
         Command::TakeDigest,
-        Command::Digest { member: 2, index: 300, digest: [5; 32] },
+        Command::Digest { member: 2, index: 300, digest: [5; 32], is_copy: true },
         Command::Continue,
         Command::SetLimits(vec![(Limit::WorkPerEntry, 1)]),
     ];

@@ -30,7 +30,8 @@ fn open(folder: &Path) -> Result<Storage, Error> {
 fn state_machine(storage: &Storage) -> StateMachine {
     let replica = Arc::new(Replica::new(0));
     let never = super::Compaction::new(storage.snapshots.clone(), u64::MAX);
-    let auditor = Arc::new(super::audit::Auditor::new(1, 0));
+    let origin = super::audit::Origin::open(storage.folder.path()).unwrap();
+    let auditor = Arc::new(super::audit::Auditor::new(1, 0, origin));
     let (here, lifecycle) = Default::default();
     StateMachine::new(replica, storage.snapshots.clone(), never, auditor, here, lifecycle)
 }

@@ -3,9 +3,13 @@
 //! The leader logs `TakeDigest`. Each member hashes its state as of that entry, off the runtime's
 //! threads, and logs the result. Each then judges itself by what the others have logged.
 
+mod origin;
+mod round;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,11 +18,11 @@ use sha2::{Digest as _, Sha256};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+pub(super) use self::origin::Origin;
+use self::round::{Digest, Report, Round, Verdict};
 use super::{Batch, Consensus, Leadership, blocking, files};
 use crate::host::unix_ms;
 use crate::{Error, codec};
-
-type Digest = [u8; 32];
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(if cfg!(simulation) { 700 } else { 5000 });
 
@@ -51,53 +55,12 @@ pub(super) fn check_not_diverged(folder: &Path) -> Result<(), Error> {
     Err(Error::Diverged { folder: folder.into(), index: files::unseal(&bytes, &file)? })
 }
 
-/// One comparison, as this member sees it.
-struct Round {
-    index: u64,
-    voters: BTreeSet<u64>,
-    /// This member's own comes from its state, and never from the log.
-    digests: BTreeMap<u64, Digest>,
-    /// Whether this process's own report is in the log. A round that it only replays was held without
-    /// it, and members that were down then may be up now. So that round's dispute does not count.
-    took_part: bool,
-}
-
-#[derive(Debug, PartialEq)]
-enum Verdict {
-    /// A majority of the voters has this member's digest.
-    Agreed,
-    /// A majority has another.
-    Outvoted,
-    /// There is no majority yet, and another digest has as many voters as this member's.
-    Disputed,
-    Open,
-}
-
-impl Round {
-    fn verdict(&self, me: u64) -> Verdict {
-        let Some(mine) = self.digests.get(&me) else { return Verdict::Open };
-        let votes = |digest: &Digest| {
-            self.voters.iter().filter(|voter| self.digests.get(voter) == Some(digest)).count()
-        };
-        let rival = self.digests.values().filter(|it| *it != mine).map(votes).max().unwrap_or(0);
-        match votes(mine) {
-            own if 2 * own > self.voters.len() => Verdict::Agreed,
-            _ if 2 * rival > self.voters.len() => Verdict::Outvoted,
-            own if rival >= own.max(1) => Verdict::Disputed,
-            _ => Verdict::Open,
-        }
-    }
-
-    fn is_unanimous(&self) -> bool {
-        self.digests.values().collect::<BTreeSet<_>>().len() <= 1
-    }
-}
-
 /// Follows the comparisons in the entries that this member applies.
 pub(super) struct Auditor {
     me: u64,
     /// The last entry in the log when this process started.
     last_old_index: u64,
+    pub origin: Arc<Origin>,
     inner: Mutex<Inner>,
     news: Notify,
 }
@@ -115,8 +78,14 @@ struct Inner {
 }
 
 impl Auditor {
-    pub fn new(me: u64, last_old_index: u64) -> Self {
-        Self { me, last_old_index, inner: Mutex::default(), news: Notify::new() }
+    pub fn new(me: u64, last_old_index: u64, origin: Origin) -> Self {
+        Self {
+            me,
+            last_old_index,
+            origin: origin.into(),
+            inner: Mutex::default(),
+            news: Notify::new(),
+        }
     }
 
     /// Takes note of a batch. Returns whether it asks for a digest, which [`Auditor::begin`] takes.
@@ -125,13 +94,13 @@ impl Auditor {
         for command in &batch.commands {
             match command {
                 Command::TakeDigest => asks = true,
-                Command::Digest { member, index, digest } => {
-                    match inner.round.as_mut().filter(|round| round.index == *index) {
-                        Some(round) if *member == self.me => {
-                            round.took_part = *index > self.last_old_index;
+                &Command::Digest { member, index, digest, is_copy } => {
+                    match inner.round.as_mut().filter(|round| round.index == index) {
+                        Some(round) if member == self.me => {
+                            round.took_part = index > self.last_old_index;
                         }
                         Some(round) => {
-                            round.digests.insert(*member, *digest);
+                            round.reports.insert(member, Report { digest, is_copy });
                             self.news.notify_one();
                         }
                         None => {}
@@ -148,12 +117,16 @@ impl Auditor {
     /// Ends the last round, and begins one for the `state` after entry `index`.
     pub fn begin(&self, index: u64, state: State, voters: BTreeSet<u64>) {
         let inner = &mut *self.inner.lock();
-        let round = Round { index, voters, digests: BTreeMap::new(), took_part: false };
-        if let Some(last) = inner.round.replace(round)
-            && last.took_part
-            && last.verdict(self.me) == Verdict::Disputed
-        {
-            inner.disputes = (inner.disputes.0 + 1, last.index);
+        let round = Round { index, voters, reports: BTreeMap::new(), took_part: false };
+        // Only now, since a majority that rests on a copy lasts until a rival reports.
+        if let Some(last) = inner.round.replace(round) {
+            match last.verdict(self.me) {
+                Verdict::Disputed if last.took_part => {
+                    inner.disputes = (inner.disputes.0 + 1, last.index);
+                }
+                Verdict::Agreed => inner.disputes = (0, 0),
+                _ => {}
+            }
         }
         (inner.unhashed, inner.has_changed) = (Some(state), false);
         self.news.notify_one();
@@ -182,15 +155,24 @@ impl Auditor {
             let inner = &mut *self.inner.lock();
             (inner.round.as_ref()?.index, inner.unhashed.take()?)
         };
-        let (digest, time) = blocking(move || {
-            let started = Instant::now();
-            (digest(&state), started.elapsed())
+        let origin = self.origin.clone();
+        let (report, time) = blocking(move || {
+            let (is_copy, started) = (origin.is_copy(), Instant::now());
+            (Report { digest: digest(&state), is_copy }, started.elapsed())
         })
         .await;
         let inner = &mut *self.inner.lock();
         inner.hash_time = time;
-        inner.round.as_mut().filter(|round| round.index == index)?.digests.insert(self.me, digest);
-        Some(Command::Digest { member: self.me, index, digest })
+        inner.round.as_mut().filter(|round| round.index == index)?.reports.insert(self.me, report);
+        let Report { digest, is_copy } = report;
+        Some(Command::Digest { member: self.me, index, digest, is_copy })
+    }
+
+    /// The entry of this round, if it has shown that this member's copy is right.
+    fn confirmed_copy(&self) -> Option<u64> {
+        let inner = self.inner.lock();
+        let round = inner.round.as_ref().filter(|round| round.confirms(self.me))?;
+        round.reports[&self.me].is_copy.then_some(round.index)
     }
 
     /// Why this member must stop, if it must, and at which entry.
@@ -199,7 +181,7 @@ impl Auditor {
         let round = inner.round.as_ref()?;
         match round.verdict(self.me) {
             Verdict::Outvoted => return Some((Verdict::Outvoted, round.index)),
-            Verdict::Agreed => (inner.agreed_index, inner.disputes) = (round.index, (0, 0)),
+            Verdict::Agreed => inner.agreed_index = round.index,
             Verdict::Disputed | Verdict::Open => {}
         }
         let (count, index) = inner.disputes;
@@ -227,6 +209,12 @@ impl Consensus {
         let (verdict, index) = loop {
             self.auditor.news.notified().await;
             self.auditor.hash().await.into_iter().for_each(&report);
+            if let Some(index) = self.auditor.confirmed_copy() {
+                let origin = self.auditor.origin.clone();
+                if let Err(fault) = blocking(move || origin.confirm(index)).await {
+                    return self.lifecycle.fail(fault);
+                }
+            }
             #[cfg(simulation)]
             if quorlock_proto::host::planted(quorlock_proto::host::Bug::DigestIgnored) {
                 continue;
@@ -250,45 +238,17 @@ impl Consensus {
 
 #[cfg(test)]
 mod tests {
-    use super::Verdict::*;
+    use super::round::Verdict::*;
+    use super::round::tests::round;
     use super::*;
 
-    /// Each letter is the digest of one member, from 1 on, and `-` is none. Capitals do not vote.
-    fn round(digests: &str) -> Round {
-        let members = || (1..).zip(digests.bytes());
-        let reported = members().filter(|(_, it)| *it != b'-');
-        Round {
-            index: 9,
-            took_part: true,
-            voters: members().filter(|(_, it)| !it.is_ascii_uppercase()).map(|it| it.0).collect(),
-            digests: reported.map(|(id, it)| (id, [it.to_ascii_lowercase(); 32])).collect(),
-        }
-    }
-
-    #[test]
-    fn only_a_majority_of_the_voters_condemns_a_member() {
-        for (digests, verdict) in [
-            ("aa-", Agreed),
-            ("aab", Agreed),
-            ("abb", Outvoted),
-            ("Abb-", Outvoted),
-            ("aBB", Agreed),
-            ("a--", Open),
-            ("-bb", Open),
-            ("aab--", Open),
-            ("aB--", Open),
-            ("ab", Disputed),
-            ("ab-", Disputed),
-            ("abc", Disputed),
-            ("abb--", Disputed),
-        ] {
-            assert_eq!(round(digests).verdict(1), verdict, "{digests}");
-        }
+    fn auditor(last_old_index: u64) -> Auditor {
+        Auditor::new(1, last_old_index, Origin::open(tempfile::tempdir().unwrap().path()).unwrap())
     }
 
     #[test]
     fn a_dispute_stops_a_member_only_if_it_comes_twice_with_no_agreement_between() {
-        let auditor = Auditor::new(1, 0);
+        let auditor = auditor(0);
         let compare = |digests| {
             auditor.inner.lock().round = Some(round(digests));
             auditor.judge();
@@ -296,16 +256,19 @@ mod tests {
             auditor.judge()
         };
         assert_eq!(["ab-", "aa-", "ab-", "a--"].map(compare), [None, None, None, None]);
-        assert_eq!(compare("ab-"), Some((Disputed, 9)));
+        auditor.inner.lock().round = Some(round("a-a'"));
+        assert_eq!(auditor.judge(), None);
+        assert_eq!(compare("aba'"), Some((Disputed, 9)), "it was agreed only for a moment");
     }
 
     /// Whether member 1 stops after rounds at entries 10 and 20, in which member 2 differs, and these report.
     async fn stops_for_dispute(last_old_index: u64, reporters: &[u64]) -> bool {
-        let auditor = Auditor::new(1, last_old_index);
+        let auditor = auditor(last_old_index);
         for index in [10, 20, 30] {
             auditor.begin(index, State::default(), [1, 2, 3].into());
             auditor.hash().await;
-            let report = |member: &u64| Command::Digest { member: *member, index, digest: [0; 32] };
+            let report =
+                |&member| Command::Digest { member, index, digest: [0; 32], is_copy: false };
             auditor
                 .observe(&Batch { time_ms: 0, commands: reporters.iter().map(report).collect() });
         }
