@@ -60,6 +60,7 @@ impl Segment {
         let segment = Self::connect(path)?;
         segment.sync()?;
         segment.pad()?;
+        segment.forbid_blobs()?;
         // sled syncs neither its settings nor any directory.
         files::sync(&path.join("conf"))?;
         files::sync(path)?;
@@ -125,6 +126,7 @@ impl Segment {
         for found in self.db.range(key(record, 0, 0)..).keys() {
             found.and_then(|found| self.db.remove(found)).at(&self.path)?;
         }
+        self.forbid_blobs()?;
         files::sync(&self.path)?;
         self.sync()?;
         self.pad()
@@ -157,8 +159,7 @@ impl Segment {
             }
             self.unmeasured_pieces.update(|count| count + pieces);
         }
-        self.sync()?;
-        self.check_no_blobs()
+        self.sync()
     }
 
     fn sync(&self) -> Result<(), Error> {
@@ -166,15 +167,10 @@ impl Segment {
         self.file.sync_data().inspect_err(|_| self.has_failed_to_sync.set(true)).at(&self.path)
     }
 
-    fn check_no_blobs(&self) -> Result<(), Error> {
+    /// Should sled try to write a blob after all, that now fails. It makes the folder again on opening.
+    fn forbid_blobs(&self) -> Result<(), Error> {
         let blobs = self.path.join("blobs");
-        match fs::read_dir(&blobs).at(&blobs)?.next() {
-            None => Ok(()),
-            Some(_) => Err(Error::Storage {
-                file: blobs,
-                cause: "sled wrote a file that it does not sync".into(),
-            }),
-        }
+        fs::remove_dir(&blobs).at(&blobs)
     }
 
     pub fn is_full(&self) -> Result<bool, Error> {

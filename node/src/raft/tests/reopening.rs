@@ -85,8 +85,12 @@ async fn entries_of_every_size_a_truncation_and_the_vote_survive() {
         assert_eq!(contents(folder.path()).await.unwrap(), (entries.clone(), Some(vote)));
     }
     for segment in segments(folder.path()) {
-        assert_eq!(fs::read_dir(segment.join("blobs")).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(segment.join("blobs")).map_or(0, Iterator::count), 0);
     }
+    assert!(
+        !segments(folder.path()).last().unwrap().join("blobs").exists(),
+        "so none can be written"
+    );
 }
 
 #[tokio::test]
