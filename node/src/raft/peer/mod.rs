@@ -7,6 +7,7 @@ mod pipeline;
 mod relay;
 mod server;
 mod strain;
+mod thrift;
 mod transfer;
 
 pub(super) use self::link::Dialer;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
+use openraft::LogIdOptionExt;
 use openraft::raft::{AppendEntriesRequest, AppendResult};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -11,12 +12,17 @@ use tonic::{Status, Streaming};
 
 use super::link::{self, Link, within};
 use super::messages::Append;
+use super::thrift::Thrift;
 use super::wire::Frame;
 use crate::raft::Types;
+use crate::raft::records::RaftLogId;
 use crate::raft::settings::PIPELINE_DEPTH;
 
 /// Entries of this size take so long to apply that it would hold up the answer to the next.
-const LARGE_BYTES: usize = 4 << 10;
+const LARGE_BYTES: usize = 64 << 10;
+
+/// A follower without clients hears of commits this often at most, and applies them in one go.
+const COMMIT_NEWS_PERIOD: Duration = Duration::from_millis(5);
 
 type Request = AppendEntriesRequest<Types>;
 
@@ -36,6 +42,11 @@ pub(super) struct Pipeline<'a, S, A = Streaming<Frame>> {
     /// A request that only tells of a commit. A follower without clients can learn of that from the
     /// next entry or heartbeat, which halves the messages.
     held_back: Option<Request>,
+    /// The latest commit that it has been told of, and when.
+    told: Option<(Option<RaftLogId>, Instant)>,
+    thrift: Thrift,
+    /// Until then no request is taken, and openraft gathers entries for the next.
+    rest_until: Option<Instant>,
 }
 
 impl<'a, S: Stream<Item = Request> + Unpin> Pipeline<'a, S> {
@@ -87,6 +98,9 @@ where
             follower_has_clients: true,
             last_was_large: false,
             held_back: None,
+            told: None,
+            thrift: Thrift::default(),
+            rest_until: None,
         }
     }
 
@@ -101,17 +115,20 @@ where
             if let Some(request) = self.held_back.take_if(|_| is_urgent) {
                 self.send(request);
             }
-            let may_send = self.outgoing.is_some() && self.in_flight < PIPELINE_DEPTH;
+            let rest_until = self.rest_until;
+            let may_send =
+                self.outgoing.is_some() && self.in_flight < PIPELINE_DEPTH && rest_until.is_none();
             let give_up =
                 self.unanswered_since.map(|since| since.max(self.opened) + self.answer_limit);
             tokio::select! {
                 biased;
                 answer = self.answers.next() => return self.take(answer.ok_or_else(link::ended)??).map(Some),
                 request = self.requests.next(), if may_send => match request {
-                    Some(request) if request.entries.is_empty() => self.held_back = Some(request),
+                    Some(request) if request.entries.is_empty() => self.hold_back(request),
                     Some(request) => self.send(request),
                     None => self.outgoing = None,
                 },
+                Some(()) = async { sleep_until(rest_until?).await; Some(()) } => self.rest_until = None,
                 Some(()) = async { sleep_until(give_up?).await; Some(()) } => {
                     return Err(link::silent(self.answer_limit));
                 }
@@ -119,8 +136,28 @@ where
         }
     }
 
-    fn send(&mut self, request: Request) {
+    fn hold_back(&mut self, request: Request) {
+        if self.in_flight > 0 && !self.follower_has_clients {
+            self.rest_until = self.thrift.note_commit(request.leader_commit.index());
+        }
+        self.held_back = Some(request);
+    }
+
+    fn send(&mut self, mut request: Request) {
         let Some(outgoing) = &self.outgoing else { return };
+        let ends = request.entries.first().zip(request.entries.last());
+        let entries = ends.filter(|_| !self.follower_has_clients);
+        let may_wait = entries.is_some();
+        if let Some((first, last)) = entries {
+            let indexes = [first, last].map(|entry| entry.log_id.index);
+            self.rest_until = self.thrift.note_entries(indexes, request.leader_commit.index());
+        }
+        match self.told {
+            Some((commit, at)) if may_wait && at.elapsed() < COMMIT_NEWS_PERIOD => {
+                request.leader_commit = commit;
+            }
+            _ => self.told = Some((request.leader_commit, Instant::now())),
+        }
         let frame = Frame::of(&Append::from(request));
         self.last_was_large = frame.body.len() > LARGE_BYTES;
         // If the connection has failed, the answers say so.
@@ -135,6 +172,7 @@ where
         self.follower_has_clients = has_clients;
         self.in_flight = self.in_flight.saturating_sub(1);
         *self.unanswered_since = (self.in_flight > 0).then(Instant::now);
+        self.rest_until.take_if(|_| has_clients);
         Ok(result)
     }
 }
