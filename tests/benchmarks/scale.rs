@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::entrant::median;
@@ -56,11 +57,15 @@ pub async fn run(args: Args, site: &Site) -> Result<()> {
         hold(quorlock::start(site, &format!("held-{count}")).await?, count, args.duration).await?;
     }
 
-    println!("\n| Sessions | CPU of the leader | CPU of a follower | Leader's memory for each |");
-    println!("|--:|--:|--:|--:|");
+    println!(
+        "\n| Sessions | Locks each | CPU of the leader | CPU of a follower | Leader's memory for each |"
+    );
+    println!("|--:|--:|--:|--:|--:|");
     for count in args.sessions {
-        let cluster = quorlock::start(site, &format!("sessions-{count}")).await?;
-        keep_alive(cluster, count, args.duration).await?;
+        for locks_each in [0, 1] {
+            let cluster = quorlock::start(site, &format!("sessions-{count}-{locks_each}")).await?;
+            keep_alive(cluster, (count, locks_each), args.duration).await?;
+        }
     }
     Ok(())
 }
@@ -121,12 +126,20 @@ async fn hold(mut cluster: LocalCluster, count: usize, duration: Duration) -> Re
     Ok(())
 }
 
-async fn keep_alive(mut cluster: LocalCluster, count: usize, duration: Duration) -> Result<()> {
+async fn keep_alive(
+    mut cluster: LocalCluster,
+    (count, locks_each): (usize, usize),
+    duration: Duration,
+) -> Result<()> {
     let (endpoints, pids) = (cluster.endpoints(), cluster.pids());
     let member = Servers::leader(&mut cluster).await?;
     let (leader, follower) = ([pids[member]], [pids[(member + 1) % 3]]);
     let empty_mb = usage::resident_mb(&leader)?;
     let clients = load::connect_many(count, async || quorlock::connect(&endpoints).await).await?;
+    let holders = clients.iter().take(count * locks_each).enumerate();
+    let guards =
+        try_join_all(holders.map(async |(at, client)| client.lock(format!("held/{at}")).await))
+            .await?;
     let sessions: Vec<_> = clients.iter().map(|client| client.session_id()).collect();
     let (leading, following) = tokio::try_join!(
         usage::cpu_percent(&leader, duration),
@@ -134,6 +147,7 @@ async fn keep_alive(mut cluster: LocalCluster, count: usize, duration: Duration)
     )?;
     let kb_each = (usage::resident_mb(&leader)? - empty_mb) * 1e3 / count as f64;
     ensure!(clients.iter().map(|client| client.session_id()).eq(sessions), "a session expired");
-    println!("| {count} | {leading:.1}% | {following:.1}% | {kb_each:.0} kB |");
+    ensure!(guards.iter().all(|guard| guard.is_held()), "a lock was lost");
+    println!("| {count} | {locks_each} | {leading:.1}% | {following:.1}% | {kb_each:.0} kB |");
     Ok(())
 }

@@ -315,7 +315,6 @@ impl Acquisitions {
         self.all.iter().filter(|(_, each)| wanted(&each.stage)).map(|(key, _)| *key).collect()
     }
 
-    #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.all.is_empty() && self.by_number.is_empty() && self.passes.is_empty()
     }

@@ -80,8 +80,17 @@ pub(crate) enum Presence {
 }
 
 enum Link {
-    Down { since: Moment, cause: String, hello_sent: Option<Moment> },
-    Up { heard: Moment, keep_alive_due: Moment, keep_alive: Option<(u64, Moment)> },
+    Down {
+        since: Moment,
+        cause: String,
+        hello_sent: Option<Moment>,
+    },
+    /// With when the latest confirmed renewal was sent, if this connection has had one.
+    Up {
+        heard: Moment,
+        renewed: Option<Moment>,
+        keep_alive: Option<(u64, Moment)>,
+    },
 }
 
 struct Credentials {
@@ -283,11 +292,21 @@ impl Session {
         }
     }
 
+    /// None while there is no connection, or one is on its way.
+    fn keep_alive_due(&self) -> Option<Moment> {
+        let Link::Up { renewed, keep_alive: None, .. } = self.link else { return None };
+        // Any write may have made an ephemeral node.
+        let is_idle =
+            self.acquisitions.is_empty() && self.is_resting() && !self.requests.has_written();
+        let period = if is_idle { self.timing.idle_keep_alive } else { self.timing.keep_alive };
+        Some(renewed.map_or(Moment::ZERO, |sent| sent + period))
+    }
+
     pub fn next_frame(&mut self, now: Moment) -> Option<wire::ClientFrame> {
-        let is_silent = self.is_silent(now);
-        let Link::Up { keep_alive_due, keep_alive, .. } = &mut self.link else { return None };
+        let (is_silent, keep_alive_due) = (self.is_silent(now), self.keep_alive_due());
+        let Link::Up { keep_alive, .. } = &mut self.link else { return None };
         let mut frame = wire::ClientFrame::default();
-        if keep_alive.is_none() && now >= *keep_alive_due {
+        if keep_alive_due.is_some_and(|due| now >= due) {
             self.last_keep_alive += 1;
             frame.keep_alive = self.last_keep_alive;
             *keep_alive = Some((self.last_keep_alive, now));
@@ -333,7 +352,7 @@ impl Session {
         if self.credentials.as_ref().is_some_and(|known| known.hello_renews) {
             self.renewed(sent, now);
         } else {
-            self.link = Link::Up { heard: now, keep_alive_due: now, keep_alive: None };
+            self.link = Link::Up { heard: now, renewed: None, keep_alive: None };
         }
     }
 
@@ -350,8 +369,7 @@ impl Session {
     fn renewed(&mut self, sent: Moment, now: Moment) {
         #[cfg(simulation)]
         let sent = if host::planted(host::Bug::ValidFromReply) { now } else { sent };
-        let keep_alive_due = sent + self.timing.keep_alive;
-        self.link = Link::Up { heard: now, keep_alive_due, keep_alive: None };
+        self.link = Link::Up { heard: now, renewed: Some(sent), keep_alive: None };
         self.acquisitions.renew(sent + self.timing.validity, &mut self.requests, now);
     }
 
@@ -390,11 +408,10 @@ impl Session {
     /// The time by which [`Session::tick`] must be called.
     pub fn next_tick(&self) -> Moment {
         let link = match self.link {
-            Link::Up { keep_alive: None, keep_alive_due, .. } => Some(keep_alive_due),
             Link::Down { .. } if !self.is_resting() => {
                 Some(self.last_tick + Timing::TICK_IN_OUTAGE)
             }
-            _ => None,
+            _ => self.keep_alive_due(),
         };
         let closing = self.closing.as_ref().map(|(give_up, _)| *give_up);
         let (silent, given_up) = (self.silent_at(), self.link_given_up_at());

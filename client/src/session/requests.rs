@@ -98,6 +98,10 @@ impl Requests {
         self.unnumbered.is_empty() && self.numbered.is_empty() && self.bytes == 0
     }
 
+    pub fn has_written(&self) -> bool {
+        self.last_write > 0
+    }
+
     pub fn acknowledged(&self) -> u64 {
         self.acknowledged
     }

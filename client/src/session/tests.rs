@@ -115,6 +115,25 @@ fn validity_counts_from_when_the_keep_alive_was_sent() {
 }
 
 #[test]
+fn only_a_session_with_nothing_to_lose_renews_less_often() {
+    let renews = |session: &mut Session, now| {
+        session.next_frame(at(now)).is_some_and(|frame| frame.keep_alive != 0)
+    };
+    let mut idle = opened();
+    assert_eq!([renews(&mut idle, 4999), renews(&mut idle, 5000)], [false, true]);
+
+    let mut woken = opened();
+    let _answer = acquire(&mut woken, 1, 3000);
+    assert!(renews(&mut woken, 3000), "along with the acquire");
+
+    let mut writer = opened();
+    let _answer = write(&mut writer, None, 0);
+    sent(&mut writer, 0);
+    reply(&mut writer, 1, Outcome::Done(wire::Empty {}), 0);
+    assert!(renews(&mut writer, 2000), "it may have an ephemeral node");
+}
+
+#[test]
 fn lost_is_final_and_the_entry_is_released_if_the_session_survived() {
     let mut session = opened();
     let grant = held(&mut session);
@@ -265,6 +284,7 @@ fn an_outage_tells_a_sent_write_from_an_unsent_one_and_neither_is_sent_later() {
 #[test]
 fn a_silent_node_is_left_with_over_half_the_timeout_to_spare() {
     let mut session = opened();
+    let _grant = held(&mut session);
     assert_eq!(session.next_tick(), at(2000));
     session.next_frame(at(2000)).unwrap();
     assert!(!session.is_silent(at(3999)) && session.is_silent(at(4000)));
@@ -273,6 +293,7 @@ fn a_silent_node_is_left_with_over_half_the_timeout_to_spare() {
 #[test]
 fn a_silent_connection_is_kept_for_half_the_timeout_and_counts_as_an_outage() {
     let mut session = opened();
+    let _grant = held(&mut session);
     session.next_frame(at(2000)).unwrap();
     let (waiter, mut answer) = oneshot::channel();
     let operation = Operation::Get(wire::Get::default());
@@ -349,6 +370,7 @@ fn after_a_lapse_a_resume_renews_nothing_and_its_welcome_validates_nothing() {
 #[test]
 fn a_node_that_talks_but_confirms_no_keep_alive_is_left_too() {
     let mut session = opened();
+    let _grant = held(&mut session);
     session.next_frame(at(2000)).unwrap();
     hear(&mut session, Kind::Change(wire::Change::default()), 5900);
     assert!(!session.is_silent(at(5999)) && session.is_silent(at(6000)));

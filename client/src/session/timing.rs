@@ -9,6 +9,8 @@ pub(crate) struct Timing {
     pub validity: Duration,
     /// Between keep-alives.
     pub keep_alive: Duration,
+    /// The same for a session that has nothing to lose, and would only be opened again.
+    pub idle_keep_alive: Duration,
     /// How long a node may owe an answer and send nothing. With `keep_alive`, that leaves more than
     /// half of T in which to find another node.
     pub silence: Duration,
@@ -37,6 +39,7 @@ impl Timing {
         Self {
             validity: timeout - timeout / 20,
             keep_alive: timeout / 5,
+            idle_keep_alive: timeout / 2,
             silence: (timeout / 5).clamp(Duration::from_millis(250), secs(3)),
             keeping_silent_link: outage.min(timeout) / 2,
             connecting,
