@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".")
+        .codec_path("crate::codec::LeanCodec")
         .enum_attribute(".quorlock.v1.Code", "#[non_exhaustive]")
         .skip_debug([".quorlock.v1.SetSecret"])
         .compile_fds(compiler.file_descriptor_set())?;

@@ -4,6 +4,7 @@
 
 #[doc(hidden)]
 pub mod address;
+mod codec;
 #[doc(hidden)]
 pub mod failure;
 #[doc(hidden)]

@@ -120,7 +120,8 @@ impl ConnectionBudget {
 
     /// Runs a further task, on the connection's share of the time.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.0.lifecycle.spawn(turns::in_turns(self.0.turns.clone(), work));
+        // Each async function that is given a future has room for it twice.
+        self.0.lifecycle.spawn(turns::in_turns(self.0.turns.clone(), Box::pin(work)));
     }
 
     /// Counts memory against the connection, until the result is dropped.

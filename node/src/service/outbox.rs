@@ -1,10 +1,14 @@
 //! What a connection is told, and the queue in which that waits, at the cost of its memory budget.
 
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
+use parking_lot::Mutex;
 use quorlock_core::{AcquisitionStatus, Directory, Outcome, Pass};
 use quorlock_proto::{Refusal, Zxid};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::{Closed, Event, Found, Welcome, reads};
 use crate::budgets::{Charge, ConnectionBudget, TOO_HEAVY};
@@ -57,17 +61,36 @@ enum Item {
     Closed(Closed),
 }
 
+/// A channel of tokio's would take several kilobytes, however idle its connection.
+#[derive(Default)]
+struct Queue {
+    items: VecDeque<Item>,
+    reader: Option<Waker>,
+    has_lost_an_end: bool,
+}
+
+/// An emptied queue keeps room for this many items at most.
+const KEPT_ITEMS: usize = 128;
+
 pub(super) fn channel(budget: &ConnectionBudget) -> (Outbox, Inbox) {
-    let (sender, receiver) = mpsc::unbounded_channel();
+    let queue = Arc::<Mutex<Queue>>::default();
     (
-        Outbox { sender, budget: budget.clone() },
-        Inbox { receiver, first: None, budget: budget.clone() },
+        Outbox { queue: queue.clone(), budget: budget.clone() },
+        Inbox { queue, first: None, budget: budget.clone() },
     )
 }
 
 pub(super) struct Outbox {
-    sender: mpsc::UnboundedSender<Item>,
+    queue: Arc<Mutex<Queue>>,
     budget: ConnectionBudget,
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        let queue = &mut *self.queue.lock();
+        queue.has_lost_an_end = true;
+        queue.reader.take().into_iter().for_each(Waker::wake);
+    }
 }
 
 impl Outbox {
@@ -75,7 +98,7 @@ impl Outbox {
     #[must_use]
     pub fn send(&self, notice: Notice) -> bool {
         let charge = self.budget.charge(notice.weight());
-        self.sender.send(Item::Notice(notice, charge)).is_ok() && !self.budget.is_evicted()
+        self.push(Item::Notice(notice, charge)) && !self.budget.is_evicted()
     }
 
     /// As [`Outbox::send`], for a notice that is made on the connection's share of the time.
@@ -92,19 +115,44 @@ impl Outbox {
             charge.set(notice.weight());
             _ = done.send((notice, charge));
         });
-        self.sender.send(Item::Later(later)).is_ok() && !self.budget.is_evicted()
+        self.push(Item::Later(later)) && !self.budget.is_evicted()
     }
 
     pub fn close(self, why: Closed) {
-        _ = self.sender.send(Item::Closed(why));
+        self.push(Item::Closed(why));
+    }
+
+    fn push(&self, item: Item) -> bool {
+        let queue = &mut *self.queue.lock();
+        queue.items.push_back(item);
+        queue.reader.take().into_iter().for_each(Waker::wake);
+        !queue.has_lost_an_end
     }
 }
 
 pub(super) struct Inbox {
-    receiver: mpsc::UnboundedReceiver<Item>,
-    /// Taken from the receiver, and not passed on yet.
+    queue: Arc<Mutex<Queue>>,
+    /// Taken from the queue, and not passed on yet.
     first: Option<Item>,
     budget: ConnectionBudget,
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.queue.lock().has_lost_an_end = true;
+    }
+}
+
+impl Queue {
+    fn poll_pop(&mut self, reader: &Waker) -> Poll<Option<Item>> {
+        let next = self.items.pop_front();
+        if next.is_some() || self.has_lost_an_end {
+            return Poll::Ready(next);
+        }
+        self.items.shrink_to(KEPT_ITEMS);
+        self.reader = Some(reader.clone());
+        Poll::Pending
+    }
 }
 
 impl Inbox {
@@ -122,7 +170,7 @@ impl Inbox {
                     Some(Item::Later(later)) => {
                         later.await.ok().map(|(it, charge)| Item::Notice(it, charge))
                     }
-                    _ => self.receiver.recv().await,
+                    _ => poll_fn(|cx| self.queue.lock().poll_pop(cx.waker())).await,
                 }
             };
             self.first = Some(tokio::select! {
@@ -137,7 +185,7 @@ impl Inbox {
         if self.budget.is_evicted() {
             return Some(Err(Closed::Unavailable(TOO_HEAVY.into())));
         }
-        match self.first.take().or_else(|| self.receiver.try_recv().ok())? {
+        match self.first.take().or_else(|| self.queue.lock().items.pop_front())? {
             Item::Notice(notice, _charge) => Some(Ok(notice)),
             Item::Closed(why) => Some(Err(why)),
             later => {

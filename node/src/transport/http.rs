@@ -133,6 +133,6 @@ struct Executor(ConnectionBudget);
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, task: F) {
-        self.0.spawn(Box::pin(task));
+        self.0.spawn(task);
     }
 }

@@ -106,8 +106,10 @@ impl Quorlock for Front {
         let (caller, mut frames) = (request.extensions().get().cloned(), request.into_inner());
         Ok(Response::new(match self.greet(&mut frames, login, caller.as_ref(), &budget).await {
             Ok(SessionChannel { welcome, submitter, notices }) => {
-                budget
-                    .spawn(async move { submitter.serve(read(frames, caller, &submitter)).await });
+                let frames = Box::new(frames);
+                budget.spawn(async move {
+                    submitter.serve(Box::pin(read(frames, caller, &submitter))).await
+                });
                 write(welcome, notices)
             }
             Err(closed) => stream::iter([outbound::farewell(closed)]).boxed(),
@@ -128,7 +130,7 @@ impl Quorlock for Front {
 
 /// A client that has finished sending still gets its notices.
 async fn read(
-    mut frames: Streaming<ClientFrame>,
+    mut frames: Box<Streaming<ClientFrame>>,
     caller: Option<Caller>,
     submitter: &Submitter,
 ) -> Result<(), Closed> {
