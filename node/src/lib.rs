@@ -30,6 +30,7 @@ mod budgets;
 mod codec;
 mod config;
 mod error;
+mod fine_timer;
 mod front;
 #[cfg_attr(simulation, path = "simulated/host.rs")]
 mod host;

@@ -5,15 +5,18 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use quorlock_core::{Command, Operation};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::fair_queue::FairQueue;
+use crate::codec;
+use crate::fine_timer::FineTimer;
 use crate::raft::Route;
-use crate::{codec, host};
 
 /// An entry of this [`weight`] takes no further request.
 pub(super) const ENTRY_WEIGHT: usize = 1 << 20;
@@ -25,12 +28,19 @@ const RENEWALS_PER_ENTRY: usize = 16_384;
 const HELLOS_WEIGHT: usize = 32 << 10;
 
 /// Clients answer one entry within moments of each other, and one that just misses the next waits a
-/// whole commit. So an entry smaller than the last few waits for more, until none has come for this
-/// long. That is below the resolution of timers, and is spent polling the sockets.
-const LULL: Duration = Duration::from_micros(500);
+/// whole commit. So an entry smaller than the last few waits for more, in steps of this length, until
+/// one brings none.
+const LULL: Duration = Duration::from_micros(400);
 
-/// Nor does it wait longer than this in all, which is about what a commit takes.
+/// Nor does it begin a step after about what a commit takes, and what the usual number of requests
+/// takes to answer and to read.
 const LINGER: Duration = Duration::from_millis(1);
+const LINGER_PER_REQUEST: Duration = Duration::from_micros(40);
+const LONGEST_LINGER: Duration = Duration::from_millis(5);
+
+/// Renewals get no entry of their own until this long after the last entry, so that many share one.
+/// To their sessions that is a delay in the network.
+const RENEWAL_SPACING: Duration = Duration::from_millis(25);
 
 /// How many entries "the last few" are. A lone client, whose entries are all alike, never lingers.
 const MEMORY: usize = 8;
@@ -68,7 +78,10 @@ pub(super) struct Batcher<'a, I> {
     /// What came while there was enough for an entry.
     overflow: FairQueue,
     held_opens: VecDeque<Command>,
+    /// Without the renewals.
     recent_sizes: VecDeque<usize>,
+    last_entry: Instant,
+    timer: Arc<FineTimer>,
 }
 
 impl<'a, I: Inspector> Batcher<'a, I> {
@@ -89,12 +102,15 @@ impl<'a, I: Inspector> Batcher<'a, I> {
                 overflow,
                 held_opens,
                 recent_sizes,
+                last_entry: Instant::now(),
+                timer: FineTimer::new().into(),
             },
         )
     }
 
-    fn len(&self) -> usize {
-        self.renewals.len() + self.hellos.len() + self.others.len()
+    /// How many commands are lined up, beside renewals.
+    fn requests(&self) -> usize {
+        self.hellos.len() + self.others.len()
     }
 
     /// Of what is lined up for the next entries.
@@ -159,28 +175,49 @@ impl<'a, I: Inspector> Batcher<'a, I> {
         std::future::pending().await
     }
 
-    /// Lines up the commands for one entry. If there are none, waits for some, up to `limit`.
+    /// Lines up the commands for one entry. It waits for some, but no longer than `limit`.
     pub async fn gather(&mut self, limit: Duration) {
         self.take_from_overflow();
-        if self.len() == 0
-            && let Ok(Some(first)) = tokio::time::timeout(limit, self.arrivals.recv()).await
-        {
-            self.sort(first);
+        while let Ok(commands) = self.arrivals.try_recv() {
+            self.sort(commands);
         }
+        if self.requests() == 0 && !limit.is_zero() {
+            _ = timeout(limit, self.until_worth_an_entry()).await;
+        }
+        if self.requests() > 0 {
+            self.linger().await;
+        }
+    }
+
+    async fn until_worth_an_entry(&mut self) {
+        let mut renewals_due = pin!(sleep_until(self.last_entry + RENEWAL_SPACING));
+        while self.requests() == 0 {
+            tokio::select! {
+                biased;
+                () = &mut renewals_due, if self.has_renewals() => return,
+                arrived = self.arrivals.recv() => match arrived {
+                    Some(commands) => self.sort(commands),
+                    None => return,
+                },
+            }
+        }
+    }
+
+    async fn linger(&mut self) {
         let usual = self.recent_sizes.iter().copied().max().unwrap_or(0);
-        let (started, mut lull_since) = (Instant::now(), None);
-        loop {
-            if let Ok(more) = self.arrivals.try_recv() {
-                self.sort(more);
-                lull_since = None;
-            } else if self.len() < usual
-                && self.weight < ENTRY_WEIGHT
-                && lull_since.get_or_insert_with(Instant::now).elapsed() < LULL
-                && started.elapsed() < LINGER
-            {
-                host::poll_sockets().await;
-            } else {
-                break;
+        let limit = LONGEST_LINGER.min(LINGER + LINGER_PER_REQUEST * usual as u32);
+        let wants_more = |it: &Self| it.requests() < usual && it.weight < ENTRY_WEIGHT;
+        let (started, mut before) = (Instant::now(), 0);
+        let timer = self.timer.clone();
+        while wants_more(self) && self.requests() > before && started.elapsed() < limit {
+            before = self.requests();
+            let mut step = pin!(timer.sleep(LULL));
+            while wants_more(self) {
+                tokio::select! {
+                    biased;
+                    Some(commands) = self.arrivals.recv() => self.sort(commands),
+                    () = &mut step => break,
+                }
             }
         }
     }
@@ -200,7 +237,8 @@ impl<'a, I: Inspector> Batcher<'a, I> {
 
     /// With its weight.
     pub fn take_entry(&mut self) -> (Vec<Command>, usize) {
-        let (before, mut entry) = (self.weight, self.take_renewals());
+        let (before, requests) = (self.weight, self.requests());
+        let mut entry = self.take_renewals();
         entry.reserve(self.hellos.len() + self.others.len());
         for queue in [&mut self.hellos, &mut self.others] {
             while before - self.weight < ENTRY_WEIGHT
@@ -211,7 +249,10 @@ impl<'a, I: Inspector> Batcher<'a, I> {
             }
         }
         self.recent_sizes.pop_front();
-        self.recent_sizes.push_back(entry.len());
+        self.recent_sizes.push_back(requests - self.requests());
+        if !entry.is_empty() {
+            self.last_entry = Instant::now();
+        }
         (entry, before - self.weight)
     }
 }
