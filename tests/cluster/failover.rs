@@ -159,7 +159,7 @@ async fn a_follower_that_was_down_across_a_purge_catches_up_by_snapshot_and_ends
     early.release().await.unwrap();
     let leader = cluster.leader().await.unwrap();
     let purged = async || cluster.status(leader).await.purged_index > had + 10;
-    until("a purge", async || other.exists("big").await.is_ok() && purged().await).await;
+    until("a purge", async || other.try_lock("filler").await.is_ok() && purged().await).await;
     // Larger than any one message may be.
     let value = |number| vec![number; 1 << 20];
     for number in 0..10 {

@@ -23,6 +23,7 @@ mod members;
 mod metrics;
 mod outages;
 mod queues;
+mod reads;
 mod recovery;
 mod releases;
 mod security;

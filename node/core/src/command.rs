@@ -64,6 +64,8 @@ pub enum Command {
     Digest { member: u64, index: u64, digest: [u8; 32], is_copy: bool },
     /// Does the next slice of the work that earlier commands had to leave.
     Continue,
+    /// A session has used these request numbers for reads, which are not logged. A write follows.
+    Skip { session: SessionId, epoch: u64, first: u64, last: u64 },
 }
 
 /// What a request asks for.

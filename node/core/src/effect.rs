@@ -23,6 +23,8 @@ pub enum Effect {
     Alive { session: SessionId, ticket: u64 },
     /// The answer to a request.
     Reply { session: SessionId, number: u64, outcome: Outcome },
+    /// The session's next write is about to take effect, so the reads that it sent before must run now.
+    ReadsDue(SessionId),
     /// An acquisition was granted after a wait, or was revoked.
     Update { session: SessionId, status: AcquisitionStatus },
     /// The client numbered its requests wrongly, so its connection is of no more use.

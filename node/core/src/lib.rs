@@ -75,5 +75,6 @@ pub use state::{Counters, State};
 pub use timers::{Deadlines, running_timers};
 pub use tree::NodeName;
 pub use version::{
-    FIRST_VERSION, FOLLOWER_HINTS_VERSION, LATEST_VERSION, RECORDS_VERSION, first_release_with,
+    FIRST_VERSION, FOLLOWER_HINTS_VERSION, LATEST_VERSION, RECORDS_VERSION, UNLOGGED_READS_VERSION,
+    first_release_with,
 };

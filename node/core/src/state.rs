@@ -91,7 +91,11 @@ impl State {
     /// Whether `command` is a request from a connection that its session has left, and so will
     /// have no effect on this state or any later one.
     pub fn ignores(&self, command: &Command) -> bool {
-        let Command::Request { session, epoch, .. } = command else { return false };
+        let (Command::Request { session, epoch, .. } | Command::Skip { session, epoch, .. }) =
+            command
+        else {
+            return false;
+        };
         self.sessions.get(*session).is_some_and(|now| now.epoch > *epoch)
     }
 

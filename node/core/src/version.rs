@@ -6,7 +6,7 @@
 //! | Version | First release | What it adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | |
-//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, and hints from followers |
+//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, hints from followers, and reads that are not logged |
 
 use crate::command::Command;
 use crate::footprint::Footprint;
@@ -24,6 +24,9 @@ pub const RECORDS_VERSION: u32 = 2;
 /// From this version on, a follower tells its leader when it is slow to apply the log, and where its
 /// log may match.
 pub const FOLLOWER_HINTS_VERSION: u32 = 2;
+
+/// From this version on, a linearizable read is not logged.
+pub const UNLOGGED_READS_VERSION: u32 = 2;
 
 /// The first release that supports `version`, if this build knows it.
 pub fn first_release_with(version: u32) -> Option<&'static str> {
@@ -45,7 +48,11 @@ impl Command {
             | Self::Members(_)
             | Self::Advertise(..)
             | Self::Administer { .. } => 1,
-            Self::SetLimits(_) | Self::TakeDigest | Self::Digest { .. } | Self::Continue => 2,
+            Self::SetLimits(_)
+            | Self::TakeDigest
+            | Self::Digest { .. }
+            | Self::Continue
+            | Self::Skip { .. } => 2,
             Self::Upgrade(version) => *version,
         }
     }

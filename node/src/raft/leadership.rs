@@ -5,8 +5,8 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::{Instant, ServerState};
+use tokio::sync::watch;
 
-use super::records::Payload;
 use super::{Batch, Consensus, NoRelay, Relay, settings};
 
 /// One node's time as leader. A term has one leader at most.
@@ -40,7 +40,7 @@ impl Consensus {
     }
 
     /// Waits until [`Consensus::leadership`] is no longer `known`.
-    pub async fn leadership_changed(&self, known: Option<Leadership>) {
+    pub(super) async fn leadership_changed(&self, known: Option<Leadership>) {
         let mut updates = self.raft.server_metrics();
         while self.leadership() == known {
             if updates.changed().await.is_err() {
@@ -49,12 +49,25 @@ impl Consensus {
         }
     }
 
+    /// [`Consensus::leadership`] for the other thread, which a follower's metrics would wake at each entry.
+    pub fn leaderships(&self) -> watch::Receiver<Option<Leadership>> {
+        self.leaderships.subscribe()
+    }
+
+    pub(super) async fn announce_leaderships(self) {
+        loop {
+            let known = self.leadership();
+            self.leaderships.send_if_modified(|last| std::mem::replace(last, known) != known);
+            self.leadership_changed(known).await;
+        }
+    }
+
     /// Appends `batch` under `leadership` and no other, and waits until it is applied here.
     ///
     /// It waits for ever if the quorum is lost after the append. Race it with
     /// [`Consensus::quorum_lost`].
-    pub async fn commit(&self, leadership: Leadership, batch: &Batch) -> Result<(), NotCommitted> {
-        let payload = Payload::of(batch);
+    pub async fn commit(&self, leadership: Leadership, batch: Batch) -> Result<(), NotCommitted> {
+        let payload = self.proposal.encode(batch);
         loop {
             let (responder, result) = ProgressResponder::complete_only();
             let write = self.raft.write(payload.clone()).with_leader(leadership.term);

@@ -14,7 +14,8 @@ use quorlock_core::State;
 
 use super::audit::Auditor;
 use super::compaction::Compaction;
-use super::records::{self, RaftLogId, RaftMeta};
+use super::proposal::Proposal;
+use super::records::{self, RaftEntry, RaftLogId, RaftMeta};
 use super::snapshot::{Image, Snapshots};
 use super::{Batch, Types, blocking};
 use crate::Error;
@@ -54,9 +55,15 @@ impl StateMachine {
     ) -> Self {
         let (applied, state) = snapshots.take_loaded().unwrap_or_default();
         machine.replace(state);
-        let (applied, finished_index) = (applied.into(), Arc::default());
-        let applier =
-            Applier { machine, auditor, applied, finished_index, lifecycle: lifecycle.clone() };
+        let (applied, finished_index, proposal) = (applied.into(), Arc::default(), Arc::default());
+        let applier = Applier {
+            machine,
+            auditor,
+            applied,
+            finished_index,
+            proposal,
+            lifecycle: lifecycle.clone(),
+        };
         Self {
             applier: applier.into(),
             snapshots,
@@ -71,6 +78,10 @@ impl StateMachine {
     pub fn finished_index(&self) -> Arc<AtomicU64> {
         self.applier.finished_index.clone()
     }
+
+    pub fn proposal(&self) -> Arc<Proposal> {
+        self.applier.proposal.clone()
+    }
 }
 
 /// The part that runs on the service thread.
@@ -79,6 +90,7 @@ struct Applier {
     auditor: Arc<Auditor>,
     applied: Mutex<RaftMeta>,
     finished_index: Arc<AtomicU64>,
+    proposal: Arc<Proposal>,
     lifecycle: Lifecycle,
 }
 
@@ -91,7 +103,7 @@ impl Applier {
             let entry = super::deferred::fetch(entry).await?;
             bytes += records::weight(&entry) as u64;
             self.applied.lock().last_log_id = Some(entry.log_id);
-            let batch = records::batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;
+            let batch = self.batch_of(&entry).map_err(|fault| fatal(&self.lifecycle, fault))?;
             if let Some(batch) = batch {
                 self.apply_batch(entry.log_id.index, batch).await;
             }
@@ -109,6 +121,15 @@ impl Applier {
         }
         self.machine.end_round();
         Ok(bytes)
+    }
+
+    fn batch_of(&self, entry: &RaftEntry) -> Result<Option<Batch>, Error> {
+        match &entry.payload {
+            EntryPayload::Normal(payload) if let Some(own) = self.proposal.take(payload) => {
+                Ok(Some(own))
+            }
+            _ => records::batch_of(entry),
+        }
     }
 
     async fn apply_batch(&self, index: u64, batch: Batch) {

@@ -20,6 +20,8 @@ mod machine;
 mod membership;
 mod pace;
 mod peer;
+mod proposal;
+mod read_index;
 mod records;
 mod restore;
 #[cfg(simulation)]
@@ -46,7 +48,7 @@ use openraft::impls::TokioRuntime as Runtime;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use quorlock_core::Command;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tonic::service::Routes;
 use tonic::transport::ClientTlsConfig;
 
@@ -57,6 +59,7 @@ use self::folder::{Folder, Identity};
 use self::machine::StateMachine;
 use self::pace::Pace;
 use self::peer::{Dialer, Network};
+use self::proposal::Proposal;
 use self::records::{MemberAddress, Payload};
 #[cfg(simulation)]
 use self::runtime::Runtime;
@@ -138,6 +141,8 @@ pub(crate) struct Consensus {
     dialer: Arc<Dialer>,
     contact: Arc<Mutex<Contact>>,
     leader_is_dead: Arc<Notify>,
+    leaderships: watch::Sender<Option<Leadership>>,
+    proposal: Arc<Proposal>,
     service_thread: Thread,
     versions: Arc<Versions>,
     auditor: Arc<Auditor>,
@@ -172,7 +177,7 @@ impl Consensus {
             threads.service.clone(),
             lifecycle.clone(),
         );
-        let finished_index = state_machine.finished_index();
+        let (finished_index, proposal) = (state_machine.finished_index(), state_machine.proposal());
         let pace = Pace::new(config.min_election_timeout);
         let settings = settings::raft(pace.longest_election_timeout());
         let dialer = Dialer::new(folder.clone(), tls, pace, threads.consensus.clone());
@@ -198,6 +203,8 @@ impl Consensus {
             dialer,
             contact,
             leader_is_dead: Arc::default(),
+            leaderships: watch::Sender::default(),
+            proposal,
             service_thread: threads.service.clone(),
             versions: Arc::default(),
             auditor,
@@ -211,6 +218,7 @@ impl Consensus {
             storage.close().await;
             return Err(fault);
         }
+        lifecycle.spawn(consensus.clone().announce_leaderships());
         lifecycle.spawn(consensus.clone().campaign_while_leaderless());
         lifecycle.spawn(consensus.clone().supervise(peers));
         lifecycle.spawn(consensus.clone().send_heartbeats_while_leading());

@@ -124,7 +124,7 @@ impl Consensus {
         drop(state);
         if is_due {
             // It fails only with the leadership, and the next leader logs its own.
-            _ = self.commit(leadership, &Batch { time_ms: unix_ms(), commands }).await;
+            _ = self.commit(leadership, Batch { time_ms: unix_ms(), commands }).await;
         }
         std::future::pending().await
     }
@@ -160,7 +160,7 @@ impl Consensus {
             Command::Upgrade(version),
             Command::SetLimits(Limits::of_this_build().to_list(version)),
         ];
-        self.commit(leadership, &Batch { time_ms: unix_ms(), commands }).await.ok()?;
+        self.commit(leadership, Batch { time_ms: unix_ms(), commands }).await.ok()?;
         tracing::info!("every member supports cluster version {version}, which now holds");
         Some(())
     }

@@ -64,7 +64,7 @@ impl Service {
             why,
         };
         let barrier = Batch { time_ms: unix_ms(), commands: vec![call] };
-        let commit = self.consensus.commit(mine.ok_or_else(elsewhere)?, &barrier);
+        let commit = self.consensus.commit(mine.ok_or_else(elsewhere)?, barrier);
         let is_current = tokio::select! {
             biased;
             committed = commit => committed.is_ok(),

@@ -34,8 +34,10 @@ impl FairQueue {
     /// It drops the sender's earlier commands that are void, or one that keeps reconnecting could
     /// pile them up without end.
     pub fn push(&mut self, command: Command, weight: usize, is_void: impl Fn(&Command) -> bool) {
-        let sender =
-            if let Command::Request { session, .. } = command { Some(session) } else { None };
+        let sender = match command {
+            Command::Request { session, .. } | Command::Skip { session, .. } => Some(session),
+            _ => None,
+        };
         let theirs = self.waiting.entry(sender).or_insert_with(|| {
             self.turns.insert((self.now + weight as u64, sender));
             VecDeque::new()

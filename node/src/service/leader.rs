@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::Replica;
 use super::batcher::Batcher;
+use super::confirmation::confirm_reads;
 use super::pacing::Pacing;
 use super::routing::Routing;
 use crate::host::{poll_sockets, unix_ms};
@@ -28,7 +29,7 @@ pub(super) async fn lead(
     let commit = async |commands| {
         #[cfg(simulation)]
         super::planted::forward_expiries(timing.decided(), routing);
-        consensus.commit(leadership, &Batch { time_ms: unix_ms(), commands }).await?;
+        consensus.commit(leadership, Batch { time_ms: unix_ms(), commands }).await?;
         timing.committed();
         Ok::<(), NotCommitted>(())
     };
@@ -36,6 +37,7 @@ pub(super) async fn lead(
         // Once an entry of its own is applied, a leader has the whole state and a quorum.
         if commit([timing.decided(), vec![Command::Configure(quotas)]].concat()).await.is_ok() {
             timing.restart(unix_ms());
+            replica.early_grants.start_over();
             let (route, mut batcher) = Batcher::new(replica);
             let mut pacing = Pacing::new(replica.strains.followers());
             routing.send_replace(Routing::Open { leader: leadership.leader, route });
@@ -59,6 +61,7 @@ pub(super) async fn lead(
             };
             tokio::select! {
                 () = propose => {}
+                never = confirm_reads(consensus, replica, leadership.leader) => match never {},
                 never = consensus.finish_changes() => match never {},
                 never = consensus.keep_up_to_date(leadership) => match never {},
                 never = consensus.ask_for_digests(leadership) => match never {},

@@ -11,6 +11,7 @@
 
 mod admin;
 mod batcher;
+mod confirmation;
 pub(crate) mod credentials;
 mod fair_queue;
 mod health;
@@ -23,6 +24,7 @@ mod pacing;
 #[cfg(simulation)]
 #[path = "../simulated/planted.rs"]
 mod planted;
+mod read_numbers;
 mod reads;
 mod replica;
 mod routing;
@@ -293,6 +295,13 @@ impl Intake for Service {
             self.wait_for_route(patience).await;
             let (leader, route) = self.route().ok()?;
             (leader == self.consensus.id()).then_some(route)
+        })
+    }
+
+    fn read_index(&self) -> BoxFuture<'_, Option<u64>> {
+        Box::pin(async move {
+            self.route().ok().filter(|(leader, _)| *leader == self.consensus.id())?;
+            confirmation::read_index(&self.consensus, &self.replica).await
         })
     }
 

@@ -1,7 +1,8 @@
 //! Every request that changes no replicated state, for both protocols.
 //!
 //! A read runs on this node's replica, between two commands. So a read and the watch that it sets
-//! are one step, and miss nothing. Behind a barrier it is linearizable, and otherwise it may be stale.
+//! are one step, and miss nothing. It may be stale, unless it has waited for
+//! a [round](super::confirmation), or for a barrier to go through the log.
 
 use bytes::Bytes;
 use quorlock_core::{
@@ -69,6 +70,12 @@ pub(crate) enum Read {
 }
 
 impl Read {
+    /// A watch that resumes can take long, and the log takes those a few at a time. And another node
+    /// may take a refused request for a write, so the core must know that its number is used.
+    pub(super) fn needs_barrier(&self) -> bool {
+        matches!(self, Self::Refuse(_) | Self::Watch { after: Some(_), .. })
+    }
+
     /// Roughly how many nodes or entries it goes through. Only one that sets no watch, or only a
     /// watch on the children that it lists, counts as more than one.
     pub(super) fn length(&self, reader: Reader) -> usize {

@@ -16,6 +16,7 @@ use quorlock_proto::Zxid;
 use tokio::time::Instant;
 
 use super::batcher::Inspector;
+use super::confirmation::EarlyGrants;
 use super::hub::{Hub, Pending, WakeupsSent};
 use super::lock_metrics::LockMetrics;
 use super::pacing::Arrived;
@@ -46,6 +47,7 @@ pub(crate) struct Replica {
     /// Outside the lock, for which the consensus thread must not wait.
     pub(super) connections: AtomicUsize,
     pub(super) strains: Strains,
+    pub(super) early_grants: EarlyGrants,
 }
 
 struct Inner {
@@ -83,6 +85,7 @@ impl Replica {
             started_ms,
             connections: 0.into(),
             strains: Strains::default(),
+            early_grants: EarlyGrants::default(),
         }
     }
 
@@ -101,6 +104,15 @@ impl Replica {
     pub(super) fn expect(&self, id: ConnectionId, pending: Vec<Pending>) -> Option<()> {
         let Inner { state, hub, .. } = &mut *self.inner.lock();
         hub.expect(id, pending, state)
+    }
+
+    pub(super) fn version(&self) -> u32 {
+        self.inner.lock().state.version()
+    }
+
+    pub(super) fn finish_round(&self, round: u64, id: ConnectionId) {
+        let Inner { state, hub, .. } = &mut *self.inner.lock();
+        hub.finish_round(round, id, state);
     }
 
     /// The state's counters and zxid, the wake-ups sent from here, and the watches here with their bytes.
@@ -157,6 +169,9 @@ impl Replica {
             }
             work.heir = if let Command::HandOff(heir, _) = command { Some(heir) } else { None };
             work.entry.apply(&mut inner.state, command);
+            if work.heir.is_some() && inner.deadlines.is_some() {
+                self.early_grants.note_applied();
+            }
             applied += 1;
         }
         (inner.busy, inner.events_before) = (Duration::ZERO, inner.hub.events());
@@ -240,7 +255,7 @@ impl Inspector for Replica {
     /// If it hands a lock off early, this tells the heir.
     fn hand_off(&self, command: &Command) -> Option<Command> {
         let Inner { state, hub, .. } = &mut *self.inner.lock();
-        hub.hand_off(command, state)
+        hub.hand_off(command, state).inspect(|_| self.early_grants.note_told())
     }
 }
 

@@ -9,8 +9,9 @@ use quorlock_core::Quotas;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::confirmation::confirm_reads;
 use super::{Replica, leader};
-use crate::raft::{Consensus, Leadership, NoRelay, Route, Strains};
+use crate::raft::{Consensus, Leadership, NoRelay, Route};
 
 const PAUSE_BEFORE_NEW_RELAY: Duration = Duration::from_millis(25);
 
@@ -39,8 +40,9 @@ pub(super) async fn maintain(
     quotas: Quotas,
     routing: watch::Sender<Routing>,
 ) {
+    let mut leaderships = consensus.leaderships();
     loop {
-        let leadership = consensus.leadership();
+        let leadership = *leaderships.borrow_and_update();
         let serve = async {
             match leadership {
                 Some(mine) if mine.leader == consensus.id() => {
@@ -49,13 +51,13 @@ pub(super) async fn maintain(
                 }
                 Some(theirs) => {
                     tracing::info!(term = theirs.term, "following node {}", theirs.leader);
-                    follow(&consensus, theirs, &replica.strains, &routing).await
+                    follow(&consensus, theirs, &replica, &routing).await
                 }
                 None => std::future::pending().await,
             }
         };
         tokio::select! {
-            () = consensus.leadership_changed(leadership) => {}
+            _ = leaderships.changed() => {}
             never = serve => match never {},
         }
         routing.send_replace(Routing::leaderless());
@@ -65,7 +67,7 @@ pub(super) async fn maintain(
 async fn follow(
     consensus: &Consensus,
     leadership: Leadership,
-    strains: &Strains,
+    replica: &Replica,
     routing: &watch::Sender<Routing>,
 ) -> Infallible {
     let (leader, mut has_told) = (leadership.leader, false);
@@ -77,7 +79,11 @@ async fn follow(
         let relaying = async {
             let mut relay = consensus.relay_to(leader).await?;
             routing.send_replace(Routing::Open { leader, route: relay.route() });
-            Ok(relay.broken(strains).await)
+            tokio::select! {
+                biased;
+                broken = relay.broken(&replica.strains) => Ok(broken),
+                never = confirm_reads(consensus, replica, leader) => match never {},
+            }
         };
         // Answers come with the leader's entries, so a relay alone is of no use.
         let ended = tokio::select! {

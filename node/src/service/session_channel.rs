@@ -3,13 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use quorlock_core::{AcquisitionStatus, Attachment, Command, ConnectionId, Directory, Operation};
+use parking_lot::Mutex;
+use quorlock_core::{
+    AcquisitionStatus, Attachment, Command, ConnectionId, Directory, Operation,
+    UNLOGGED_READS_VERSION,
+};
 use quorlock_proto::{Refusal, Zxid};
 use tokio::sync::Semaphore;
 
 use super::batcher::weight_of;
-use super::hub::Pending;
+use super::hub::{Pending, UnloggedRead};
 use super::outbox::Inbox;
+use super::read_numbers::ReadNumbers;
 use super::window::{self, Window};
 use super::{Notice, Read, Replica, Service};
 use crate::budgets::{ConnectionBudget, Occupancy};
@@ -18,7 +23,7 @@ use crate::raft::Route;
 /// Renewals pass every queue, so they have a window of their own, of this many.
 const RENEWAL_WINDOW: usize = 64;
 
-/// The weight of a linearizable read, whose cost its barrier does not show.
+/// The weight of a linearizable read, whose cost its size does not show.
 const READ_WEIGHT: usize = 4 << 10;
 
 /// Why a connection is over.
@@ -42,7 +47,7 @@ impl Closed {
 pub(crate) enum Request {
     /// Goes through the log, under this number.
     Write(u64, Operation),
-    /// Answered by this node when a barrier of this number has gone through the log.
+    /// Answered by this node once it is known to be up to date. It has a number like a write.
     LinearizableRead(u64, Read),
     /// Answered by this node as soon as the connection's earlier requests have been.
     LocalRead(Read),
@@ -99,7 +104,9 @@ impl SessionChannel {
         let (window, renewal_window) =
             (Window::new(&service.window), Semaphore::new(RENEWAL_WINDOW).into());
         let attachment = welcome.attachment;
-        let submitter = Submitter { id, attachment, window, renewal_window, replica, route };
+        let numbers = ReadNumbers::after(attachment.applied).into();
+        let submitter =
+            Submitter { id, attachment, window, renewal_window, numbers, replica, route };
         Ok(Self { welcome, submitter, notices })
     }
 }
@@ -110,6 +117,7 @@ pub(crate) struct Submitter {
     pub(super) attachment: Attachment,
     pub(super) window: Window,
     renewal_window: Arc<Semaphore>,
+    numbers: Mutex<ReadNumbers>,
     pub(super) replica: Arc<Replica>,
     pub(super) route: Route,
 }
@@ -154,25 +162,44 @@ impl Submitter {
             parcel.0.push(Command::KeepAlive { session, epoch, ticket, acknowledged });
             parcel.1.push(Pending::Renewal(room));
         }
+        let may_skip = !requests.is_empty() && self.replica.version() >= UNLOGGED_READS_VERSION;
+        parcel.0.reserve(requests.len());
+        parcel.1.reserve(requests.len());
         for request in requests {
             let weight = request.weight();
+            let room = match self.window.try_take(weight) {
+                Some(room) => room,
+                None => {
+                    self.send(std::mem::take(&mut parcel))?;
+                    Box::pin(self.window.clone().take(weight)).await
+                }
+            };
+            let mut numbers = self.numbers.lock();
             let (number, operation, read) = match request {
                 Request::Write(number, operation) => (number, operation, None),
-                Request::LinearizableRead(number, read) => (number, Operation::Barrier, Some(read)),
+                Request::LinearizableRead(number, read)
+                    if may_skip
+                        && !read.needs_barrier()
+                        && numbers.take_for_read(number, acknowledged) =>
+                {
+                    let read = UnloggedRead { number, read, round: 0, _room: room };
+                    parcel.1.push(Pending::Unlogged(read.into()));
+                    continue;
+                }
+                Request::LinearizableRead(number, read) => {
+                    (number, Operation::Barrier, Some(read.into()))
+                }
                 Request::LocalRead(read) => {
                     parcel.1.push(Pending::LocalRead(read));
                     continue;
                 }
             };
-            let command = Command::Request { session, epoch, number, acknowledged, operation };
-            let room = match self.window.try_take(weight) {
-                Some(room) => room,
-                None => {
-                    self.send(std::mem::take(&mut parcel))?;
-                    self.window.clone().take(weight).await
-                }
-            };
-            parcel.0.push(command);
+            if let Some(skipped) = numbers.take_for_write(number, acknowledged).filter(|_| may_skip)
+            {
+                let (first, last) = skipped.into_inner();
+                parcel.0.push(Command::Skip { session, epoch, first, last });
+            }
+            parcel.0.push(Command::Request { session, epoch, number, acknowledged, operation });
             parcel.1.push(Pending::Logged(number, read, room));
         }
         self.send(parcel)

@@ -79,6 +79,12 @@ pub enum Bug {
     DigestIgnored,
     /// A state that came in a snapshot counts as a second witness for its source.
     CopyCounted,
+    /// A leader confirms reads without asking a majority.
+    ReadWithoutQuorum,
+    /// A node answers reads before it has applied the entry that the leader named.
+    ReadBeforeApplied,
+    /// A read does not wait for the early grants that came before it.
+    ReadPastEarlyGrant,
     /// A waiter that has come to the head waits for the backlog, although it may have an early grant.
     HeadLeftWaiting,
     /// The end of a session stops where its entry's work runs out.

@@ -8,6 +8,7 @@ mod network;
 mod process;
 mod promises;
 mod scenario;
+mod stale_reads;
 mod versions;
 mod workload;
 mod world;
@@ -27,20 +28,23 @@ use quorlock_proto::host::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 21] = [
-    (Bug::ValidFromReply, 103),
-    (Bug::RenewedWithoutCommit, 149),
-    (Bug::ExpiryForwarded, 243),
-    (Bug::ShortGrace, 8),
-    (Bug::NoDeduplication, 10),
-    (Bug::HandOffByAWaiter, 3),
-    (Bug::HandOffPastAWrite, 7),
-    (Bug::PassNotShown, 1),
-    (Bug::SilenceTakenForSupport, 32),
-    (Bug::FolderNotMarked, 6),
+const BUGS: [(Bug, u64); 24] = [
+    (Bug::ValidFromReply, 83),
+    (Bug::RenewedWithoutCommit, 95),
+    (Bug::ExpiryForwarded, 220),
+    (Bug::ShortGrace, 193),
+    (Bug::NoDeduplication, 6),
+    (Bug::HandOffByAWaiter, 1),
+    (Bug::HandOffPastAWrite, 13),
+    (Bug::PassNotShown, 92),
+    (Bug::SilenceTakenForSupport, 375),
+    (Bug::FolderNotMarked, 7),
     (Bug::OldNewcomerAdded, 404),
-    (Bug::DigestIgnored, 62),
-    (Bug::CopyCounted, 0),
+    (Bug::DigestIgnored, 45),
+    (Bug::CopyCounted, 69),
+    (Bug::ReadWithoutQuorum, 0),
+    (Bug::ReadBeforeApplied, 0),
+    (Bug::ReadPastEarlyGrant, 0),
     (Bug::HeadLeftWaiting, 7),
     (Bug::EndLeftUnfinished, 50),
     (Bug::BacklogNotStored, 36),

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -22,7 +22,7 @@ use super::network::address;
 use super::process::{Host, Process};
 use super::workload::{self, MUTEXES, Worker};
 use super::world::{Report, World};
-use super::{faults, members, versions, zookeeper};
+use super::{faults, members, stale_reads, versions, zookeeper};
 
 /// For how many seconds faults start. Many short runs find more than a few long ones.
 const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
@@ -92,6 +92,8 @@ pub struct Cluster {
     snapshot_after_bytes: u64,
     /// Members have stopped, since nothing tells which of their states is right.
     tied: CancellationToken,
+    /// A member was down while another differed.
+    pub had_absentee: OnceLock<()>,
     healed: CancellationToken,
     workers: AtomicU64,
 }
@@ -113,6 +115,7 @@ impl Cluster {
             // In memory if it can be, since real fsyncs would take most of the time.
             folder: tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap(),
             tied: CancellationToken::new(),
+            had_absentee: OnceLock::new(),
             snapshot_after_bytes: world.pick(&[2 << 10, 16 << 10, 1 << 30]),
             healed: CancellationToken::new(),
             workers: 0.into(),
@@ -184,7 +187,7 @@ impl Cluster {
                 done.cancel()
             }
             Err(Error::Disputed { .. }) if self.is_tie_explained() => {
-                self.world.note("ties that a copy could not break", id);
+                self.world.note("ties between replicas", id);
                 self.tied.cancel();
                 done.cancel()
             }
@@ -199,7 +202,8 @@ impl Cluster {
     fn is_tie_explained(&self) -> bool {
         let is_copy = |id: &usize| self.folder.path().join(format!("{id}/copied")).exists();
         let checker = self.world.checker.lock();
-        checker.excused() > 0 && checker.members().iter().any(is_copy)
+        checker.excused() > 0
+            && (self.had_absentee.get().is_some() || checker.members().iter().any(is_copy))
     }
 
     fn addresses(&self, nodes: Range<usize>, port: u16) -> String {
@@ -217,7 +221,7 @@ impl Cluster {
         self.connect_to(nodes, session_timeout).await
     }
 
-    async fn connect_to(&self, nodes: Range<usize>, session_timeout: Duration) -> Client {
+    pub async fn connect_to(&self, nodes: Range<usize>, session_timeout: Duration) -> Client {
         let options = Options::new().session_timeout(session_timeout).connect_timeout(PATIENCE);
         Client::connect_with(self.addresses(nodes, CLIENT_PORT), options.discovery(false))
             .await
@@ -340,6 +344,12 @@ impl Cluster {
         if self.world.chance(if self.has_zookeeper_client { 0.15 } else { 0.06 }) {
             let stranded = watcher.spawn(self.clone().strand(watcher.clone()));
             self.expect("nothing left: a stranded client keeps its session", stranded).await;
+        }
+        if self.founders == self.nodes && self.world.chance(0.05) {
+            let (cluster, host) = (self.clone(), watcher.host.id);
+            let reading = watcher.spawn(async move { stale_reads::tempt(&cluster, host).await });
+            self.expect("a reader and a writer found no node", reading).await;
+            self.until_none_is_behind().await;
         }
         if self.world.chance(0.05) {
             let cluster = self.clone();

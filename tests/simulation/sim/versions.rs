@@ -54,7 +54,7 @@ pub async fn roll_out(cluster: Arc<Cluster>, length: Duration) {
 }
 
 /// One member's state changes with no entry. It must stop for good, and the others go on.
-/// Or, if another has its state from a snapshot, all may stop. But none that is right is condemned.
+/// Or, if another is down or has a copy of a state, all may stop. But none that is right is condemned.
 pub async fn diverge(cluster: Arc<Cluster>, client: Client) {
     let world = &cluster.world;
     let members = world.checker.lock().members();
@@ -68,6 +68,7 @@ pub async fn diverge(cluster: Arc<Cluster>, client: Client) {
         }
     };
     if absent != node {
+        _ = cluster.had_absentee.set(());
         tokio::join!(cluster.crash(absent, world.millis(200..900)), outgrow_the_log);
     }
     workload::ensure(&client, "before").await;

@@ -126,10 +126,22 @@ impl Worker {
             2 if timeout(world.millis(0..6), write()).await.is_err() => {
                 world.note("writes abandoned", &self.register);
             }
+            3 => self.look_up(name, &held).await,
+            4 => self.read().await,
             _ => sleep(world.millis(0..4)).await,
         }
         if world.chance(0.5) {
             _ = Arc::into_inner(held).expect("the checker keeps no guard alive").release().await;
+        }
+    }
+
+    /// Its grant may be an early one, which the log does not have yet.
+    async fn look_up(&self, name: &str, guard: &Guard) {
+        if let Ok(holders) = self.client.holders(name).await
+            && guard.is_held()
+            && !holders.iter().any(|holder| holder.token == guard.token())
+        {
+            self.world().violate(format_args!("a read missed the grant of {}", guard.token()));
         }
     }
 

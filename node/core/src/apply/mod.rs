@@ -131,6 +131,12 @@ fn dispatch(state: &mut State, command: Command, cx: &mut Context) {
             let id = AcquisitionId { session, number };
             requests::apply(state, id, (epoch, acknowledged), operation, cx);
         }
+        Command::Skip { session, epoch, first, last } => {
+            if let Some(known) = sessions.hear(session, epoch, 0) {
+                known.skip_numbers(first, last);
+                cx.emit(Effect::ReadsDue(session));
+            }
+        }
         Command::Fire(timer) => fire(state, timer, cx),
         Command::Configure(quotas) => rules.quotas = quotas,
         Command::HandOff(heir, pass) => take_over(znodes, heir, pass, cx),

@@ -74,6 +74,14 @@ impl Session {
         Ok(true)
     }
 
+    /// Counts numbers as applied, unless an earlier one is missing. The next request then fails.
+    pub fn skip_numbers(&mut self, first: u64, last: u64) {
+        // A client can claim any number of earlier reads, and must not bring the count to its end.
+        if first <= self.applied + 1 && last <= u64::MAX / 2 {
+            self.applied = self.applied.max(last);
+        }
+    }
+
     pub(super) fn attachment(&self, session: SessionId) -> Attachment {
         let Self { secret, timeout_ms, epoch, applied, .. } = *self;
         Attachment { session, secret, timeout: Duration::from_millis(timeout_ms), epoch, applied }

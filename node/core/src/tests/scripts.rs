@@ -192,6 +192,13 @@ impl Script {
                 let number = positional(args)?;
                 return Ok(Some(request(number, self.sent[&(session, number)].clone())));
             }
+            "skip" => {
+                let (first, last) = (positional(args)?, positional(args)?);
+                if last < 100 {
+                    (first..=last).for_each(|_| _ = self.bench.next_number(session));
+                }
+                return Ok(Some(Command::Skip { session, epoch, first, last }));
+            }
             "keepalive" => {
                 return Ok(Some(Command::KeepAlive { session, epoch, ticket: 1, acknowledged }));
             }
@@ -267,6 +274,7 @@ impl Script {
             Effect::Attached(_, to) => format!("{} attached", self.name(to.session)),
             Effect::Rejected { refusal, .. } => format!("rejected: {refusal}"),
             Effect::Alive { session, .. } => format!("{} alive", self.name(*session)),
+            Effect::ReadsDue(session) => format!("{}'s reads are due", self.name(*session)),
             Effect::Blocked(session) => format!("{} blocked", self.name(*session)),
             Effect::Ending(session) => format!("{} ending", self.name(*session)),
             Effect::Misnumbered { problem, .. } => format!("disconnected: {problem}"),
@@ -422,6 +430,7 @@ macro_rules! scripts {
 scripts!(
     mutex,
     exactly_once,
+    reads,
     read_write,
     semaphore,
     multi_lock,

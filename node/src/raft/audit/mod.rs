@@ -199,7 +199,7 @@ impl Consensus {
                 && self.machine.state().accepts(&Command::TakeDigest)
             {
                 let batch = Batch { time_ms: unix_ms(), commands: vec![Command::TakeDigest] };
-                _ = self.commit(leadership, &batch).await;
+                _ = self.commit(leadership, batch).await;
             }
         }
     }

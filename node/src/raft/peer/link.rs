@@ -118,6 +118,14 @@ impl Dialer {
             .map_err(|status| explain(&status))
     }
 
+    pub async fn read_index(self: &Arc<Self>, leader: u64, address: MemberAddress) -> Option<u64> {
+        let mut link = Link::standing(self.clone(), leader, address);
+        let (mut client, request) = link.prepare(Frame::default()).ok()?;
+        let answer = within(self.pace.silence_limit(), client.read_index(request)).await.ok()?;
+        link.note_answer(None);
+        answer.into_inner().read().ok()
+    }
+
     pub async fn mark_folder(
         self: &Arc<Self>,
         id: u64,

@@ -27,6 +27,8 @@ const BACKLOG: usize = 64;
 pub(crate) trait Intake: Send + Sync {
     /// The way into the log, if this node leads and has a quorum, or gets one within `patience`.
     fn leading_route(&self, patience: Duration) -> BoxFuture<'_, Option<Route>>;
+    /// The entry that reads must wait for, if this node leads and has a quorum.
+    fn read_index(&self) -> BoxFuture<'_, Option<u64>>;
     /// Whether any client is connected to this node.
     fn has_clients(&self) -> bool;
     fn strains(&self) -> Strains;

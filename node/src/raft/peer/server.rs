@@ -141,6 +141,12 @@ impl Peer for Server {
         Ok(Response::new(Frame::default()))
     }
 
+    async fn read_index(&self, request: Request<Frame>) -> Answer<Frame> {
+        self.admit(request)?;
+        let index = self.intake.read_index().await.ok_or_else(|| stopped("it has no quorum"))?;
+        Ok(Response::new(Frame::of(&index)))
+    }
+
     async fn elect(&self, request: Request<Frame>) -> Answer<Frame> {
         let consensus = &self.consensus;
         let response = match self.admit(request)?.read()? {

@@ -202,6 +202,7 @@ pub(super) fn commands_of_version_2() -> Vec<Command> {
         Command::TakeDigest,
         Command::Digest { member: 2, index: 300, digest: [5; 32], is_copy: true },
         Command::Continue,
+        Command::Skip { session, epoch, first: 300, last: 400 },
         Command::SetLimits(vec![(Limit::WorkPerEntry, 1)]),
     ];
     commands.extend((21..).zip(operations).map(request));

@@ -18,8 +18,18 @@ pub(in crate::service) enum Pending {
     Renewal(OwnedSemaphorePermit),
     /// With its number. It gets one reply, unless its connection is closed first. A barrier's is
     /// what its read finds.
-    Logged(u64, Option<Read>, Room),
+    Logged(u64, Option<Box<Read>>, Room),
     LocalRead(Read),
+    /// A linearizable read that is not logged. It runs after its [round](crate::service::confirmation).
+    Unlogged(Box<UnloggedRead>),
+}
+
+pub(in crate::service) struct UnloggedRead {
+    pub number: u64,
+    pub read: Read,
+    /// The hub sets it.
+    pub round: u64,
+    pub _room: Room,
 }
 
 pub(super) struct Client {
@@ -27,9 +37,13 @@ pub(super) struct Client {
     session: Option<SessionId>,
     /// Its session is over, and it waits only to be told so. It has no rights any more.
     pub is_ending: bool,
-    /// In the order sent. The first is a local read only while the hub is behind the state.
+    /// In the order sent. The first is a read that may run only while the hub is behind the state.
     pub requests: VecDeque<Pending>,
     pub renewals: VecDeque<Pending>,
+    /// Its unlogged reads of this round or an earlier one may run.
+    pub finished_round: u64,
+    /// The latest round that it has reads in.
+    pub awaited_round: u64,
     /// The acquisitions that it has been granted early, until their hand-offs are applied.
     pub early_grants: BTreeSet<u64>,
     /// If it is set, the tickets of confirmed renewals go here, and wait behind no long reply.
@@ -64,6 +78,8 @@ impl Clients {
                 is_ending,
                 requests,
                 renewals,
+                finished_round: 0,
+                awaited_round: 0,
                 early_grants,
                 confirmations,
                 events,

@@ -16,10 +16,10 @@ use std::sync::Arc;
 
 use quorlock_core::{Attachment, ConnectionId, Effect, Reader, State};
 use quorlock_proto::SessionId;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use self::clients::Clients;
-pub(super) use self::clients::Pending;
+pub(super) use self::clients::{Pending, UnloggedRead};
 use self::events::EventCount;
 pub(crate) use self::grants::WakeupsSent;
 use super::outbox::Inbox;
@@ -37,13 +37,26 @@ pub(super) struct Hub {
     held_reads: Option<BTreeSet<ConnectionId>>,
     /// However many very long reads there are, they take one core at most.
     very_long_reads: Arc<Semaphore>,
+    /// The next round of unlogged reads, and the connections that wait for it.
+    next_round: (u64, Vec<ConnectionId>),
+    round_due: Arc<Notify>,
 }
 
 impl Hub {
     pub fn new(watch_bytes: usize) -> Self {
         let (clients, wakeups_sent, events, held_reads) = Default::default();
         let (watches, very_long_reads) = (Watches::new(watch_bytes), Semaphore::new(1).into());
-        Self { clients, watches, wakeups_sent, events, held_reads, very_long_reads }
+        let (next_round, round_due) = ((1, Vec::new()), Arc::default());
+        Self {
+            clients,
+            watches,
+            wakeups_sent,
+            events,
+            held_reads,
+            very_long_reads,
+            next_round,
+            round_due,
+        }
     }
 
     pub fn register(&mut self, id: ConnectionId, budget: &ConnectionBudget) -> Inbox {
@@ -90,6 +103,7 @@ impl Hub {
             Effect::Reply { session, number, outcome } => {
                 self.reply(session, number, outcome, state)
             }
+            Effect::ReadsDue(session) => self.run_reads_before_write(session, state),
             Effect::Update { session, status } => self.update(session, status),
             Effect::Misnumbered { session, problem } => {
                 self.end(session, || Closed::Violation(problem))

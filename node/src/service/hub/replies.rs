@@ -1,10 +1,12 @@
 //! Answering each connection's requests, in the order in which it sent them.
 
+use std::sync::Arc;
+
 use quorlock_core::{ConnectionId, Outcome, Reader, State};
 use quorlock_proto::SessionId;
 #[cfg(simulation)]
 use quorlock_proto::host::{Bug, planted};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{Hub, Pending};
 use crate::host::blocking;
@@ -22,17 +24,57 @@ impl Hub {
     /// None if the connection has been closed.
     pub fn expect(&mut self, id: ConnectionId, pending: Vec<Pending>, state: &State) -> Option<()> {
         let client = self.clients.get(id)?;
-        for each in pending {
+        let (round, waiting) = &mut self.next_round;
+        for mut each in pending {
+            if let Pending::Unlogged(read) = &mut each {
+                read.round = *round;
+                if std::mem::replace(&mut client.awaited_round, *round) != *round {
+                    waiting.push(id);
+                    self.round_due.notify_one();
+                }
+            }
             match each {
                 Pending::Renewal(_) => client.renewals.push_back(each),
                 _ => client.requests.push_back(each),
             }
         }
+        self.run_or_hold_reads(id, state);
+        Some(())
+    }
+
+    fn run_or_hold_reads(&mut self, id: ConnectionId, state: &State) {
         match &mut self.held_reads {
             Some(held) => _ = held.insert(id),
             None => self.run_local_reads(id, state),
         }
-        Some(())
+    }
+
+    pub fn round_due(&self) -> Arc<Notify> {
+        self.round_due.clone()
+    }
+
+    /// With the connections that have reads in it. None if none has.
+    pub fn begin_round(&mut self) -> Option<(u64, Vec<ConnectionId>)> {
+        let following = (self.next_round.0 + 1, Vec::new());
+        (!self.next_round.1.is_empty()).then(|| std::mem::replace(&mut self.next_round, following))
+    }
+
+    pub fn finish_round(&mut self, round: u64, id: ConnectionId, state: &State) {
+        if let Some(client) = self.clients.get(id) {
+            client.finished_round = round;
+            self.run_or_hold_reads(id, state);
+        }
+    }
+
+    /// They need no round: the write was sent after they had arrived, so its place in the log is later
+    /// than that of anything that was committed or granted by then.
+    pub(super) fn run_reads_before_write(&mut self, session: SessionId, state: &State) {
+        let Some((id, client)) = self.clients.of(session) else { return };
+        for next in &mut client.requests {
+            let Pending::Unlogged(read) = next else { break };
+            read.round = 0;
+        }
+        self.run_local_reads(id, state);
     }
 
     /// The state has changes of which connections have not been told, and others get to run now.
@@ -83,7 +125,7 @@ impl Hub {
         let Some(asked) = client.requests.pop_front_if(is_answered) else { return };
         let has_more = !client.requests.is_empty();
         if let Pending::Logged(_, Some(read), _) = asked {
-            self.answer_read((id, session), Some(number), read, state);
+            self.answer_read((id, session), Some(number), *read, state);
         } else {
             let (number, answer) = (Some(number), Answer::Outcome(outcome));
             self.send(id, Notice::Reply { number, answer, zxid: state.zxid() });
@@ -97,10 +139,18 @@ impl Hub {
     fn run_local_reads(&mut self, id: ConnectionId, state: &State) {
         while let Some(client) = self.clients.get(id)
             && let Some(session) = client.session()
-            && let Some(Pending::LocalRead(read)) =
-                client.requests.pop_front_if(|next| matches!(next, Pending::LocalRead(_)))
         {
-            self.answer_read((id, session), None, read, state);
+            let may_run = |next: &mut _| match next {
+                Pending::LocalRead(_) => true,
+                Pending::Unlogged(read) => read.round <= client.finished_round,
+                _ => false,
+            };
+            let (number, read) = match client.requests.pop_front_if(may_run) {
+                Some(Pending::LocalRead(read)) => (None, read),
+                Some(Pending::Unlogged(it)) => (Some(it.number), it.read),
+                _ => return,
+            };
+            self.answer_read((id, session), number, read, state);
         }
     }
 

@@ -74,6 +74,7 @@ fn answer(effect: &Effect) -> Option<Vec<u8>> {
         }
         Effect::Update { session, status } => encode(&("update", session, place(status))),
         Effect::Misnumbered { session, .. } => encode(&("misnumbered", session)),
+        Effect::ReadsDue(session) => encode(&("reads due", session)),
         Effect::Blocked(session) => encode(&("barred", session)),
         Effect::Ended { session, refusal } => encode(&("ended", session, cause(refusal))),
         _ => return None,
