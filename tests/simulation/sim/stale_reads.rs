@@ -17,7 +17,7 @@ const NAME: &str = "fresh";
 /// Both clients are on `host`.
 pub async fn tempt(cluster: &Cluster, host: usize) {
     let (world, network) = (&cluster.world, &cluster.world.network);
-    let node = if world.chance(0.7) { network.leader() } else { world.roll(0..cluster.nodes) };
+    let node = if world.chance(0.6) { network.leader() } else { world.roll(0..cluster.nodes) };
     let connect = |node| cluster.connect_to(node..node + 1, Duration::from_secs(30));
     let (reader, writer): (Client, Client) =
         (connect(node).await, connect((node + 1) % cluster.nodes).await);
@@ -47,7 +47,9 @@ pub async fn tempt(cluster: &Cluster, host: usize) {
     };
     let (one, with_host): (Hosts, Hosts) = (1 << node, 1 << node | 1 << host);
     let cut_off = async {
-        sleep(world.millis(100..400)).await;
+        // Its entries then come late, while the leader's other answers get through.
+        let loss = [Trouble { from: !with_host, to: one, harm: Harm::Loss(0.1) }];
+        network.suffer(&loss, world.millis(300..1000)).await;
         let cut = [
             Trouble { from: one, to: !with_host, harm: Harm::Cut },
             Trouble { from: !with_host, to: one, harm: Harm::Cut },
