@@ -124,6 +124,10 @@ fn check_name(name: &str) -> Result<(), String> {
     match name {
         "" => Err("remove the doubled or trailing slash".into()),
         "." | ".." => Err(format!("{name:?} is not a name; write the path out in full")),
+        // The usual name, which needs no decoding. A loop with no early exit takes many bytes a step.
+        _ if name.bytes().fold(true, |ok, it| ok & (b' '..=b'~').contains(&it) & (it != b'/')) => {
+            Ok(())
+        }
         _ => match name.chars().find(forbidden) {
             Some(c) => Err(format!("remove or encode the character U+{:04X}", u32::from(c))),
             None => Ok(()),
@@ -138,7 +142,22 @@ fn invalid(text: &str, problem: impl fmt::Display) -> Refusal {
 impl<'de> Deserialize<'de> for Path {
     /// Checks the syntax but not the limits, so that stored paths outlive a change of those.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::well_formed(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+        deserializer.deserialize_str(PathVisitor)
+    }
+}
+
+/// Spares the copy that a `String` would be.
+struct PathVisitor;
+
+impl serde::de::Visitor<'_> for PathVisitor {
+    type Value = Path;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a path")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Path, E> {
+        Path::well_formed(text).map_err(E::custom)
     }
 }
 

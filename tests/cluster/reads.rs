@@ -5,6 +5,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use quorlock_client::Create;
 use quorlock_core::LATEST_VERSION;
+use quorlock_proto::wire::Get;
+use quorlock_proto::wire::request::Operation;
+use quorlock_proto::wire::server_message::Kind;
 
 use crate::harness::*;
 
@@ -59,4 +62,16 @@ async fn each_read_sees_the_writes_that_were_sent_before_it_and_no_later_one() {
         let versions = try_join_all((0..30).map(call)).await.unwrap();
         assert_eq!(versions, Vec::from_iter((0..30).map(|number| number / 3 + 1)));
     }
+}
+
+#[tokio::test]
+async fn a_client_that_acknowledges_nothing_goes_on_after_a_read_and_a_resume() {
+    let mut cluster = upgraded_cluster().await;
+    let leader = cluster.leader().await.unwrap();
+    let (mut first, welcome) = Raw::open(&cluster.address(leader)).await;
+    first.call(1, Operation::Get(Get { path: "/".into(), stat_only: true })).await;
+    let mut second = Raw::resume(&cluster.address(leader), &welcome, 1).await;
+    assert!(matches!(second.next().await, Ok(Kind::Welcome(_))));
+    second.call(2, Raw::acquire("x")).await;
+    cluster.until_entries(1).await;
 }

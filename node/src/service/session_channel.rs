@@ -104,7 +104,7 @@ impl SessionChannel {
         let (window, renewal_window) =
             (Window::new(&service.window), Semaphore::new(RENEWAL_WINDOW).into());
         let attachment = welcome.attachment;
-        let numbers = ReadNumbers::after(attachment.applied).into();
+        let numbers = ReadNumbers::after(attachment.applied, attachment.epoch > 0).into();
         let submitter =
             Submitter { id, attachment, window, renewal_window, numbers, replica, route };
         Ok(Self { welcome, submitter, notices })
@@ -178,9 +178,7 @@ impl Submitter {
             let (number, operation, read) = match request {
                 Request::Write(number, operation) => (number, operation, None),
                 Request::LinearizableRead(number, read)
-                    if may_skip
-                        && !read.needs_barrier()
-                        && numbers.take_for_read(number, acknowledged) =>
+                    if may_skip && !read.needs_barrier() && numbers.take_for_read(number) =>
                 {
                     let read = UnloggedRead { number, read, round: 0, _room: room };
                     parcel.1.push(Pending::Unlogged(read.into()));
@@ -194,8 +192,7 @@ impl Submitter {
                     continue;
                 }
             };
-            if let Some(skipped) = numbers.take_for_write(number, acknowledged).filter(|_| may_skip)
-            {
+            if let Some(skipped) = numbers.take_for_write(number).filter(|_| may_skip) {
                 let (first, last) = skipped.into_inner();
                 parcel.0.push(Command::Skip { session, epoch, first, last });
             }

@@ -137,7 +137,7 @@ where
     }
 
     fn hold_back(&mut self, request: Request) {
-        if self.in_flight > 0 && !self.follower_has_clients {
+        if !self.follower_has_clients {
             self.rest_until = self.thrift.note_commit(request.leader_commit.index());
         }
         self.held_back = Some(request);
@@ -145,12 +145,11 @@ where
 
     fn send(&mut self, mut request: Request) {
         let Some(outgoing) = &self.outgoing else { return };
-        let ends = request.entries.first().zip(request.entries.last());
-        let entries = ends.filter(|_| !self.follower_has_clients);
-        let may_wait = entries.is_some();
-        if let Some((first, last)) = entries {
-            let indexes = [first, last].map(|entry| entry.log_id.index);
-            self.rest_until = self.thrift.note_entries(indexes, request.leader_commit.index());
+        let last = request.entries.last().filter(|_| !self.follower_has_clients);
+        let may_wait = last.is_some();
+        if let Some(last) = last {
+            self.rest_until =
+                self.thrift.note_entries(last.log_id.index, request.leader_commit.index());
         }
         match self.told {
             Some((commit, at)) if may_wait && at.elapsed() < COMMIT_NEWS_PERIOD => {
@@ -173,6 +172,9 @@ where
         self.in_flight = self.in_flight.saturating_sub(1);
         *self.unanswered_since = (self.in_flight > 0).then(Instant::now);
         self.rest_until.take_if(|_| has_clients);
+        if let Ok(matching) = &result {
+            self.thrift.note_answer(matching.index());
+        }
         Ok(result)
     }
 }

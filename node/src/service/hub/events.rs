@@ -14,9 +14,6 @@ const EVENTS_PER_NODE: usize = 8;
 /// Behind a barrier there is a read, which a watch that resumes can make a long one.
 const NODES_PER_BARRIER: usize = 8;
 
-/// No more than this many wait on one connection, for its window is then full.
-const MOST_READS: u64 = 256;
-
 /// A round is all the entries that were waiting when the node last came to apply some. Events that
 /// made one longer than this would hold up renewals, so the node closes connections instead.
 const LONGEST_ROUND: Duration = Duration::from_millis(200);
@@ -80,13 +77,7 @@ impl Hub {
     /// What passing on the effects of `command` may cost here, counted in nodes. A leader fills its
     /// entries by this, so its own watchers slow their writers down and stay within the budget.
     pub fn work_of(&self, command: &Command) -> usize {
-        let operation = match *command {
-            Command::Request { ref operation, .. } => operation,
-            Command::Skip { first, last, .. } => {
-                return last.saturating_sub(first).min(MOST_READS) as usize * NODES_PER_BARRIER;
-            }
-            _ => return 0,
-        };
+        let Command::Request { operation, .. } = command else { return 0 };
         let of_step = |step: &Step| match step {
             Step::Create(create) => match &create.name {
                 Name::Exact(path) => self.watches.at_or_above(path),
