@@ -1,5 +1,6 @@
 //! One system in a comparison: its servers, and a client for them.
 
+use std::cell::Cell;
 use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -39,9 +40,20 @@ impl fmt::Display for System {
 pub enum Address {
     Quorlock(String),
     ZooKeeper(String),
+    /// One server for each connection, in turn. The number is the next one's.
+    ZooKeeperInTurn(Vec<String>, Cell<usize>),
     Etcd(Vec<String>),
     /// With the pause before a client tries a taken lock again.
     Redis(SocketAddr, Duration),
+}
+
+impl Address {
+    /// A ZooKeeper client picks a server at random, and a follower costs each write a round trip.
+    /// So that luck decides nothing, connections go to each server in turn, the leader first.
+    pub fn spread_from(&self, leader: usize) -> Option<Self> {
+        let Self::ZooKeeper(hosts) = self else { return None };
+        Some(Self::ZooKeeperInTurn(hosts.split(',').map(Into::into).collect(), leader.into()))
+    }
 }
 
 /// Evaluates `$work` with `$connect` as the client for `$address`. Each client is another type.
@@ -52,6 +64,11 @@ macro_rules! with_client {
         match $address {
             Address::Quorlock(at) => with_client!(quorlock::connect(at), $connect, $work),
             Address::ZooKeeper(at) => with_client!(zookeeper::connect(at), $connect, $work),
+            Address::ZooKeeperInTurn(all, next) => with_client!(
+                zookeeper::connect(&all[next.replace(next.get() + 1) % all.len()]),
+                $connect,
+                $work
+            ),
             Address::Etcd(at) => with_client!(etcd::connect(at), $connect, $work),
             Address::Redis(at, retry) => with_client!(redis::connect(*at, *retry), $connect, $work),
         }

@@ -69,8 +69,10 @@ impl Record {
             *pause = *best;
         }
         let (name, leader) = (format!("{shape} on {system}"), servers.leader().await?);
+        let spread = address.spread_from(leader);
+        let address = spread.as_ref().unwrap_or(address);
         let load =
-            with_client!(&*address, |connect| load::start(connect, shape.size(), duration).await);
+            with_client!(address, |connect| load::start(connect, shape.size(), duration).await);
         let load = load.with_context(|| name.clone())?;
         tokio::time::sleep_until(load.measuring.start.into()).await;
         let percent = usage::busy_cpu_percent(servers.pids()[leader], duration).await?;
