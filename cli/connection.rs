@@ -1,11 +1,10 @@
 //! The flags that say how to reach a cluster. No secret is a flag, which a list of processes shows.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::builder::BoolishValueParser;
-use quorlock_client::{Admin, Client, DEFAULT_ENDPOINTS, Options, Tls};
+use quorlock_client::{Admin, Client, DEFAULT_ENDPOINTS, Options, Settings};
 
 const HEADING: &str = "Connection";
 
@@ -35,36 +34,26 @@ pub struct Endpoints {
     #[arg(long, global = true, env = "QUORLOCK_SECRET_FILE", value_name = "FILE", help_heading = HEADING)]
     secret_file: Option<PathBuf>,
 
-    /// How long to keep trying to reach a quorum at the start
-    #[arg(long, global = true, default_value = "5s", value_parser = humantime::parse_duration, value_name = "TIME", help_heading = HEADING)]
-    connect_timeout: Duration,
-}
+    /// What others see as this process's host [default: the system's name]
+    #[arg(long, global = true, env = "QUORLOCK_HOST_NAME", value_name = "NAME", help_heading = HEADING)]
+    host_name: Option<String>,
 
-fn read(file: &Path) -> anyhow::Result<String> {
-    std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
+    /// How long to keep trying to reach a quorum at the start
+    #[arg(long, global = true, env = "QUORLOCK_CONNECT_TIMEOUT", default_value = "5s", value_parser = humantime::parse_duration, value_name = "TIME", help_heading = HEADING)]
+    connect_timeout: Duration,
 }
 
 impl Endpoints {
     pub fn options(&self) -> anyhow::Result<Options> {
-        let mut options =
-            Options::new().discovery(!self.no_discovery).connect_timeout(self.connect_timeout);
-        match (&self.ca, &self.cert) {
-            (Some(ca), Some(cert)) => {
-                let key = read(self.key.as_ref().unwrap_or(cert))?;
-                options = options.tls(Tls::new(read(ca)?).identity(read(cert)?, key));
-            }
-            (Some(ca), None) => options = options.tls(Tls::new(read(ca)?)),
-            (None, Some(_)) => anyhow::bail!("a certificate needs TLS; give --ca too"),
-            (None, None) => {}
-        }
-        let from_file = self.secret_file.as_deref().map(read).transpose()?;
-        if let Some(secret) = from_file.or_else(|| std::env::var("QUORLOCK_SECRET").ok()) {
-            options = options.secret(secret);
-        }
-        if let Some(credentials) = std::env::var_os("QUORLOCK_DIGEST") {
-            options = options.digest(credentials.as_encoded_bytes());
-        }
-        Ok(options)
+        let mut settings = Settings::default();
+        settings.no_discovery = Some(self.no_discovery);
+        settings.connect_timeout = Some(self.connect_timeout);
+        settings.ca.clone_from(&self.ca);
+        settings.cert.clone_from(&self.cert);
+        settings.key.clone_from(&self.key);
+        settings.secret_file.clone_from(&self.secret_file);
+        settings.host_name.clone_from(&self.host_name);
+        Ok(settings.or_env()?.options()?)
     }
 }
 
@@ -91,7 +80,7 @@ pub struct Connection {
     pub nodes: Endpoints,
 
     /// How long the cluster keeps this process's locks without hearing from it (1s to 10m)
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration, value_name = "TIME", help_heading = HEADING)]
+    #[arg(long, env = "QUORLOCK_SESSION_TIMEOUT", default_value = "10s", value_parser = humantime::parse_duration, value_name = "TIME", help_heading = HEADING)]
     pub session_timeout: Duration,
 }
 

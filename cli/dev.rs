@@ -26,6 +26,10 @@ pub struct Args {
     /// The first of three ports for ZooKeeper clients [default: 2181, or 300 above a chosen --port]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..65_500), value_name = "PORT")]
     zookeeper_port: Option<u16>,
+
+    /// Also let callers take locks over HTTP
+    #[arg(long)]
+    http_locks: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -41,6 +45,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let ports =
         |id| Ok([take(args.port + id - 1, "--port")?, take(args.port + id + 99, "--port")?]);
     let mut cluster = LocalCluster::new(std::env::current_exe()?, folder, ports)?;
+    cluster.flags.extend(args.http_locks.then(|| "--http-locks".into()));
     let beside = if args.port == DEFAULT_PORT { DEFAULT_ZOOKEEPER_PORT } else { args.port + 300 };
     for (member, port) in cluster.members.iter_mut().zip(args.zookeeper_port.unwrap_or(beside)..) {
         member.zookeeper = Some(take(port, "--zookeeper-port")?);

@@ -31,6 +31,7 @@ mod value;
 mod watch;
 mod who;
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -50,6 +51,11 @@ enum Command {
     Sessions(sessions::Args),
     Evict(evict::Args),
     Elect(elect::Args),
+    /// Print one level of a name for any text, such as an e-mail address or a URL
+    Escape {
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
     Ls(ls::Args),
     Get(get::Args),
     Set(set::Args),
@@ -71,14 +77,23 @@ enum Command {
     Tether(lock::tether::Args),
 }
 
+/// Templates for containers and services leave a variable empty to say that it is unset.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |name: &OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    let unset =
+        |flag: clap::Arg| if flag.get_env().is_some_and(is_empty) { flag.env(None) } else { flag };
+    command.mut_args(unset).mut_subcommands(without_empty_variables)
+}
+
 impl Command {
     fn read() -> anyhow::Result<Self> {
-        let mut matches = Self::command().get_matches();
+        let command = without_empty_variables(Self::command());
+        let mut matches = command.clone().get_matches();
         let serving = matches.subcommand_matches("serve");
         if let Some(file) = serving.and_then(|it| it.get_one::<PathBuf>(config_file::FLAG)) {
-            let serve = Self::command().find_subcommand("serve").cloned().unwrap_or_default();
+            let serve = command.find_subcommand("serve").cloned().unwrap_or_default();
             let serve = config_file::apply(serve, file)?;
-            matches = Self::command().mut_subcommand("serve", |_| serve).get_matches();
+            matches = command.mut_subcommand("serve", |_| serve).get_matches();
         }
         Ok(Self::from_arg_matches(&matches)?)
     }
@@ -96,6 +111,10 @@ impl Command {
             Self::Sessions(args) => sessions::run(args).await,
             Self::Evict(args) => evict::run(args).await,
             Self::Elect(args) => elect::run(args).await,
+            // Not through `say`, which would change some names.
+            Self::Escape { text } => {
+                Ok(writeln!(std::io::stdout(), "{}", quorlock_client::escape(&text))?)
+            }
             Self::Ls(args) => ls::run(args).await,
             Self::Get(args) => get::run(args).await,
             Self::Set(args) => set::run(args).await,

@@ -51,6 +51,10 @@ pub struct Args {
     #[arg(long, env = "QUORLOCK_HTTP_LISTEN", value_parser = listening, value_name = "ADDR")]
     http_listen: Option<String>,
 
+    /// Also let callers take locks at that address, through a JSON API
+    #[arg(long, env = "QUORLOCK_HTTP_LOCKS", value_parser = BoolishValueParser::new())]
+    http_locks: bool,
+
     /// The address that clients are told [default: --listen, with the peer address's host for 0.0.0.0]
     #[arg(long, env = "QUORLOCK_ADVERTISE", value_parser = |text: &str| address::parse(text, DEFAULT_PORT), value_name = "ADDR")]
     advertise: Option<String>,
@@ -170,6 +174,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .listen(args.listen)
         .peer_listen(args.peer_listen)
         .insecure(args.insecure)
+        .http_locks(args.http_locks)
         .max_sessions(args.max_sessions)
         .max_data_bytes(args.max_data.as_u64())
         .max_client_bytes(args.max_client_memory.as_u64())

@@ -5,7 +5,10 @@ use std::iter::once;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use quorlock_client::{Client, Contender, Error, Incident, IncidentKind, Path, Queue, Survey};
+use quorlock_client::{
+    Client, Code, Contender, Deadlock, Error, Incident, IncidentKind, Path, Queue, Survey, Wait,
+    readable,
+};
 use serde_json::{Value, json};
 
 use crate::connection::Connection;
@@ -54,9 +57,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 impl Args {
-    async fn read(&self, client: &Client) -> Result<Survey, Error> {
+    async fn read(&self, client: &Client) -> Result<(Survey, Vec<Deadlock>), Error> {
         let limit = if self.all { usize::MAX } else { self.limit.get() };
-        client.who_page(&self.path, self.from.as_deref(), limit).await
+        let survey = client.who_page(&self.path, self.from.as_deref(), limit).await?;
+        match client.deadlocks(&self.path).await {
+            // A node of release 0.1.0 does not know the question.
+            Err(error) if error.code() == Some(Code::InvalidArgument) => Ok((survey, Vec::new())),
+            deadlocks => Ok((survey, deadlocks?)),
+        }
     }
 
     async fn follow(&self, client: &Client) -> anyhow::Result<()> {
@@ -77,19 +85,32 @@ impl Args {
         }
     }
 
-    fn print(&self, Survey { locks, history, next, .. }: &Survey) -> io::Result<()> {
+    fn print(&self, (survey, deadlocks): &(Survey, Vec<Deadlock>)) -> io::Result<()> {
+        let Survey { locks, history, next, .. } = survey;
         if self.format.json {
             let each =
                 |entries: &[Contender]| entries.iter().map(contenders::json).collect::<Value>();
-            let lock = |it: &Queue| json!({"path": it.path, "holders": each(&it.holders), "waiters": each(&it.waiters)});
+            let lock = |it: &Queue| json!({"path": it.path, "reads_as": readable(&it.path), "holders": each(&it.holders), "waiters": each(&it.waiters)});
             let locks: Value = locks.iter().map(lock).collect();
             let history: Value = history.iter().map(incident_json).collect();
-            return say(json!({"locks": locks, "history": history, "next": next}));
+            let deadlocks: Value = deadlocks.iter().map(deadlock_json).collect();
+            return say(
+                json!({"locks": locks, "deadlocks": deadlocks, "history": history, "next": next}),
+            );
         }
         let heading = "LOCK\tSTATE\tMODE\tHOST\tPID\tAGE\tTOKEN\tSESSION\tLABEL".into();
         let mut lines = table(once(heading).chain(locks.iter().flat_map(rows)))?;
         if locks.is_empty() {
             lines = vec![format!("No lock is held at or below {:?}.", self.path)];
+        }
+        let escaped: Vec<_> = locks.iter().filter_map(escaped_row).collect();
+        if !escaped.is_empty() {
+            lines.extend(table(once("\nLOCK\tREADS AS".into()).chain(escaped))?);
+        }
+        for Deadlock { waits, .. } in deadlocks {
+            lines.push("\nPossible deadlock: these clients wait for one another.".into());
+            let heading = "HOST\tPID\tWAITS FOR\tAGE\tBEHIND HOST\tPID\tTOKEN".into();
+            lines.extend(table(once(heading).chain(waits.iter().map(wait_row)))?);
         }
         if !history.is_empty() {
             let heading = "\nWHEN\tWHAT\tLOCK\tTOKEN\tWHO\tPID\tWHY".into();
@@ -110,13 +131,36 @@ fn rows(lock: &Queue) -> impl Iterator<Item = String> {
             (_, Some((take, of))) => format!("{take} of {of}"),
             (name, None) => name.into(),
         };
-        let [host, pid] =
-            process(entry.user.as_deref(), &holder.host, holder.pid, entry.is_zookeeper);
+        let [host, pid] = process_of(entry);
         let (path, state, label) =
             (lock.path.escape_debug(), contenders::state(entry), holder.label.escape_debug());
         let (age, token, session) = (age(holder.since), holder.token, or_dash(entry.session));
         format!("{path}\t{state}\t{mode}\t{host}\t{pid}\t{age}\t{token}\t{session}\t{label}")
     })
+}
+
+fn process_of(entry @ Contender { holder, .. }: &Contender) -> [String; 2] {
+    process(entry.user.as_deref(), &holder.host, holder.pid, entry.is_zookeeper)
+}
+
+/// The main table has the name as other commands take it.
+fn escaped_row(lock: &Queue) -> Option<String> {
+    let shown = readable(&lock.path)?;
+    let is_plain = |c: &char| "\"'\\".contains(*c);
+    let each =
+        shown.chars().map(|c| if is_plain(&c) { c.into() } else { c.escape_debug().to_string() });
+    Some(format!("{}\t{}", lock.path.escape_debug(), each.collect::<String>()))
+}
+
+fn wait_row(Wait { waiter, blocker, .. }: &Wait) -> String {
+    let ([host, pid], [other_host, other_pid]) = (process_of(waiter), process_of(blocker));
+    let (lock, age) = (waiter.holder.path.escape_debug(), age(waiter.holder.since));
+    format!("{host}\t{pid}\t{lock}\t{age}\t{other_host}\t{other_pid}\t{}", blocker.holder.token)
+}
+
+fn deadlock_json(deadlock: &Deadlock) -> Value {
+    let wait = |it: &Wait| json!({"waiter": contenders::json(&it.waiter), "blocker": contenders::json(&it.blocker)});
+    json!({"waits": deadlock.waits.iter().map(wait).collect::<Value>()})
 }
 
 fn incident_row(Incident { time, who, what, why, holder, .. }: &Incident) -> String {

@@ -68,6 +68,14 @@ groups:
         annotations:
           summary: A waiter has waited for 15 minutes. `quorlock who` shows for whom.
 
+      # It names them if the user that scrapes may read those locks.
+      - alert: QuorlockDeadlock
+        expr: max by (locks, clients) (quorlock_deadlock) or on () max(quorlock_deadlocks) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: Clients {{ $labels.clients }} wait for one another's locks {{ $labels.locks }}. `quorlock who` shows more.
+
       - alert: QuorlockSessionsAreExpiring
         expr: max(increase(quorlock_incidents_total{kind="expiry"}[10m])) > 10
         labels: { severity: warning }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use quorlock_client::{Error, Guard, Loss};
+use quorlock_client::{Error, Guard, Loss, Revocation};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixListener;
 use tokio::process::{Child, Command};
@@ -107,7 +107,12 @@ pub async fn run(
 
     let ran_out = report.as_ref().is_some_and(|report| report.ran_out);
     if let Some(loss) = lost.or(ran_out.then_some(Loss::Lapsed)) {
-        return Err(Error::Lost(loss)).context("the command was stopped");
+        let after = match guard.revocation() {
+            Some(Revocation::Eviction) => " after an eviction",
+            Some(Revocation::MaximumHold) => " at its maximum hold",
+            _ => "",
+        };
+        return Err(Error::Lost(loss)).context(format!("the command was stopped{after}"));
     }
     let status = report.context("the job's supervisor was killed, so the job was stopped")?.status;
     guard.check()?;

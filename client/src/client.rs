@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::dial::Dialer;
 use crate::session::{Intent, Key, Presence, Session, Waiter};
-use crate::{Error, Options, clock, driver};
+use crate::{Error, Options, Settings, clock, driver};
 
 /// One session with a cluster. Clones share it, and any number of tasks can use it at once.
 ///
@@ -51,6 +51,12 @@ impl Client {
         Self::connect_with(endpoints, Options::new()).await
     }
 
+    /// As [`Client::connect`], with the endpoints and options of the `QUORLOCK_*` variables. See
+    /// [`Settings`].
+    pub async fn connect_from_env() -> Result<Self, Error> {
+        Settings::default().or_env()?.connect().await
+    }
+
     /// As [`Client::connect`], with options.
     pub async fn connect_with(endpoints: impl AsRef<str>, options: Options) -> Result<Self, Error> {
         Self::open(Dialer::new(endpoints.as_ref(), &options)?.into(), options).await
@@ -62,6 +68,7 @@ impl Client {
         // A simulated run must not depend on where it runs.
         let (host, pid) =
             if cfg!(simulation) { ("".into(), 0) } else { (host, std::process::id()) };
+        let host = options.host_name.unwrap_or(host);
         let timeout_ms = options.session_timeout.as_millis() as u32;
         let open = wire::Open { timeout_ms, host, pid, digests: options.digests.0 };
         let session = Session::new(open, clock::now());

@@ -1,6 +1,6 @@
 //! Choosing a node, among the addresses that a client was given and those that it has learnt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use quorlock_proto::wire::{Readiness, StatusReply, StatusRequest};
 use quorlock_proto::{Code, DEFAULT_PORT, Refusal, address, failure};
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::metadata::AsciiMetadataValue;
-use tonic::transport::{ClientTlsConfig, Endpoint};
+use tonic::transport::Endpoint;
 use tonic::{Request, Status};
 
 use crate::{Error, Options};
@@ -95,14 +95,14 @@ pub(crate) struct Dialer {
     /// not exclude its own.
     home: Mutex<Option<String>>,
     kept: Mutex<BTreeMap<Target, Kept>>,
-    tls: Option<ClientTlsConfig>,
+    tls: Option<address::ClientTls>,
     authorization: Option<AsciiMetadataValue>,
 }
 
 impl Dialer {
     pub fn new(endpoints: &str, options: &Options) -> Result<Self, Refusal> {
         let invalid = |message| Refusal::new(Code::InvalidArgument, message);
-        let (tls, secret) = (options.tls.clone().map(|tls| tls.0.0), options.secret.0.as_ref());
+        let (tls, secret) = (options.tls.0.clone(), options.secret.0.as_ref());
         if tls.is_none() && (secret.is_some() || endpoints.to_lowercase().contains("s://")) {
             return Err(invalid(
                 "a secret, and an https endpoint, need TLS; give the cluster's CA",
@@ -250,6 +250,7 @@ impl Dialer {
         let mut problems = vec![Vec::new(); addresses.len()];
         let (mut follower, mut refusal, mut any_answered) = (None::<Node>, None, false);
         let (home, mut successor) = (self.home.lock().clone(), None);
+        let mut strangers = BTreeSet::new();
         // A moment longer than each waits by itself, so that it can say for what.
         let mut give_up = Instant::now() + patience.for_an_answer + PATIENCE_WITH_STRAGGLERS / 10;
         while let Ok(Some((index, answer))) = timeout_at(give_up, probes.next()).await {
@@ -260,6 +261,9 @@ impl Dialer {
                     let lineage = |cluster: &str| cluster.get(..LINEAGE_DIGITS).map(String::from);
                     let is_restored =
                         home.as_deref().and_then(lineage) == lineage(&node.status.cluster);
+                    if !is_restored && !node.status.cluster.is_empty() {
+                        strangers.insert(index);
+                    }
                     successor =
                         successor.or(node.status.leader.filter(|_| is_restored).map(|_| node));
                 }
@@ -279,6 +283,12 @@ impl Dialer {
             }
         }
         let chosen = follower.or(successor.filter(|_| !any_answered && refusal.is_none()));
+        // The given addresses come first. One of them alone may only have passed to somebody else.
+        if !any_answered && 2 * strangers.range(..self.given.len()).count() > self.given.len() {
+            let message = "the endpoints now belong to another cluster, which has none of this client's locks \
+                           and may repeat their tokens; make a new client to use it";
+            refusal = Some(Refusal::new(Code::OtherCluster, message).into());
+        }
         chosen.ok_or_else(|| refusal.unwrap_or_else(|| {
             let each = addresses.iter().zip(problems).map(|(at, mut why)| {
                 why.dedup();

@@ -59,6 +59,9 @@ impl Driver {
             };
             patience = search::patience(&timing);
             let was_chosen = chosen.is_ok();
+            let failure = chosen.as_ref().err();
+            self.session
+                .searched(failure.filter(|it| !matches!(it, Error::Unavailable(_))).cloned());
             let cause = match chosen {
                 Ok(node) => {
                     let (name, started) = (node.name.clone(), Instant::now());
@@ -73,12 +76,12 @@ impl Driver {
                     )
                 }
                 Err(Error::Unavailable(cause)) => cause,
-                Err(refused) => {
-                    self.session.refused(refused.clone());
-                    refused.to_string()
-                }
+                Err(refused) => refused.to_string(),
             };
-            tracing::debug!("not connected: {cause}");
+            match was_chosen {
+                true => tracing::info!("disconnected from {cause}"),
+                false => tracing::debug!("not connected: {cause}"),
+            }
             self.session.disconnected(cause, clock::now());
             if next.is_none() && was_chosen {
                 next = self.search_at_leisure(dialer).await?;
@@ -120,6 +123,7 @@ impl Driver {
                 return Some(Err("no answer; it may have no quorum".into()));
             }
         };
+        tracing::info!("connected to {}", node.name);
         let (mut better, mut replacement) = (pin!(search::leader(dialer, timing, &node)), None);
         // Only a client that has work for the leader gains by moving there.
         let mut has_worked = false;

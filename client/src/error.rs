@@ -44,7 +44,7 @@ pub enum Error {
     #[error("the client is closed")]
     Closed,
 
-    /// A file on this host could not be written.
+    /// A file on this host could not be read or written.
     #[error("{0}")]
     File(String),
 }
@@ -70,6 +70,18 @@ impl Error {
         }
     }
 
+    /// Whether the same call may work later, with nobody changing it or a setting.
+    ///
+    /// A lost lock is not: stop the work first, and start it again under a new guard. Nor is an unknown
+    /// outcome, since a write could then take effect twice. Nor is a cluster that was recreated.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Busy(_) | Self::TimedOut(_) | Self::Unavailable(_) | Self::SessionExpired => true,
+            Self::Refused(refusal) => refusal.is_retryable(),
+            Self::Lost(_) | Self::OutcomeUnknown(_) | Self::Closed | Self::File(_) => false,
+        }
+    }
+
     pub(crate) fn unexpected_reply() -> Self {
         Self::OutcomeUnknown("this client does not understand the node's reply; upgrade it".into())
     }
@@ -86,9 +98,28 @@ pub enum Loss {
     #[error("its session has ended")]
     SessionEnded,
     /// The maximum hold ran out, or the holder was evicted.
+    /// [`Guard::revocation`](crate::Guard::revocation) says which.
     #[error("its maximum hold ran out, or it was evicted")]
     Revoked,
     /// The client was closed.
     #[error("its client was closed")]
     Closed,
+    /// The guard was released or dropped. Only a [`LossSignal`](crate::LossSignal) can tell of that.
+    #[error("it was released")]
+    Released,
+}
+
+/// The cause of a [`Loss::Revoked`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Revocation {
+    /// Somebody evicted the holder.
+    #[error("it was evicted")]
+    Eviction,
+    /// Its maximum hold ran out.
+    #[error("its maximum hold ran out")]
+    MaximumHold,
+    /// One of the two. A cluster that has a member of release 0.1.0 does not say.
+    #[error("{}", Loss::Revoked)]
+    Unknown,
 }

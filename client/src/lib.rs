@@ -21,8 +21,13 @@
 //! - [`Owner`] re-enters locks, and [`Election`] chooses a leader.
 //! - [`Client::get`], [`Transaction`] and [`Watch`] work on the tree of znodes.
 //! - [`Client::who`] and [`Client::evict`] show and free a stuck lock.
-//! - [`Options`] has TLS and credentials, and [`Admin`] runs the cluster.
+//! - [`escape`] makes a level of a name from any text.
+//! - [`Options`] has TLS and credentials, and [`Settings`] takes them from `QUORLOCK_*` variables.
+//! - [`Admin`] runs the cluster.
 //! - [`blocking`] is for programs without async.
+//!
+//! Acquires, releases and calls on znodes have [`tracing`] spans, and a lost lock is logged as a warning.
+//! The one feature, `tls`, is on by default.
 
 mod admin;
 pub mod blocking;
@@ -36,19 +41,26 @@ mod locks;
 mod options;
 mod search;
 mod session;
+mod settings;
 mod status;
 mod znodes;
 
 pub use admin::{Access, Admin, NewSecret, User};
 pub use client::Client;
 pub use dial::DEFAULT_ENDPOINTS;
-pub use error::{Error, Loss};
+pub use error::{Error, Loss, Revocation};
 pub use lock_listing::{
-    Contender, Incident, IncidentKind, Mode, Party, Phase, Queue, SessionSummary, Survey,
+    Contender, Deadlock, Incident, IncidentKind, Mode, Party, Phase, Queue, SessionSummary, Survey,
+    Wait,
 };
-pub use locks::{Election, Guard, Holder, Leadership, Lock, Observer, Owner, ReentrantGuard};
-pub use options::{Options, Tls};
-pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, limits};
+pub use locks::{
+    Election, Guard, Holder, Leadership, Lock, LossSignal, Observer, Owner, ReentrantGuard,
+};
+pub use options::Options;
+#[cfg(feature = "tls")]
+pub use options::Tls;
+pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, escape, limits, readable};
+pub use settings::Settings;
 pub use status::{Counters, Member, NodeStatus, Readiness, status, status_with};
 pub use znodes::{
     Applied, Change, ChangeKind, Create, Event, Page, Scope, Stat, Transaction, Watch, Znode,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
+use quorlock_proto::address::ClientTls;
 
 /// How to connect.
 ///
@@ -21,7 +22,8 @@ pub struct Options {
     pub(crate) connect_timeout: Duration,
     pub(crate) digests: Hidden<Vec<Bytes>>,
     pub(crate) secret: Hidden<Option<String>>,
-    pub(crate) tls: Option<Tls>,
+    pub(crate) tls: Hidden<Option<ClientTls>>,
+    pub(crate) host_name: Option<String>,
     pub(crate) discovery: bool,
 }
 
@@ -42,7 +44,8 @@ impl Default for Options {
             connect_timeout: Duration::from_secs(5),
             digests: Hidden::default(),
             secret: Hidden::default(),
-            tls: None,
+            tls: Hidden::default(),
+            host_name: None,
             discovery: true,
         }
     }
@@ -68,9 +71,16 @@ impl Options {
         Self { connect_timeout: timeout, ..self }
     }
 
+    /// What others see as this client's host, in place of the system's name for it. In a container that
+    /// can be the name of a service or a pod.
+    pub fn host_name(self, name: impl Into<String>) -> Self {
+        Self { host_name: Some(name.into()), ..self }
+    }
+
     /// Connects with TLS. Such a cluster also needs [`Tls::identity`] or [`Options::secret`].
+    #[cfg(feature = "tls")]
     pub fn tls(self, tls: Tls) -> Self {
-        Self { tls: Some(tls), ..self }
+        Self { tls: Hidden(Some(tls.0.0)), ..self }
     }
 
     /// Authenticates with `user:secret`, as `quorlock user secret` prints it. It needs TLS.
@@ -94,15 +104,17 @@ impl Options {
 }
 
 /// Whom a client trusts, and the certificate that it shows. Each is the content of a PEM file.
+#[cfg(feature = "tls")]
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Tls(pub(crate) Hidden<tonic::transport::ClientTlsConfig>);
+pub struct Tls(Hidden<ClientTls>);
 
+#[cfg(feature = "tls")]
 impl Tls {
     /// Trusts the nodes whose certificates this authority has signed, and no others.
     pub fn new(ca: impl AsRef<[u8]>) -> Self {
         let ca = tonic::transport::Certificate::from_pem(ca);
-        Self(Hidden(tonic::transport::ClientTlsConfig::new().ca_certificate(ca)))
+        Self(Hidden(ClientTls::new().ca_certificate(ca)))
     }
 
     /// Authenticates as the user whom the certificate's common name names. One file may have both.

@@ -6,7 +6,8 @@ use std::time::Duration;
 use quorlock_core::Quotas;
 use quorlock_proto::{DEFAULT_PEER_PORT, Refusal, address};
 
-use crate::{Error, Members, Tls};
+use crate::tls::Tls;
+use crate::{Error, Members};
 
 /// The settings of one node.
 ///
@@ -27,6 +28,7 @@ pub struct Config {
     pub(crate) peer_listen: String,
     pub(crate) zookeeper_listen: Option<String>,
     pub(crate) http_listen: Option<String>,
+    pub(crate) http_locks: bool,
     pub(crate) advertise: Option<String>,
     pub(crate) initial_cluster: Option<Members>,
     pub(crate) join: Option<String>,
@@ -63,6 +65,7 @@ impl Config {
             peer_listen: Self::DEFAULT_PEER_LISTEN.into(),
             zookeeper_listen: None,
             http_listen: None,
+            http_locks: false,
             advertise: None,
             initial_cluster: None,
             join: None,
@@ -89,13 +92,21 @@ impl Config {
     }
 
     /// The `host:port` for ZooKeeper clients, which are not served without it.
+    #[cfg(feature = "zookeeper")]
     pub fn zookeeper_listen(self, address: impl Into<String>) -> Self {
         Self { zookeeper_listen: Some(address.into()), ..self }
     }
 
     /// The `host:port` for the live page, metrics and health checks, which are not served without it.
+    #[cfg(feature = "http")]
     pub fn http_listen(self, address: impl Into<String>) -> Self {
         Self { http_listen: Some(address.into()), ..self }
+    }
+
+    /// Also lets callers take locks at [`Config::http_listen`], through a JSON API.
+    #[cfg(feature = "http")]
+    pub fn http_locks(self, http_locks: bool) -> Self {
+        Self { http_locks, ..self }
     }
 
     /// The `host:port` that clients are told. By default it is where the node listens, with the
@@ -114,6 +125,7 @@ impl Config {
     }
 
     /// Serves every port with TLS, and makes every client authenticate.
+    #[cfg(feature = "tls")]
     pub fn tls(self, tls: Tls) -> Self {
         Self { tls: Some(tls), ..self }
     }
@@ -170,6 +182,8 @@ impl Config {
                 timeouts.start(),
                 timeouts.end()
             )
+        } else if self.http_locks && self.http_listen.is_none() {
+            "--http-locks needs an address; give --http-listen too".into()
         } else if self.max_client_bytes < 32 << 20 {
             "a --max-client-memory below 32 MiB has no room for the largest request and reply"
                 .into()

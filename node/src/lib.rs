@@ -16,12 +16,23 @@
 //!
 //! [`TestCluster`] is a whole cluster in one line, for tests.
 //!
+//! All features are on by default. Without them a node serves Rust clients on a trusted network, which is
+//! all that [`TestCluster`] needs.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | TLS and users. It needs a C compiler |
+//! | `zookeeper` | The port for ZooKeeper clients. It includes `tls` |
+//! | `http` | The port for the live page, metrics, health checks and locks over HTTP |
+//! | `standard-grpc` | gRPC's health and reflection services |
+//!
 //! Imports run one way: `front` translates a protocol, `service` keeps connections and proposes
 //! their commands, `raft` replicates those, and `quorlock-core` decides what they mean.
 
+#![cfg_attr(simulation, allow(unused, reason = "it has no journal, no sockets and no live page"))]
 #![cfg_attr(
-    simulation,
-    allow(unused, reason = "it has no journal, no sockets and no HTTP front end")
+    not(all(feature = "http", feature = "zookeeper", feature = "standard-grpc")),
+    allow(unused, reason = "the service has parts for each front end")
 )]
 
 #[cfg(test)]
@@ -45,6 +56,7 @@ mod service;
 mod test_cluster;
 #[cfg_attr(simulation, path = "simulated/threads.rs")]
 mod threads;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 #[cfg_attr(simulation, path = "simulated/transport.rs")]
 mod transport;
@@ -62,4 +74,5 @@ pub use quorlock_proto::Zxid;
 pub use raft::{Backup, BackupDraft, Restore, quiet_storage_panics};
 #[cfg(not(simulation))]
 pub use test_cluster::TestCluster;
+#[cfg(feature = "tls")]
 pub use tls::Tls;

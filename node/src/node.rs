@@ -96,6 +96,7 @@ impl Node {
                 shed: shed.clone(),
             };
             let service = Service::start(consensus.clone(), replica, settings, &lifecycle);
+            #[cfg(feature = "zookeeper")]
             if let Some(Port { listener, address }) = zookeeper {
                 let door = door(|all| &all.zookeeper);
                 front::zookeeper::serve(
@@ -108,9 +109,13 @@ impl Node {
                 );
                 tracing::info!(%address, "listening for ZooKeeper clients");
             }
-            #[cfg(not(simulation))]
+            #[cfg(feature = "http")]
             if let Some(Port { listener, address }) = http {
-                let routes = (Calls::Http, front::http::routes(service.clone()));
+                let locks = config.http_locks.then(|| front::leases::routes(service.clone()));
+                let routes = locks.unwrap_or_default();
+                #[cfg(not(simulation))]
+                let routes = routes.merge(front::http::routes(service.clone()));
+                let routes = (Calls::Http, routes.into());
                 transport::serve(listener, door(|all| &all.clients), routes, &budgets);
                 tracing::info!(%address, "listening for HTTP");
             }

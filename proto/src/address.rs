@@ -1,8 +1,15 @@
 //! Addresses of nodes, as people type them.
 
-use tonic::transport::{ClientTlsConfig, Endpoint, Uri};
+#[cfg(feature = "tls")]
+pub use tonic::transport::ClientTlsConfig as ClientTls;
+use tonic::transport::{Endpoint, Uri};
 
 use crate::{Code, Refusal};
+
+/// A build without TLS has none.
+#[cfg(not(feature = "tls"))]
+#[derive(Clone)]
+pub enum ClientTls {}
 
 const SCHEMES: [&str; 6] = ["http", "https", "grpc", "grpcs", "tcp", "quorlock"];
 
@@ -48,8 +55,11 @@ pub fn parse_list(list: &str, default_port: u16) -> Result<Vec<String>, Refusal>
 }
 
 /// Fails on a certificate or key that cannot be used.
-pub fn endpoint(address: &str, tls: Option<&ClientTlsConfig>) -> Result<Endpoint, Refusal> {
+pub fn endpoint(address: &str, tls: Option<&ClientTls>) -> Result<Endpoint, Refusal> {
     let endpoint = match tls {
+        #[cfg(not(feature = "tls"))]
+        Some(none) => match *none {},
+        #[cfg(feature = "tls")]
         Some(tls) => Endpoint::from_shared(format!("https://{address}"))
             .and_then(|endpoint| endpoint.tls_config(tls.clone())),
         None => Endpoint::from_shared(format!("http://{address}")),

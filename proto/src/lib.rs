@@ -5,6 +5,7 @@
 #[doc(hidden)]
 pub mod address;
 mod codec;
+mod escape;
 #[doc(hidden)]
 pub mod failure;
 #[doc(hidden)]
@@ -14,6 +15,7 @@ pub mod limits;
 mod path;
 mod refusal;
 
+pub use escape::{escape, readable};
 pub use ids::{SessionId, Token, Zxid};
 pub use path::{Path, SequencePrefix};
 pub use refusal::Refusal;

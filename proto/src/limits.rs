@@ -127,6 +127,19 @@ pub const MAX_SESSION_TIMEOUT: Duration = Duration::from_secs(600);
 /// of units.
 pub const MAX_TIMER: Duration = Duration::from_millis((1 << 40) - 1);
 
+/// How long one HTTP call may wait for a lock. More is a mistake of units.
+pub const MAX_HTTP_WAIT: Duration = Duration::from_secs(3600);
+
+/// A deadlock is reported once all its holds and waits are this old. Busy clients make brief ones.
+pub const DEADLOCK_AGE: Duration = Duration::from_secs(10);
+
+/// How long locks are valid from the sending of a confirmed renewal: the session timeout, less 5% in case
+/// the holder's clock runs slower than the leader's.
+#[doc(hidden)]
+pub fn validity(timeout: Duration) -> Duration {
+    timeout - timeout / 20
+}
+
 /// Refuses `what` if its size in bytes is past `limit`.
 #[doc(hidden)]
 pub fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Refusal> {

@@ -118,9 +118,11 @@ fn slashes_in(word: u64) -> usize {
     ((top_bits >> 7).wrapping_mul(EACH) >> 56) as usize
 }
 
+pub(crate) fn is_forbidden(c: char) -> bool {
+    c.is_control() || matches!(c, '/' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)
+}
+
 fn check_name(name: &str) -> Result<(), String> {
-    let forbidden =
-        |c: &char| c.is_control() || matches!(c, '/' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     match name {
         "" => Err("remove the doubled or trailing slash".into()),
         "." | ".." => Err(format!("{name:?} is not a name; write the path out in full")),
@@ -128,7 +130,7 @@ fn check_name(name: &str) -> Result<(), String> {
         _ if name.bytes().fold(true, |ok, it| ok & (b' '..=b'~').contains(&it) & (it != b'/')) => {
             Ok(())
         }
-        _ => match name.chars().find(forbidden) {
+        _ => match name.chars().find(|c| is_forbidden(*c)) {
             Some(c) => Err(format!("remove or encode the character U+{:04X}", u32::from(c))),
             None => Ok(()),
         },

@@ -35,9 +35,21 @@ impl Refusal {
         &self.message
     }
 
+    /// Whether the same request may work later, with nobody changing it or a setting.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.code(), Code::SessionEnded | Code::Recovering | Code::MembersDown)
+    }
+
     /// The step of a transaction that failed, counted from 0.
     pub fn step(&self) -> Option<usize> {
         self.step.map(|step| step as usize)
+    }
+}
+
+impl Code {
+    /// Its name in JSON and in other languages, such as `no_node`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("CODE_").to_lowercase()
     }
 }
 

@@ -64,26 +64,3 @@ async fn embedded_service() {
     let out = run(&mut command("embedded_service")).await.succeeded();
     assert!(out.ends_with("3 copies sold 150 tickets, and the ledger says 150.\n"), "{out}");
 }
-
-#[tokio::test]
-#[ignore = "needs python3 with grpcio and grpcio-tools; .ci/run installs them"]
-async fn python_takes_a_lock_from_the_proto_alone() {
-    let cluster = Cluster::start().await;
-    let client = cluster.client(LONG).await;
-    let before = client.lock("x").await.unwrap();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/python/lock.py");
-    // Three seconds is longer than its session lasts without renewals.
-    let mut python =
-        Running::start(Command::new("python3").args([script, &cluster.address(1), "x", "3"]));
-    cluster.until_entries(2).await;
-    before.release().await.unwrap();
-
-    let line = python.line().await;
-    let holder = client.holders("x").await.unwrap().remove(0);
-    assert_eq!(
-        (line, holder.label),
-        (format!("holding x with token {}", holder.token), "lock.py".into())
-    );
-    assert_eq!(python.wait().await.succeeded(), "released\n");
-    assert!(client.try_lock("x").await.is_ok());
-}

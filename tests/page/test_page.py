@@ -4,12 +4,14 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 from kazoo.client import KazooClient
+from kazoo.exceptions import KazooException
 from playwright.sync_api import expect, sync_playwright
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
@@ -91,6 +93,27 @@ def site(tmp_path):
 
 def column(page, table, number):
     return page.locator(f"#{table} td:nth-child({number})")
+
+
+def wait_for(lock):
+    with suppress(KazooException):
+        lock.acquire()
+
+
+def test_a_deadlock_is_named_while_it_lasts(site, open_page):
+    page = open_page(f"http://{site.follower().http_address}/")
+    one, other = site.kazoo(), site.kazoo()
+    held = one.Lock(f"/{MARKUP}")
+    held.acquire()
+    other.Lock("/b").acquire()
+    waits = [one.Lock("/b"), other.Lock(f"/{MARKUP}")]
+    for lock in waits:
+        threading.Thread(target=wait_for, args=[lock], daemon=True).start()
+    expect(column(page, "deadlocks", 2)).to_have_text([f"/{MARKUP}", "/b"])
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/deadlock.png", full_page=True)
+    held.release()
+    expect(page.get_by_text("Possible deadlock")).to_be_hidden()
 
 
 def test_a_follower_shows_the_members_the_queues_and_each_change(site, open_page):

@@ -5,7 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Client, Runtime};
-use crate::{Applied, Error, Holder, Lock, Loss, SessionSummary, Survey, Token, Transaction};
+use crate::{
+    Applied, Deadlock, Error, Holder, Lock, Loss, LossSignal, Revocation, SessionSummary, Survey,
+    Token, Transaction,
+};
 
 impl Client {
     /// See [`crate::Client::lock`].
@@ -51,6 +54,11 @@ impl Client {
         self.runtime.wait(self.inner.who_page(path, from, limit))
     }
 
+    /// See [`crate::Client::deadlocks`].
+    pub fn deadlocks(&self, path: impl AsRef<str>) -> Result<Vec<Deadlock>, Error> {
+        self.runtime.wait(self.inner.deadlocks(path))
+    }
+
     /// See [`crate::Client::sessions`].
     pub fn sessions(&self) -> Result<Vec<SessionSummary>, Error> {
         self.runtime.wait(self.inner.sessions())
@@ -89,6 +97,16 @@ macro_rules! guard {
         }
 
         impl $name {
+            /// See [`crate::Guard::name`].
+            pub fn name(&self) -> &str {
+                self.inner.name()
+            }
+
+            /// See [`crate::Guard::names`].
+            pub fn names(&self) -> &[String] {
+                self.inner.names()
+            }
+
             /// See [`crate::Guard::token`].
             pub fn token(&self) -> Token {
                 self.inner.token()
@@ -112,6 +130,26 @@ macro_rules! guard {
             /// See [`crate::Guard::reserved_for`].
             pub fn reserved_for(&self) -> Duration {
                 self.inner.reserved_for()
+            }
+
+            /// See [`crate::Guard::revocation`].
+            pub fn revocation(&self) -> Option<Revocation> {
+                self.inner.revocation()
+            }
+
+            /// See [`crate::Guard::signal`].
+            pub fn signal(&self) -> LossSignal {
+                self.inner.signal()
+            }
+
+            /// See [`crate::Guard::hold_left`].
+            pub fn hold_left(&self) -> Option<Duration> {
+                self.inner.hold_left()
+            }
+
+            /// See [`crate::Guard::extend`].
+            pub fn extend(&self, length: Duration) -> Result<(), Error> {
+                self.runtime.wait(self.inner.extend(length))
             }
 
             /// Waits up to `limit` for the lock to be lost. `None` means that it is still held.

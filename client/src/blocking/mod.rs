@@ -16,16 +16,18 @@
 //! Each method does what its namesake in the crate's root does. Calling one that blocks from async
 //! code panics, as tokio's `block_on` does.
 
+mod admin;
 mod locks;
 mod runtime;
 mod znodes;
 
 use std::time::Duration;
 
+pub use self::admin::Admin;
 pub use self::locks::{Election, Guard, Leadership, Observer, Owner, ReentrantGuard};
 use self::runtime::Runtime;
 pub use self::znodes::Watch;
-use crate::{Error, Options, SessionId};
+use crate::{Error, Options, SessionId, Settings};
 
 /// The blocking form of [`crate::Client`].
 #[derive(Clone, Debug)]
@@ -38,6 +40,12 @@ impl Client {
     /// See [`crate::Client::connect`].
     pub fn connect(endpoints: impl AsRef<str>) -> Result<Self, Error> {
         Self::connect_with(endpoints, Options::new())
+    }
+
+    /// See [`crate::Client::connect_from_env`].
+    pub fn connect_from_env() -> Result<Self, Error> {
+        let settings = Settings::default().or_env()?;
+        Self::connect_with(settings.endpoints(), settings.options()?)
     }
 
     /// See [`crate::Client::connect_with`].

@@ -1,6 +1,6 @@
 //! The thread behind a blocking client.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -16,23 +16,22 @@ pub(super) struct Runtime(Arc<Thread>);
 #[derive(Debug)]
 struct Thread {
     handle: Handle,
+    /// It is closed at the end.
+    client: Arc<OnceLock<Client>>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Runtime {
-    pub fn connect(endpoints: String, options: Options) -> Result<(Client, Self), Error> {
+    pub fn start() -> Result<Self, Error> {
         let no_thread =
             |cause| Error::Unavailable(format!("cannot start the client's thread: {cause}"));
         let runtime = Builder::new_current_thread().enable_all().build().map_err(no_thread)?;
-        let handle = runtime.handle().clone();
-        let (report, connected) = mpsc::channel();
-        let (stop, stopped) = oneshot::channel();
+        let (handle, client) = (runtime.handle().clone(), Arc::<OnceLock<Client>>::default());
+        let ((stop, stopped), to_close) = (oneshot::channel(), client.clone());
         let run = move || {
             runtime.block_on(async {
-                let client = Client::connect_with(endpoints, options).await;
-                _ = report.send(client.clone());
-                if let Ok(client) = client {
-                    _ = stopped.await;
+                _ = stopped.await;
+                if let Some(client) = to_close.get() {
                     _ = client.close().await;
                 }
             });
@@ -43,8 +42,19 @@ impl Runtime {
             .name("quorlock-client".into())
             .spawn(run)
             .map_err(no_thread)?;
-        let runtime = Self(Arc::new(Thread { handle, running: Some((stop, thread)) }));
-        Ok((connected.recv().unwrap_or(Err(Error::Closed))?, runtime))
+        Ok(Self(Arc::new(Thread { handle, client, running: Some((stop, thread)) })))
+    }
+
+    pub fn connect(endpoints: String, options: Options) -> Result<(Client, Self), Error> {
+        let (runtime, (report, connected)) = (Self::start()?, mpsc::channel());
+        // Not through `wait`, since async code may connect.
+        runtime
+            .0
+            .handle
+            .spawn(async move { report.send(Client::connect_with(endpoints, options).await) });
+        let client = connected.recv().unwrap_or(Err(Error::Closed))?;
+        runtime.0.client.get_or_init(|| client.clone());
+        Ok((client, runtime))
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {

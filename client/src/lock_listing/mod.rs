@@ -8,7 +8,8 @@ use quorlock_proto::wire::request::Operation;
 use quorlock_proto::{Token, wire};
 
 pub use self::types::{
-    Contender, Incident, IncidentKind, Mode, Party, Phase, Queue, SessionSummary, Survey,
+    Contender, Deadlock, Incident, IncidentKind, Mode, Party, Phase, Queue, SessionSummary, Survey,
+    Wait,
 };
 use crate::{Client, Error};
 
@@ -57,6 +58,17 @@ impl Client {
             if room == 0 || survey.next.is_none() {
                 return Ok(survey);
             }
+        }
+    }
+
+    /// Up to 16 groups of clients that have waited for one another for 10 s, with a lock at or below `path`.
+    ///
+    /// Nothing is aborted. Two tasks on one client may be unrelated, and such a deadlock ends by itself.
+    pub async fn deadlocks(&self, path: impl AsRef<str>) -> Result<Vec<Deadlock>, Error> {
+        let request = wire::ListDeadlocks { path: path.as_ref().into() };
+        match self.call(Operation::ListDeadlocks(request), None).await? {
+            Outcome::Deadlocks(all) => Ok(all.deadlocks.into_iter().map(Into::into).collect()),
+            _ => Err(Error::unexpected_reply()),
         }
     }
 

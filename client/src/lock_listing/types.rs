@@ -55,6 +55,24 @@ pub struct Contender {
     pub is_zookeeper: bool,
 }
 
+/// Clients, each of which waits for another of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Deadlock {
+    /// Up to 16.
+    pub waits: Vec<Wait>,
+}
+
+/// One link of a [`Deadlock`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// The entry that waits.
+    pub waiter: Contender,
+    /// Another client's entry, which keeps it out of the same lock.
+    pub blocker: Contender,
+}
+
 /// The life of a [`Contender`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -189,6 +207,16 @@ impl From<wire::Contender> for Contender {
             user: unless_empty(entry.user),
             is_zookeeper: entry.zookeeper,
         }
+    }
+}
+
+impl From<wire::Deadlock> for Deadlock {
+    fn from(deadlock: wire::Deadlock) -> Self {
+        let wait = |wire::Wait { waiter, blocker }| Wait {
+            waiter: waiter.unwrap_or_default().into(),
+            blocker: blocker.unwrap_or_default().into(),
+        };
+        Self { waits: deadlock.waits.into_iter().map(wait).collect() }
     }
 }
 

@@ -5,6 +5,7 @@ mod guard;
 mod holder;
 mod owner;
 mod request;
+mod signal;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use self::guard::Ticket;
 pub use self::holder::Holder;
 pub use self::owner::{Owner, ReentrantGuard};
 pub use self::request::Lock;
+pub use self::signal::LossSignal;
 use crate::session::Intent;
 use crate::{Client, Error, client};
 
@@ -56,8 +58,14 @@ impl Client {
     ///
     /// Dropping the future at any stage takes the acquisition out of every queue, and gives back a
     /// grant that was on its way. So `tokio::time::timeout` and `select!` are correct around it.
+    #[tracing::instrument(name = "quorlock.acquire", skip_all, fields(lock = lock.first_name(), token))]
     pub async fn acquire(&self, lock: Lock) -> Result<Guard, Error> {
-        let Lock { request, wait } = lock;
+        let guard = self.wait_for_grant(lock).await?;
+        tracing::Span::current().record("token", guard.token().get());
+        Ok(guard)
+    }
+
+    async fn wait_for_grant(&self, Lock { request, wait }: Lock) -> Result<Guard, Error> {
         client::check_size(request.encoded_len())?;
         let ticket = Ticket::new(self);
         let key = ticket.key;

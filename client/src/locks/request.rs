@@ -34,6 +34,10 @@ impl Lock {
         Self { request: wire::Acquire::default(), wait: None }
     }
 
+    pub(super) fn first_name(&self) -> Option<&str> {
+        self.request.claims.first().map(|claim| claim.path.as_str())
+    }
+
     fn and(mut self, name: impl AsRef<str>, mode: Option<Mode>) -> Self {
         self.request.claims.push(wire::Claim { path: name.as_ref().into(), mode });
         self
@@ -62,7 +66,9 @@ impl Lock {
         names.into_iter().fold(Self::empty(), Self::and_exclusive)
     }
 
-    pub(super) fn candidate(name: &str, value: Bytes) -> Self {
+    /// For [`Election::campaign`](crate::Election::campaign), and for bindings.
+    #[doc(hidden)]
+    pub fn candidate(name: &str, value: Bytes) -> Self {
         let mut lock = Self::empty().and(name, Some(Mode::Candidate(Empty {})));
         lock.request.value = value;
         lock

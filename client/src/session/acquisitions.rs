@@ -13,7 +13,7 @@ use quorlock_proto::wire::{self, Empty, Phase};
 
 use super::lease::{Hold, Lease};
 use super::requests::{Call, Requests};
-use super::{Key, Waiter};
+use super::{Key, Outage, Waiter};
 use crate::clock::Moment;
 use crate::{Error, Loss};
 
@@ -28,6 +28,8 @@ pub(crate) struct Grant {
 struct Acquisition {
     /// That of its acquire, once it has been sent in this session.
     number: Option<u64>,
+    /// Until its guard takes them.
+    names: Vec<String>,
     at_most: Option<Duration>,
     has_minimum: bool,
     stage: Stage,
@@ -67,7 +69,8 @@ impl Acquisitions {
         let request = wire::Acquire { accepts_early_grant: true, ..request };
         let at_most = request.at_most_ms.map(Duration::from_millis);
         let (has_minimum, stage) = (request.at_least_ms > 0, Stage::Wanted(waiter, None));
-        self.all.insert(key, Acquisition { number: None, at_most, has_minimum, stage });
+        let names = request.claims.iter().map(|claim| claim.path.clone()).collect();
+        self.all.insert(key, Acquisition { number: None, names, at_most, has_minimum, stage });
         requests.push(Call { key: Some(key), ..Call::own(Operation::Acquire(request), now) });
     }
 
@@ -92,6 +95,7 @@ impl Acquisitions {
         match (&mut call.operation, held) {
             (Operation::Transaction(transaction), Ok(held)) => transaction.guard = Some(held),
             (Operation::Downgrade(downgrade), Ok(held)) => downgrade.acquisition = held,
+            (Operation::Extend(extend), Ok(held)) => extend.acquisition = held,
             (_, Err(loss)) => call.finish(Err(Error::Lost(loss))),
             _ => {}
         }
@@ -133,7 +137,7 @@ impl Acquisitions {
             (Stage::Wanted(..), _) => self.fail(key, Error::Lost(Loss::Revoked), requests, now),
             (Stage::Held(_), Phase::Granted) => {}
             // The entry stays until the guard is dropped, since the work under it may still run.
-            (Stage::Held(hold), _) => hold.end(Loss::Revoked),
+            (Stage::Held(hold), _) => hold.revoke(news.revocation()),
         }
     }
 
@@ -171,12 +175,14 @@ impl Acquisitions {
     /// Makes a guard of a grant, which counts only under a valid lease.
     fn deliver(&mut self, key: Key, now: Moment) {
         let Some(lease) = self.lease.as_ref().filter(|lease| lease.is_valid(now)) else { return };
-        let Some(Acquisition { at_most, stage, .. }) = self.all.get_mut(&key) else { return };
+        let Some(Acquisition { names, at_most, stage, .. }) = self.all.get_mut(&key) else {
+            return;
+        };
         if !matches!(stage, Stage::Wanted(_, Some(news)) if news.phase() == Phase::Granted) {
             return;
         }
-        let hold =
-            Arc::new(Hold::new(lease.clone(), at_most.map(|length| now.saturating_add(length))));
+        let ends_at = at_most.map(|length| now.saturating_add(length));
+        let hold = Arc::new(Hold::new(std::mem::take(names), lease.clone(), ends_at));
         if let Stage::Wanted(waiter, Some(news)) =
             std::mem::replace(stage, Stage::Held(hold.clone()))
         {
@@ -218,11 +224,11 @@ impl Acquisitions {
         }
     }
 
-    /// `outage` is the cause, if there is no connection.
+    /// There is an `outage` if there is no connection.
     pub fn stop_waiting(
         &mut self,
         key: Key,
-        outage: Option<&str>,
+        outage: Option<Outage>,
         requests: &mut Requests,
         now: Moment,
     ) {
@@ -231,10 +237,10 @@ impl Acquisitions {
         let Stage::Wanted(_, known) = &mut acquisition.stage else { return };
         let error = match (known.take(), outage) {
             // The session may expire before the cancel gets through.
-            (None, Some(cause)) if may_outlast_session => {
+            (None, Some(Outage { cause, .. })) if may_outlast_session => {
                 Error::OutcomeUnknown(format!("a minimum hold may have begun, and {cause}"))
             }
-            (None, Some(cause)) => Error::Unavailable(cause.into()),
+            (None, Some(outage)) => outage.error(),
             (known, _) => {
                 Error::TimedOut(known.and_then(|news| news.behind).map(|h| Box::new(h.into())))
             }

@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use quorlock_proto::wire;
 use tokio::sync::Notify;
 
-use crate::Loss;
 use crate::clock::Moment;
+use crate::{Loss, Revocation};
 
 const LAPSED: u64 = 0;
 
@@ -45,43 +46,90 @@ impl Lease {
 /// The validity of one guard.
 #[derive(Debug)]
 pub(crate) struct Hold {
+    pub names: Vec<String>,
     lease: Arc<Lease>,
-    /// The end of the maximum hold, so that it ends on time without word from the cluster.
-    ends_at: Option<Moment>,
-    /// Why it ended, and until when the lock was then sure not to move.
-    ended: OnceLock<(Loss, Moment)>,
+    /// The maximum hold, so that it ends on time without word from the cluster.
+    maximum: Option<Lease>,
+    ended: OnceLock<End>,
     pub on_end: Notify,
 }
 
+#[derive(Debug)]
+struct End {
+    loss: Loss,
+    revocation: Option<Revocation>,
+    /// Until when the lock was then sure not to move.
+    reserved_until: Moment,
+}
+
 impl Hold {
-    pub(super) fn new(lease: Arc<Lease>, ends_at: Option<Moment>) -> Self {
-        Self { lease, ends_at, ended: OnceLock::new(), on_end: Notify::new() }
+    pub(super) fn new(names: Vec<String>, lease: Arc<Lease>, ends_at: Option<Moment>) -> Self {
+        let maximum = ends_at.map(Lease::until);
+        Self { names, lease, maximum, ended: OnceLock::new(), on_end: Notify::new() }
     }
 
     pub fn loss(&self, now: Moment) -> Option<Loss> {
         // The lease is read first. A renewal seen here was preceded by any revocation.
         let valid = self.lease.is_valid(now);
         match self.ended.get() {
-            Some((loss, _)) => Some(*loss),
-            None if self.ends_at.is_some_and(|end| now >= end) => Some(Loss::Revoked),
+            Some(end) => Some(end.loss),
+            None if self.maximum.as_ref().is_some_and(|it| !it.is_valid(now)) => {
+                Some(Loss::Revoked)
+            }
             None => (!valid).then_some(Loss::Lapsed),
         }
     }
 
+    pub fn revocation(&self, now: Moment) -> Option<Revocation> {
+        self.loss(now).filter(|loss| *loss == Loss::Revoked)?;
+        self.ended.get().map_or(Some(Revocation::MaximumHold), |end| end.revocation)
+    }
+
+    /// The end of the maximum hold.
+    pub fn ends_at(&self) -> Option<Moment> {
+        self.maximum.as_ref().map(Lease::deadline)
+    }
+
+    /// A maximum hold that has run out stays so.
+    pub fn extend(&self, ends_at: Moment, now: Moment) {
+        self.maximum.iter().for_each(|maximum| _ = maximum.extend(ends_at, now));
+    }
+
     /// When it ends if nothing more is heard.
     pub fn valid_until(&self) -> Moment {
-        self.lease.deadline().min(self.ends_at.unwrap_or(Moment::MAX))
+        self.lease.deadline().min(self.ends_at().unwrap_or(Moment::MAX))
     }
 
     /// Until when the cluster is sure to keep the lock from others, even if it has revoked it.
     pub fn reserved_until(&self) -> Moment {
         let deadline = self.lease.deadline();
-        self.ended.get().map_or(deadline, |(_, last)| *last)
+        self.ended.get().map_or(deadline, |end| end.reserved_until)
     }
 
-    pub(super) fn end(&self, loss: Loss) {
-        let reserved = if loss == Loss::Revoked { self.lease.deadline() } else { Moment::ZERO };
-        self.ended.get_or_init(|| (loss, reserved));
+    pub fn end(&self, loss: Loss) {
+        self.end_with(End { loss, revocation: None, reserved_until: Moment::ZERO });
+    }
+
+    pub(super) fn revoke(&self, cause: wire::Revocation) {
+        let revocation = Some(match cause {
+            wire::Revocation::MaximumHold => Revocation::MaximumHold,
+            wire::Revocation::Unknown if self.maximum.is_some() => Revocation::Unknown,
+            _ => Revocation::Eviction,
+        });
+        self.end_with(End {
+            loss: Loss::Revoked,
+            revocation,
+            reserved_until: self.lease.deadline(),
+        });
+    }
+
+    fn end_with(&self, end: End) {
+        let End { loss, revocation, .. } = end;
+        let is_news = self.ended.set(end).is_ok();
         self.on_end.notify_waiters();
+        if is_news && !matches!(loss, Loss::Released | Loss::Closed) {
+            let cause = revocation.map_or_else(|| loss.to_string(), |it| it.to_string());
+            tracing::warn!("lost the lock {:?}: {cause}", self.names[0]);
+        }
     }
 }

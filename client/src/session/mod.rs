@@ -28,6 +28,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use self::acquisitions::Acquisitions;
 pub(crate) use self::acquisitions::Grant;
+pub(crate) use self::lease::Hold;
 use self::requests::{Call, Requests};
 pub(crate) use self::timing::Timing;
 use self::watches::Watches;
@@ -93,6 +94,21 @@ enum Link {
     },
 }
 
+/// Why there is no connection.
+#[derive(Clone, Copy)]
+struct Outage<'a> {
+    cause: &'a str,
+    /// If nodes answer, and waiting will not help.
+    refusal: Option<&'a Error>,
+}
+
+impl Outage<'_> {
+    /// For a call that has had no effect.
+    fn error(self) -> Error {
+        self.refusal.cloned().unwrap_or_else(|| Error::Unavailable(self.cause.into()))
+    }
+}
+
 struct Credentials {
     session: u64,
     secret: Bytes,
@@ -107,6 +123,8 @@ pub(crate) struct Session {
     credentials: Option<Credentials>,
     presence: watch::Sender<Presence>,
     link: Link,
+    /// What came of the latest search for a node, if that was a refusal.
+    refusal: Option<Error>,
     last_keep_alive: u64,
     requests: Requests,
     acquisitions: Acquisitions,
@@ -125,6 +143,7 @@ impl Session {
             credentials: None,
             presence: watch::Sender::new(Presence::Absent(cause.clone())),
             link: Link::Down { since: now, cause, hello_sent: None },
+            refusal: None,
             last_keep_alive: 0,
             requests: Requests::default(),
             acquisitions: Acquisitions::default(),
@@ -177,10 +196,11 @@ impl Session {
                 self.acquisitions.begin(key, request, waiter, requests, now);
             }
             Intent::StopWaiting(key) => {
-                let outage = match &self.link {
+                let cause = match &self.link {
                     Link::Down { cause, .. } => Some(cause.as_str()),
                     Link::Up { .. } => self.is_silent(now).then_some("its node has fallen silent"),
                 };
+                let outage = cause.map(|cause| Outage { cause, refusal: self.refusal.as_ref() });
                 self.acquisitions.stop_waiting(key, outage, &mut self.requests, now);
             }
             Intent::Release { key, used, waiter } => {
@@ -248,8 +268,14 @@ impl Session {
         }
     }
 
+    /// A search for a node has ended.
+    pub fn searched(&mut self, refusal: Option<Error>) {
+        refusal.iter().for_each(|why| self.refused(why.clone()));
+        self.refusal = refusal;
+    }
+
     /// The cluster has turned this client down.
-    pub fn refused(&mut self, why: Error) {
+    fn refused(&mut self, why: Error) {
         if self.credentials.is_none() {
             self.presence.send_replace(Presence::Refused(why));
         }
@@ -394,6 +420,9 @@ impl Session {
 
     fn ended(&mut self, refusal: Refusal, now: Moment) {
         if refusal.code() == Code::SessionEnded {
+            if self.closing.is_none() {
+                tracing::warn!("{refusal}");
+            }
             self.credentials = None;
             self.acquisitions.session_ended();
             self.requests.start_over();
@@ -427,8 +456,9 @@ impl Session {
             && let Some(cutoff) =
                 now.checked_sub(self.timing.outage).filter(|cutoff| since <= cutoff)
         {
-            for key in self.requests.give_up(cutoff, cause) {
-                self.acquisitions.stop_waiting(key, Some(cause), &mut self.requests, now);
+            let outage = Outage { cause, refusal: self.refusal.as_ref() };
+            for key in self.requests.give_up(cutoff, outage) {
+                self.acquisitions.stop_waiting(key, Some(outage), &mut self.requests, now);
             }
         }
         if self.closing.as_ref().is_some_and(|(give_up, _)| now >= *give_up) {

@@ -10,7 +10,7 @@ use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
 use quorlock_proto::wire::{self, Empty};
 
-use super::{Key, Waiter};
+use super::{Key, Outage, Waiter};
 use crate::clock::Moment;
 use crate::{Error, Loss};
 
@@ -48,15 +48,18 @@ impl Call {
     }
 
     fn is_write(&self) -> bool {
-        use Operation::{ChangeUser, Downgrade, Evict, Transaction};
-        matches!(self.operation, Transaction(_) | Downgrade(_) | Evict(_) | ChangeUser(_))
+        use Operation::{ChangeUser, Downgrade, Evict, Extend, Transaction};
+        matches!(
+            self.operation,
+            Transaction(_) | Downgrade(_) | Extend(_) | Evict(_) | ChangeUser(_)
+        )
     }
 
     fn is_read(&self) -> bool {
-        use Operation::{Get, ListChildren, ListHolders, ListSessions, Who};
+        use Operation::{Get, ListChildren, ListDeadlocks, ListHolders, ListSessions, Who};
         matches!(
             self.operation,
-            Get(_) | ListChildren(_) | ListHolders(_) | Who(_) | ListSessions(_)
+            Get(_) | ListChildren(_) | ListHolders(_) | Who(_) | ListSessions(_) | ListDeadlocks(_)
         )
     }
 
@@ -198,8 +201,8 @@ impl Requests {
     }
 
     /// Fails the callers that have waited since `cutoff`, and returns the acquires that have.
-    pub fn give_up(&mut self, cutoff: Moment, cause: &str) -> Vec<Key> {
-        let mut acquires = Vec::new();
+    pub fn give_up(&mut self, cutoff: Moment, outage: Outage) -> Vec<Key> {
+        let (mut acquires, cause) = (Vec::new(), outage.cause);
         let sent = self.numbered.iter_mut().map(|each| (&mut each.call, true));
         let calls = sent.chain(self.unnumbered.iter_mut().map(|call| (call, false)));
         for (call, sent) in calls.filter(|(call, _)| call.since <= cutoff) {
@@ -213,7 +216,7 @@ impl Requests {
                     // If it has not taken effect by the next connection, it never will.
                     call.operation = Operation::Barrier(Empty {});
                 }
-                _ => call.finish(Err(Error::Unavailable(cause.into()))),
+                _ => call.finish(Err(outage.error())),
             }
         }
         // Callers that try again all through a long outage must not pile up here.
@@ -231,7 +234,9 @@ impl Requests {
         for (mut call, sent) in sent.chain(unnumbered.into_iter().map(|call| (call, false))) {
             match call.operation {
                 Operation::Release(_) => call.finish(Ok(Outcome::Done(Empty {}))),
-                Operation::Downgrade(_) => call.finish(Err(Error::Lost(Loss::SessionEnded))),
+                Operation::Downgrade(_) | Operation::Extend(_) => {
+                    call.finish(Err(Error::Lost(Loss::SessionEnded)))
+                }
                 Operation::Transaction(_) | Operation::Evict(_) | Operation::ChangeUser(_)
                     if sent =>
                 {

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Timing {
-    /// How long guards are valid from the sending of an acknowledged renewal: T, less 5% in case
-    /// this clock runs slower than the leader's.
+    /// How long guards are valid from the sending of an acknowledged renewal.
     pub validity: Duration,
     /// Between keep-alives.
     pub keep_alive: Duration,
@@ -37,7 +36,7 @@ impl Timing {
         let outage = timeout.clamp(secs(3), secs(30));
         let connecting = (timeout / 4).clamp(secs(1), secs(5));
         Self {
-            validity: timeout - timeout / 20,
+            validity: quorlock_proto::limits::validity(timeout),
             keep_alive: timeout / 5,
             idle_keep_alive: timeout / 2,
             silence: (timeout / 5).clamp(Duration::from_millis(250), secs(3)),

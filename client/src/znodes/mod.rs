@@ -106,6 +106,7 @@ impl Client {
         self.transact(transaction, None).await
     }
 
+    #[tracing::instrument(name = "quorlock.commit", skip_all, fields(steps = transaction.0.steps.len()))]
     pub(crate) async fn transact(
         &self,
         transaction: Transaction,
@@ -123,6 +124,7 @@ impl Client {
         self.commit(step).await?.pop().ok_or_else(Error::unexpected_reply)
     }
 
+    #[tracing::instrument(name = "quorlock.get", skip_all, fields(path = path))]
     async fn read(&self, path: &str, stat_only: bool) -> Result<Znode, Error> {
         match self.call(Operation::Get(wire::Get { path: path.into(), stat_only }), None).await? {
             Outcome::Node(node) => {

@@ -66,6 +66,16 @@ pub enum Command {
     Continue,
     /// A session has used these request numbers for reads, which are not logged. A write follows.
     Skip { session: SessionId, epoch: u64, first: u64, last: u64 },
+    /// An `Open`, unless a session has this secret. Then it is a `Resume` of that one, which renews
+    /// nothing. So a caller that derives its secret can open again, on any node, with no second session.
+    OpenOnce {
+        connection: ConnectionId,
+        secret: Secret,
+        timeout_ms: u32,
+        identity: Arc<Identity>,
+        login: Login,
+        principals: Vec<Principal>,
+    },
 }
 
 /// What a request asks for.
@@ -91,6 +101,8 @@ pub enum Operation {
     Evict { lock: Path, token: Token, reason: String },
     /// Changes the user of this name.
     ChangeUser { name: String, change: UserChange, reason: String },
+    /// Moves the end of a maximum hold to `length_ms` from now, unless it is later already.
+    Extend { acquisition: u64, length_ms: u64 },
 }
 
 /// A request for one lock, or for several at once.
@@ -296,7 +308,7 @@ pub struct Identity {
 }
 
 /// Random bytes that a client must show to resume its session.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Secret(pub [u8; 16]);
 
 impl fmt::Debug for Secret {

@@ -89,6 +89,16 @@ pub struct AcquisitionStatus {
     pub token: Token,
     /// The semaphore slots that it holds.
     pub slots: Vec<u32>,
+    /// Why it is revoked, if it is, and if the cluster version tells.
+    pub revocation: Option<Revocation>,
+}
+
+/// Why an acquisition was revoked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Revocation {
+    Eviction,
+    MaximumHold,
 }
 
 /// The life of an acquisition.

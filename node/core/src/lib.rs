@@ -62,12 +62,15 @@ pub use command::{
 };
 pub use credentials::{Access, Login, Permission, Principal, Rule, SecretHash, UserChange};
 pub use directory::Directory;
-pub use effect::{AcquisitionStatus, Applied, Attachment, Effect, Outcome, Phase, Stat};
+pub use effect::{
+    AcquisitionStatus, Applied, Attachment, Effect, Outcome, Phase, Revocation, Stat,
+};
 pub use incident::{Holder, Incident, IncidentKind, Party};
 pub use limits::{Limit, Limits};
 pub use locks::Heir;
 pub use read::{
-    Bookmark, Contender, LockListing, Page, QueueSummary, Reader, SessionSummary, Viewer, waits,
+    Bookmark, Contender, Deadlock, Deadlocks, LockListing, Page, QueueSummary, Reader,
+    SessionSummary, Viewer, Wait, waits,
 };
 pub use reasons::Reason;
 pub use records::{Inconsistent, Loader, Record, StateInFormat1, records};
@@ -75,6 +78,6 @@ pub use state::{Counters, State};
 pub use timers::{Deadlines, running_timers};
 pub use tree::NodeName;
 pub use version::{
-    FIRST_VERSION, FOLLOWER_HINTS_VERSION, LATEST_VERSION, RECORDS_VERSION, UNLOGGED_READS_VERSION,
-    first_release_with,
+    FIRST_VERSION, FOLLOWER_HINTS_VERSION, LATEST_VERSION, LEASES_VERSION, RECORDS_VERSION,
+    UNLOGGED_READS_VERSION, first_release_with,
 };

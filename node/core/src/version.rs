@@ -6,9 +6,9 @@
 //! | Version | First release | What it adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | |
-//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, hints from followers, and reads that are not logged |
+//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, hints from followers, reads that are not logged, extending a maximum hold, the cause of a revocation, and leases |
 
-use crate::command::Command;
+use crate::command::{Command, Operation};
 use crate::footprint::Footprint;
 use crate::limits::{Limit, Limits};
 
@@ -28,6 +28,12 @@ pub const FOLLOWER_HINTS_VERSION: u32 = 2;
 /// From this version on, a linearizable read is not logged.
 pub const UNLOGGED_READS_VERSION: u32 = 2;
 
+/// From this version on, [`Command::OpenOnce`] is known, which leases need.
+pub const LEASES_VERSION: u32 = 2;
+
+/// From this version on, an eviction waives the maximum hold. So a revoked acquisition shows its cause.
+pub(crate) const REVOCATION_CAUSE_VERSION: u32 = 2;
+
 /// The first release that supports `version`, if this build knows it.
 pub fn first_release_with(version: u32) -> Option<&'static str> {
     const RELEASES: [&str; LATEST_VERSION as usize] = ["0.1.0", "0.2.0"];
@@ -41,7 +47,6 @@ impl Command {
             Self::Open { .. }
             | Self::Resume { .. }
             | Self::KeepAlive { .. }
-            | Self::Request { .. }
             | Self::Fire(_)
             | Self::Configure(_)
             | Self::HandOff(..)
@@ -52,8 +57,28 @@ impl Command {
             | Self::TakeDigest
             | Self::Digest { .. }
             | Self::Continue
-            | Self::Skip { .. } => 2,
+            | Self::Skip { .. }
+            | Self::OpenOnce { .. } => 2,
+            Self::Request { operation, .. } => operation.since(),
             Self::Upgrade(version) => *version,
+        }
+    }
+}
+
+impl Operation {
+    /// As [`Command::since`].
+    pub fn since(&self) -> u32 {
+        match self {
+            Self::Barrier
+            | Self::Close
+            | Self::Acquire(_)
+            | Self::Release { .. }
+            | Self::Downgrade { .. }
+            | Self::Transact { .. }
+            | Self::Authenticate(..)
+            | Self::Evict { .. }
+            | Self::ChangeUser { .. } => 1,
+            Self::Extend { .. } => 2,
         }
     }
 }

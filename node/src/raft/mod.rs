@@ -48,9 +48,9 @@ use openraft::impls::TokioRuntime as Runtime;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use quorlock_core::Command;
+use quorlock_proto::address::ClientTls;
 use tokio::sync::{Notify, mpsc, watch};
 use tonic::service::Routes;
-use tonic::transport::ClientTlsConfig;
 
 use self::audit::{Auditor, Origin};
 use self::compaction::Compaction;
@@ -126,7 +126,7 @@ pub(crate) struct Positions {
 /// What consensus needs from the rest of the node.
 pub(crate) struct Surroundings<'a> {
     pub peer_address: SocketAddr,
-    pub tls: Option<ClientTlsConfig>,
+    pub tls: Option<ClientTls>,
     pub machine: Arc<dyn Machine>,
     pub threads: &'a Threads,
 }

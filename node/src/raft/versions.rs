@@ -11,7 +11,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use quorlock_core::{Command, FIRST_VERSION, Limits, first_release_with};
-use tokio::time::sleep;
+use quorlock_proto::{Code, Refusal};
+use tokio::time::{Instant, sleep};
 
 use super::records::MemberAddress;
 use super::{Batch, Consensus, Declined, Leadership, blocking};
@@ -21,6 +22,8 @@ use crate::host::{highest_version, unix_ms};
 /// Between questions while a member is unknown or behind, as it is during an upgrade.
 const EAGER_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_secs(5);
+
+const RISE_POLL: Duration = Duration::from_millis(10);
 
 /// The program that a member runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,6 +101,33 @@ impl Consensus {
             _ = tokio::time::timeout(if is_settled { PAUSE } else { EAGER_PAUSE }, members_change)
                 .await;
         }
+    }
+
+    /// Refuses a call that needs `version`, if the cluster lacks that. A new cluster gains it within
+    /// moments, so this waits up to `patience` unless a member is known to be behind.
+    pub async fn require_version(&self, version: u32, patience: Duration) -> Result<(), Refusal> {
+        let give_up = Instant::now() + patience;
+        while self.machine.state().version() < version {
+            let builds = self.versions.builds.lock().clone();
+            let is_old = |build: &Build| build.highest_version < version;
+            if builds.values().any(is_old) || Instant::now() >= give_up {
+                let members = self.member_addresses().into_keys();
+                let behind = members.filter_map(|id| match builds.get(&id) {
+                    Some(build) if !is_old(build) => None,
+                    Some(build) => Some(format!("node {id} runs {}", build.release)),
+                    None => Some(format!("node {id} does not answer")),
+                });
+                let cause = behind.reduce(|all, one| format!("{all}, and {one}"));
+                let message = format!(
+                    "this needs cluster version {version}, but {}; {} on every member, and start them all",
+                    cause.unwrap_or("not every member has agreed to it yet".into()),
+                    advice(version)
+                );
+                return Err(Refusal::new(Code::UpgradeNeeded, message));
+            }
+            sleep(RISE_POLL).await;
+        }
+        Ok(())
     }
 
     /// Makes this node's folder one that builds without `version` refuse.

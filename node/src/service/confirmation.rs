@@ -2,16 +2,20 @@
 //! that it has applied all that any client could have heard of when the round began.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use quorlock_core::State;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::Replica;
+use super::{Replica, Service};
 use crate::host::poll_sockets;
-use crate::raft::Consensus;
+use crate::raft::{Consensus, Machine};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
+
+const ROUND_PATIENCE: Duration = Duration::from_secs(2);
 
 /// After answering reads for this long, the thread turns to its other work.
 const SLICE: Duration = Duration::from_millis(2);
@@ -60,6 +64,42 @@ pub(super) async fn read_index(consensus: &Consensus, replica: &Replica) -> Opti
     consensus.read_index().await
 }
 
+/// One round. None if it has failed.
+async fn catch_up(consensus: &Consensus, replica: &Replica, leader: u64) -> Option<()> {
+    let index = match leader == consensus.id() {
+        true => read_index(consensus, replica).await,
+        false => consensus.read_index_of(leader).await,
+    };
+    consensus.until_applied(index?).await
+}
+
+/// The rounds of callers that have no session. They too run one at a time, and are shared.
+#[derive(Default)]
+pub(super) struct SessionlessRounds {
+    begun: AtomicU64,
+    finished: Mutex<u64>,
+}
+
+impl Service {
+    /// The state, with all that any client could have heard of when this was called. The error is a cause.
+    pub(super) async fn current_state(&self) -> Result<State, String> {
+        let SessionlessRounds { begun, finished } = &self.sessionless_rounds;
+        let too_early = begun.load(SeqCst);
+        let mut finished = finished.lock().await;
+        if *finished <= too_early {
+            let ((leader, route), round) = (self.route()?, begun.fetch_add(1, SeqCst) + 1);
+            let confirmed = tokio::select! {
+                biased;
+                confirmed = catch_up(&self.consensus, &self.replica, leader) => confirmed,
+                _ = timeout(ROUND_PATIENCE, route.closed()) => None,
+            };
+            confirmed.ok_or("the leader has not confirmed the read")?;
+            *finished = round;
+        }
+        Ok(self.replica.state())
+    }
+}
+
 /// Runs one round after another while reads wait. When this is dropped, their route has closed.
 pub(super) async fn confirm_reads(
     consensus: &Consensus,
@@ -72,14 +112,7 @@ pub(super) async fn confirm_reads(
             round_due.notified().await;
             continue;
         };
-        let confirm = async || {
-            let index = match leader == consensus.id() {
-                true => read_index(consensus, replica).await,
-                false => consensus.read_index_of(leader).await,
-            };
-            consensus.until_applied(index?).await
-        };
-        while confirm().await.is_none() {
+        while catch_up(consensus, replica, leader).await.is_none() {
             sleep(PAUSE_AFTER_FAILURE).await;
         }
         let mut slice = Instant::now();

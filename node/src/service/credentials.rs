@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use quorlock_core::{Login, Principal, SecretHash};
 use quorlock_proto::limits::{MAX_LABEL_BYTES, MIN_SECRET_BYTES, check_size};
 use quorlock_proto::{Code, Refusal};
-use rustls::pki_types::CertificateDer;
+use rustls_pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 

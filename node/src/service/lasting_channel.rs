@@ -52,7 +52,7 @@ impl LastingChannel {
     pub fn new(service: &Service, channel: SessionChannel, arrived: Duration) -> Self {
         let SessionChannel { submitter, notices, .. } = channel;
         let Attachment { timeout, applied, .. } = submitter.attachment;
-        let confirmations = submitter.replica.hub().confirmations(submitter.id);
+        let confirmations = service.replica.hub().confirmations(submitter.id);
         Self {
             submitter,
             notices,

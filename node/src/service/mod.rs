@@ -18,6 +18,7 @@ mod health;
 mod hub;
 mod lasting_channel;
 mod leader;
+pub(crate) mod leases;
 mod lock_metrics;
 mod outbox;
 mod pacing;
@@ -48,6 +49,7 @@ use quorlock_proto::{SessionId, Zxid};
 use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::admin::Denied;
+use self::confirmation::SessionlessRounds;
 use self::health::Health;
 pub(crate) use self::health::Readiness;
 pub(crate) use self::hub::WakeupsSent;
@@ -76,10 +78,17 @@ const CATCHING_UP: Duration = Duration::from_millis(20);
 const TIDYING_PERIOD: Duration = Duration::from_millis(500);
 
 /// How a connection gets its session.
+#[derive(Clone)]
 pub(crate) enum Hello {
     Open {
         timeout_ms: u32,
         identity: Identity,
+    },
+    /// Opens the session that has this secret, or else resumes it with no renewal.
+    OpenOnce {
+        timeout_ms: u32,
+        identity: Identity,
+        secret: Secret,
     },
     Resume {
         session: SessionId,
@@ -126,6 +135,7 @@ pub(crate) struct Service {
     health: Mutex<Health>,
     /// However many watch the page, they take one core at most.
     inspection: Arc<Semaphore>,
+    sessionless_rounds: SessionlessRounds,
 }
 
 impl Service {
@@ -150,6 +160,7 @@ impl Service {
             window: SharedWindow::default(),
             health: Mutex::default(),
             inspection: Semaphore::new(1).into(),
+            sessionless_rounds: SessionlessRounds::default(),
         });
         lifecycle.spawn(service.clone().advertise());
         lifecycle.spawn(service.clone().watch_health());
@@ -206,13 +217,13 @@ impl Service {
 
     /// Returns once the log has given this connection its session.
     pub async fn connect(
-        &self,
+        self: &Arc<Self>,
         hello: Hello,
         login: Login,
         principals: Vec<Principal>,
         budget: &ConnectionBudget,
     ) -> Result<SessionChannel, Closed> {
-        if matches!(hello, Hello::Open { .. }) {
+        if !matches!(hello, Hello::Resume { .. }) {
             budget.check_room_for_session().map_err(|refusal| Closed::Ended(refusal, None))?;
         }
         self.wait_for_route(ROUTE_PATIENCE).await;
@@ -223,6 +234,10 @@ impl Service {
             Hello::Open { timeout_ms, identity } => {
                 let (secret, identity) = (Secret(random()), identity.into());
                 Command::Open { connection, secret, timeout_ms, identity, login, principals }
+            }
+            Hello::OpenOnce { timeout_ms, identity, secret } => {
+                let identity = identity.into();
+                Command::OpenOnce { connection, secret, timeout_ms, identity, login, principals }
             }
             Hello::Resume { session, secret, epoch, renews, early_grants } => Command::Resume {
                 connection,

@@ -6,13 +6,14 @@
 
 use bytes::Bytes;
 use quorlock_core::{
-    Bookmark, ChangeKind, ConnectionId, Contender, Holder, LockListing, NodeName, Page, Principal,
-    Reader, Rule, SessionSummary, Stat, Users,
+    Bookmark, ChangeKind, ConnectionId, Contender, Deadlock, Holder, LockListing, NodeName, Page,
+    Principal, Reader, Rule, SessionSummary, Stat, Users,
 };
 use quorlock_proto::limits::{MAX_PAGE, MAX_UNREAD_BYTES};
 use quorlock_proto::{Code, Path, Refusal, SessionId, Zxid};
 
 use super::watches::{Event, EventKind, Trigger, Watch, Watches};
+use crate::host::unix_ms;
 
 pub(crate) enum Read {
     /// Only keeps its place among the answers.
@@ -39,6 +40,7 @@ pub(crate) enum Read {
         limit: usize,
     },
     Sessions(SessionId),
+    Deadlocks(Path),
     Users,
     /// All as of one moment. Each works or fails by itself.
     Several(Vec<Read>),
@@ -85,6 +87,7 @@ impl Read {
             Self::Children { path, .. } => children(path).min(MAX_PAGE),
             Self::Ephemerals(_) => reader.ephemerals().take(MAX_PAGE).count(),
             Self::Holders(_) | Self::Locks { .. } | Self::Sessions(_) => MAX_PAGE,
+            Self::Deadlocks(_) => usize::MAX,
             Self::Several(reads) => reads.iter().map(|read| 1 + read.length(reader)).sum(),
             Self::ThenWatch { read, .. } => read.length(reader),
             _ => 1,
@@ -113,6 +116,7 @@ pub(crate) enum Found {
     Locks(LockListing),
     /// With where the next page starts.
     Sessions(Vec<SessionSummary>, Option<SessionId>),
+    Deadlocks(Vec<Deadlock>),
     Users(Users),
     Several(Vec<Result<Found, Refusal>>),
     Watching {
@@ -146,6 +150,10 @@ pub(super) fn weight(found: &Result<Found, Refusal>) -> usize {
             Found::Sessions(page, _) => {
                 let contenders = page.iter().flat_map(|session| &session.contenders);
                 size_of_val(&page[..]) + contenders.map(Contender::weight).sum::<usize>()
+            }
+            Found::Deadlocks(all) => {
+                let waits = all.iter().flat_map(|deadlock| &deadlock.waits);
+                waits.map(|it| it.waiter.weight() + it.blocker.weight()).sum()
             }
             Found::Several(each) => each.iter().map(weight).sum(),
             // The users are shared with the state.
@@ -202,6 +210,9 @@ impl Reading<'_> {
             Read::Sessions(after) => {
                 let (page, next) = reader.viewer().sessions(after);
                 Found::Sessions(page, next)
+            }
+            Read::Deadlocks(under) => {
+                Found::Deadlocks(reader.viewer().deadlocks(&under, unix_ms()).shown)
             }
             Read::Users => Found::Users(reader.users()?.clone()),
             Read::Several(reads) => self.run_all(reads)?,

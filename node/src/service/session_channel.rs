@@ -1,11 +1,12 @@
 //! The two halves of a session's connection, as a front end holds them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use quorlock_core::{
-    AcquisitionStatus, Attachment, Command, ConnectionId, Directory, Operation,
+    AcquisitionStatus, Attachment, Command, ConnectionId, Directory, Operation, Step,
     UNLOGGED_READS_VERSION,
 };
 use quorlock_proto::{Refusal, Zxid};
@@ -81,13 +82,13 @@ pub(crate) struct SessionChannel {
 impl SessionChannel {
     /// Sends a hello through the log, and waits for its answer.
     pub(super) async fn establish(
-        service: &Service,
+        service: &Arc<Service>,
         budget: &ConnectionBudget,
         route: Route,
         id: ConnectionId,
         hello: Command,
     ) -> Result<Self, Closed> {
-        let replica = service.replica.clone();
+        let replica = &service.replica;
         let inbox = replica.hub().register(id, budget);
         replica.connections.fetch_add(1, Relaxed);
         let mut notices = Notices {
@@ -105,8 +106,17 @@ impl SessionChannel {
             (Window::new(&service.window), Semaphore::new(RENEWAL_WINDOW).into());
         let attachment = welcome.attachment;
         let numbers = ReadNumbers::after(attachment.applied, attachment.epoch > 0).into();
-        let submitter =
-            Submitter { id, attachment, window, renewal_window, numbers, replica, route };
+        let (service, has_waited_for_version) = (service.clone(), false.into());
+        let submitter = Submitter {
+            id,
+            attachment,
+            window,
+            renewal_window,
+            numbers,
+            has_waited_for_version,
+            service,
+            route,
+        };
         Ok(Self { welcome, submitter, notices })
     }
 }
@@ -118,7 +128,8 @@ pub(crate) struct Submitter {
     pub(super) window: Window,
     renewal_window: Arc<Semaphore>,
     numbers: Mutex<ReadNumbers>,
-    pub(super) replica: Arc<Replica>,
+    has_waited_for_version: AtomicBool,
+    pub(super) service: Arc<Service>,
     pub(super) route: Route,
 }
 
@@ -142,7 +153,7 @@ impl Submitter {
             () = self.route.closed() => Err(Closed::route_lost()),
         };
         if let Err(why) = outcome {
-            self.replica.hub().disconnect(self.id, Some(why));
+            self.service.replica.hub().disconnect(self.id, Some(why));
         }
     }
 
@@ -155,17 +166,24 @@ impl Submitter {
     ) -> Option<()> {
         let Attachment { session, epoch, .. } = self.attachment;
         #[cfg(simulation)]
-        super::planted::renew_without_commit(&self.replica, session, keep_alive);
+        super::planted::renew_without_commit(&self.service.replica, session, keep_alive);
         let mut parcel = Parcel::default();
         if let Some(ticket) = keep_alive {
             let room = self.renewal_window.clone().acquire_owned().await.ok()?;
             parcel.0.push(Command::KeepAlive { session, epoch, ticket, acknowledged });
             parcel.1.push(Pending::Renewal(room));
         }
-        let may_skip = !requests.is_empty() && self.replica.version() >= UNLOGGED_READS_VERSION;
+        let version = if requests.is_empty() { 0 } else { self.service.replica.version() };
+        let may_skip = version >= UNLOGGED_READS_VERSION;
         parcel.0.reserve(requests.len());
         parcel.1.reserve(requests.len());
-        for request in requests {
+        for mut request in requests {
+            if let Request::Write(_, operation) = &mut request
+                && operation.since() > version
+            {
+                self.send(std::mem::take(&mut parcel))?;
+                Box::pin(self.refuse_if_too_new(operation)).await;
+            }
             let weight = request.weight();
             let room = match self.window.try_take(weight) {
                 Some(room) => room,
@@ -202,8 +220,21 @@ impl Submitter {
         self.send(parcel)
     }
 
+    /// The refusal is logged, so that the request gets it again if it is repeated after the upgrade.
+    async fn refuse_if_too_new(&self, operation: &mut Operation) {
+        // Only once, since the session's renewals wait meanwhile.
+        let has_waited = self.has_waited_for_version.swap(true, Relaxed);
+        let patience = if has_waited { Duration::ZERO } else { self.attachment.timeout / 10 };
+        if let Err(refusal) =
+            self.service.consensus.require_version(operation.since(), patience).await
+        {
+            let steps = vec![Step::Refuse { acl: None, parent: None, refusal }];
+            *operation = Operation::Transact { guard: None, steps };
+        }
+    }
+
     pub(super) fn send(&self, (commands, pending): Parcel) -> Option<()> {
-        self.replica.expect(self.id, pending)?;
+        self.service.replica.expect(self.id, pending)?;
         if commands.is_empty() { Some(()) } else { self.route.send(commands).ok() }
     }
 }

@@ -14,11 +14,13 @@ use crate::{Config, Error};
 
 pub(crate) type Listener = SocketAddr;
 
+#[derive(PartialEq)]
 pub(crate) enum Calls {
     Grpc,
+    Http,
 }
 
-/// No simulated request has one.
+/// No simulated gRPC call has one.
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub address: SocketAddr,
@@ -45,9 +47,14 @@ pub(crate) fn hand_to(_: &Thread, listener: Listener) -> Result<Listener, Error>
 pub(crate) fn serve(
     listener: Listener,
     _: Option<Door>,
-    (_, routes): (Calls, Routes),
+    (calls, mut routes): (Calls, Routes),
     budgets: &Budgets,
 ) {
+    if calls == Calls::Http {
+        let budget = ConnectionBudget::unlimited(budgets.lifecycle());
+        let caller = Caller { address: listener, certificates: None, budget };
+        routes = routes.into_axum_router().layer(axum::Extension(caller)).into();
+    }
     let stopping = budgets.lifecycle().stopping();
     process().listen(&listener.to_string(), Some(routes));
     quorlock_proto::host::spawn(async move {

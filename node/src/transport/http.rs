@@ -10,7 +10,7 @@ use hyper::header::CONTENT_TYPE;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use rustls::pki_types::CertificateDer;
+use rustls_pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::InspectReader;
 use tonic::body::Body;
@@ -18,7 +18,7 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 use super::meter::{Backlog, Meter, RECEIVE_WINDOW, SEND_BUFFER};
-use super::{Listener, accept, shake_hands};
+use super::{Listener, accept};
 use crate::budgets::{Budgets, ConnectionBudget};
 use crate::tls::Door;
 
@@ -59,15 +59,27 @@ pub(crate) fn serve(
     let routes = routes.prepare();
     accept(listener, budgets, move |socket, address, budget| {
         let (door, routes) = (door.clone(), routes.clone());
+        #[cfg(target_os = "linux")]
+        if calls == Calls::Http {
+            probe_when_silent(&socket);
+        }
         async move {
             let connection = Connection { calls, routes, address, certificates: None, budget };
             let Some(door) = door else { return Box::pin(connection.serve(socket)).await };
-            if let Some(stream) = Box::pin(shake_hands(door, socket)).await {
+            #[cfg(feature = "tls")]
+            if let Some(stream) = Box::pin(super::shake_hands(door, socket)).await {
                 let certificates = stream.get_ref().1.peer_certificates().map(Arc::from);
                 Box::pin(Connection { certificates, ..connection }.serve(stream)).await;
             }
         }
     });
+}
+
+/// HTTP/1 has no ping, and a caller whose host has died must not keep its place in a lock's queue.
+#[cfg(target_os = "linux")]
+fn probe_when_silent(socket: &tokio::net::TcpStream) {
+    let probes = socket2::TcpKeepalive::new().with_time(PING_PERIOD).with_interval(PING_PERIOD / 5);
+    _ = socket2::SockRef::from(socket).set_tcp_keepalive(&probes.with_retries(5));
 }
 
 struct Connection {

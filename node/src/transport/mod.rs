@@ -1,5 +1,7 @@
 //! Listening sockets, and their TLS.
 
+#[cfg(feature = "tls")]
+mod handshake;
 mod http;
 mod meter;
 
@@ -7,18 +9,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use quorlock_core::MEMBER_NAME;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 
+#[cfg(feature = "tls")]
+pub(crate) use self::handshake::shake_hands;
 pub(crate) use self::http::{Caller, Calls, serve};
 use crate::budgets::{Budgets, ConnectionBudget};
 use crate::threads::Thread;
-use crate::tls::{Door, common_name};
 use crate::{Config, Error};
-
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The thread then turns to its other work, which includes closing those that made room.
 const ACCEPTS_PER_ROUND: usize = 16;
@@ -93,24 +91,4 @@ pub(crate) fn accept<F>(
             }
         }
     });
-}
-
-/// None if the caller is turned away.
-pub(crate) async fn shake_hands(door: Door, socket: TcpStream) -> Option<TlsStream<TcpStream>> {
-    let caller = socket.peer_addr().ok()?;
-    let accepted = TlsAcceptor::from(door.config).accept(socket);
-    let problem = match tokio::time::timeout(HANDSHAKE_PATIENCE, accepted).await.ok()? {
-        Ok(stream) => {
-            let name = || common_name(stream.get_ref().1.peer_certificates()?);
-            if !door.is_for_members || name().as_deref() == Some(MEMBER_NAME) {
-                return Some(stream);
-            }
-            "it shows no member's certificate".into()
-        }
-        Err(cause) if cause.kind() == io::ErrorKind::InvalidData => cause.to_string(),
-        // It has hung up, as a check of the port does.
-        Err(_) => return None,
-    };
-    tracing::warn!(%caller, "refused a TLS connection: {problem}");
-    None
 }

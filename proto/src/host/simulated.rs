@@ -101,6 +101,10 @@ pub enum Bug {
     SecondReplyPassedOn,
     /// A node goes on renewing a silent ZooKeeper client for as long as it has events for it.
     RenewedForEver,
+    /// A lease's validity counts from the confirmation of its renewal.
+    LeaseFromReply,
+    /// A repeated acquire whose caller hangs up gives up the lease that an earlier call has granted.
+    RepeatGivesLeaseUp,
 }
 
 pub fn planted(bug: Bug) -> bool {

@@ -1,6 +1,6 @@
 //! From each release to this build, under load.
 
-use quorlock_client::{Code, Create};
+use quorlock_client::{Code, Create, Lock};
 use quorlock_core::LATEST_VERSION;
 
 use super::load::MixedLoad;
@@ -57,6 +57,12 @@ async fn a_node_at_a_time_with_each_version_leading_and_kills_in_the_middle() {
         let list = cluster.run(&["member", "list"]).await.succeeded();
         assert!(list.contains(&format!("cluster version {old_version}")), "{list}");
         assert_eq!(list.contains("; upgrade node 3\n"), has_new_version, "{list}");
+        if old_version == 1 {
+            let client = connect(cluster.address(1), LONG).await;
+            let guard = client.acquire(Lock::exclusive("capped").at_most(10 * LONG)).await.unwrap();
+            refused(guard.extend(LONG).await, Code::UpgradeNeeded, "node 3 runs 0.1.0");
+            guard.release().await.unwrap();
+        }
 
         // The leader dies about when it raises the version.
         restart_as(&mut cluster, 3, PROGRAM).await;

@@ -90,7 +90,17 @@ impl LogEntry {
 fn dispatch(state: &mut State, command: Command, cx: &mut Context) {
     let State { sessions, users, rules, znodes, directory, .. } = state;
     match command {
-        Command::Open { connection, secret, timeout_ms, identity, login, principals } => {
+        Command::OpenOnce { connection, secret, login, principals, .. }
+            if let Some(session) = sessions.with_secret(secret) =>
+        {
+            let greeting = Greeting { secret, login, principals };
+            cx.emit(match sessions.resume(greeting, (session, None), users, cx.time_ms) {
+                Ok(attachment) => Effect::Attached(connection, attachment),
+                Err(refusal) => Effect::Rejected { connection, refusal },
+            });
+        }
+        Command::Open { connection, secret, timeout_ms, identity, login, principals }
+        | Command::OpenOnce { connection, secret, timeout_ms, identity, login, principals } => {
             let greeting = Greeting { secret, login, principals };
             let owner = Owner::new(identity.clone(), timeout_ms.into());
             match sessions.open(greeting, (timeout_ms.into(), identity), (users, rules), cx) {

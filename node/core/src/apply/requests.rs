@@ -82,6 +82,9 @@ fn perform(
             znodes.release(named(acquisition), cancel, cx);
         }
         Operation::Downgrade { acquisition } => znodes.locks.downgrade(named(acquisition), cx)?,
+        Operation::Extend { acquisition, length_ms } => {
+            znodes.locks.extend(named(acquisition), length_ms, &rules.limits, cx)?;
+        }
         Operation::Authenticate(principal, login) => {
             sessions.log_in(session, &login, users, cx)?.add_principal(principal, &rules.limits)?;
         }
@@ -102,9 +105,14 @@ fn repeat(state: &State, id: AcquisitionId, operation: &Operation) -> Outcome {
         (Operation::Barrier | Operation::Release { .. }, _) => Outcome::Done,
         (_, Some(answer)) => answer,
         // Never the first answer: a grant may have ended since.
-        (Operation::Acquire(_), None) => state.znodes.present_state(id, &state.sessions),
+        (Operation::Acquire(_), None) => {
+            state.znodes.present_state(id, &state.sessions, state.version())
+        }
         (
-            Operation::Downgrade { .. } | Operation::Evict { .. } | Operation::ChangeUser { .. },
+            Operation::Downgrade { .. }
+            | Operation::Extend { .. }
+            | Operation::Evict { .. }
+            | Operation::ChangeUser { .. },
             None,
         ) if id.number > session.acknowledged => Outcome::Done,
         _ => Outcome::Refused(Refusal::new(

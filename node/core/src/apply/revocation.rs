@@ -7,7 +7,7 @@ use quorlock_proto::{Path, SessionId, Token};
 use crate::command::{AcquisitionId, Identity, Timer};
 use crate::context::Context;
 use crate::credentials::{Access, Login, Permission, UserChange};
-use crate::effect::Effect;
+use crate::effect::{Effect, Revocation};
 use crate::entry_names;
 use crate::incident::{Holder, Incident, IncidentKind, Party};
 use crate::locks::{Entry, Place, Recipe};
@@ -34,7 +34,7 @@ pub(super) fn end_maximum_hold(state: &mut State, id: AcquisitionId, cx: &mut Co
     let who = state.sessions.party(id.session);
     let incident = Incident::new(IncidentKind::MaximumHold, who, "revoked".into(), why);
     record(state, concerning(state, held.first_place(), incident), cx);
-    state.znodes.locks.revoke(id, cx);
+    state.znodes.locks.revoke(id, Revocation::MaximumHold, state.rules.version, cx);
 }
 
 /// The token makes sure that it cannot hit a later holder.
@@ -58,7 +58,7 @@ pub(super) fn evict(
     record(state, concerning(state, &Place { number: entry.number, lock }, incident), cx);
     match (acquisition, session) {
         (Some(id), _) => {
-            state.znodes.locks.revoke(id, cx);
+            state.znodes.locks.revoke(id, Revocation::Eviction, state.rules.version, cx);
             cx.stop_timer(Timer::MinimumHold(id));
             state.znodes.end_minimum_hold(id, cx);
         }

@@ -11,8 +11,9 @@ use triomphe::Arc;
 
 use crate::command::{AcquisitionId, Pass, Timer};
 use crate::context::time_left;
-use crate::effect::{Phase, Stat};
+use crate::effect::{Phase, Revocation, Stat};
 use crate::footprint::{self, Footprint};
+use crate::version::REVOCATION_CAUSE_VERSION;
 
 /// Where an entry stands: its lock, and its sequence number there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +52,7 @@ pub(crate) struct Options {
     pub value: Bytes,
     /// Zero once the minimum hold is over.
     pub at_least_ms: u64,
+    /// From the grant. An extension raises it, and an eviction waives it.
     pub at_most_ms: Option<u64>,
 }
 
@@ -89,10 +91,20 @@ impl Acquisition {
         &self.first_place
     }
 
-    pub(super) fn end_minimum_hold(&mut self) {
+    /// One that has no options stays as it is.
+    pub(super) fn change_options(&mut self, change: impl FnOnce(&mut Options)) {
         let Some(mut extras) = self.extras.take().map(Arc::unwrap_or_clone) else { return };
-        extras.options.at_least_ms = 0;
+        change(&mut extras.options);
         self.extras = extras.boxed();
+    }
+
+    pub fn revocation(&self, version: u32) -> Option<Revocation> {
+        let cause = match self.options().at_most_ms {
+            Some(_) if version < REVOCATION_CAUSE_VERSION => return None,
+            Some(_) => Revocation::MaximumHold,
+            None => Revocation::Eviction,
+        };
+        (self.phase == Phase::Revoked).then_some(cause)
     }
 
     /// Without its semaphore, which others may share.

@@ -11,7 +11,7 @@
 #[cfg(simulation)]
 use quorlock_proto::host::{Bug, planted};
 
-use super::{Acquisition, Entry, Locks, Place};
+use super::{Acquisition, Entry, Locks, Place, status};
 use crate::command::{AcquisitionId, Mode, Pass};
 use crate::effect::{AcquisitionStatus, Phase};
 
@@ -49,7 +49,8 @@ impl Locks {
             && is_plain_mutex(waiter, behind)
             && !self.owner(id.session)?.has_ended;
         let pass = waiter.pass.filter(|_| passes)?;
-        let status = AcquisitionStatus { phase: Phase::Granted, ..self.status(id.number, waiter) };
+        let status =
+            AcquisitionStatus { phase: Phase::Granted, ..status(&self.queues, id.number, waiter) };
         Some(Heir { id, status, pass })
     }
 

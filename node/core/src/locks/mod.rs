@@ -7,6 +7,7 @@ mod acquisition;
 mod checks;
 mod entry;
 mod hand_off;
+mod holds;
 mod queue;
 mod queues;
 mod recipes;
@@ -87,7 +88,7 @@ fn status(queues: &Queues, number: u64, acquisition: &Acquisition) -> Acquisitio
     // A semaphore is always claimed alone.
     let slots =
         if takes_permits { queues.of(&at.lock).slots(at.number).into() } else { Vec::new() };
-    AcquisitionStatus { number, phase, token, slots }
+    AcquisitionStatus { number, phase, token, slots, revocation: None }
 }
 
 impl Locks {
@@ -120,8 +121,14 @@ impl Locks {
         self.get(id).filter(|it| it.phase == Phase::Granted).ok_or(Reason::NotHeld())
     }
 
-    pub fn status(&self, number: u64, acquisition: &Acquisition) -> AcquisitionStatus {
-        status(&self.queues, number, acquisition)
+    pub fn status(
+        &self,
+        number: u64,
+        acquisition: &Acquisition,
+        version: u32,
+    ) -> AcquisitionStatus {
+        let revocation = acquisition.revocation(version);
+        AcquisitionStatus { revocation, ..status(&self.queues, number, acquisition) }
     }
 
     /// Whether the entry holds its lock, or did until it was revoked or released.
@@ -229,29 +236,6 @@ impl Locks {
             owner.has_ended && owner.acquisitions.is_empty()
         });
         self.grant_admitted(admitted, cx);
-    }
-
-    /// Says whether the acquisition stayed only for that, and so is to be released.
-    #[must_use]
-    pub fn end_minimum_hold(&mut self, id: AcquisitionId) -> bool {
-        let Some(owner) = self.owners.get_mut(&id.session) else { return false };
-        let Some(acquisition) = owner.acquisitions.get_mut(&id.number) else { return false };
-        self.footprint -= acquisition.options().footprint(&owner.identity.host);
-        acquisition.end_minimum_hold();
-        self.footprint += acquisition.options().footprint(&owner.identity.host);
-        acquisition.phase == Phase::Gone
-    }
-
-    /// Tells the holder to stop. The lock moves when it lets go, or when its guard must have
-    /// lapsed: every renewal from here on reaches it after this news.
-    pub fn revoke(&mut self, id: AcquisitionId, cx: &mut Context) {
-        let Some(owner) = self.owners.get_mut(&id.session) else { return };
-        let held = owner.acquisitions.get_mut(&id.number).filter(|it| it.phase == Phase::Granted);
-        let Some(acquisition) = held else { return };
-        acquisition.phase = Phase::Revoked;
-        cx.start_timer((Timer::Revocation(id), owner.timeout_ms));
-        let status = status(&self.queues, id.number, acquisition);
-        cx.emit(Effect::Update { session: id.session, status });
     }
 
     pub fn downgrade(&mut self, id: AcquisitionId, cx: &mut Context) -> Result<(), Reason> {

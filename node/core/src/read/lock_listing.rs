@@ -106,7 +106,7 @@ pub struct QueueSummary {
 }
 
 /// For each lock that has been looked at, the number of the last reader with only readers ahead.
-type Readers = BTreeMap<Path, Option<u64>>;
+pub(super) type Readers = BTreeMap<Path, Option<u64>>;
 
 /// The locks and sessions that grants and access lists show to one caller.
 #[derive(Clone, Copy, Debug)]
@@ -131,8 +131,22 @@ impl<'a> Viewer<'a> {
         self.rights.allow(path, Access::Read) && acl.allows(self.principals, Permission::Read)
     }
 
-    fn may_see_lock(self, lock: &Path) -> bool {
+    pub(super) fn may_see_lock(self, lock: &Path) -> bool {
         self.state.znodes.get(lock).is_some_and(|node| self.may_see(lock.as_str(), node.acl()))
+    }
+
+    /// The first page of those who hold the lock.
+    pub fn holders(self, lock: &Path) -> Result<Vec<Holder>, Refusal> {
+        self.rights.require(lock.as_str(), Access::Read)?;
+        let State { znodes, sessions, .. } = self.state;
+        znodes
+            .get(lock)
+            .map(|_| znodes.access(lock, self.principals, Permission::Read))
+            .transpose()?;
+        let Some(queue) = znodes.locks.queues.get(lock) else { return Ok(Vec::new()) };
+        let admitted = queue.starting_at(0).take_while(|entry| queue.is_admitted(entry.number));
+        let granted = admitted.filter(|entry| znodes.locks.is_granted(queue, entry));
+        Ok(granted.take(MAX_PAGE).map(|entry| znodes.holder(lock, entry, sessions)).collect())
     }
 
     /// Up to `limit` entries of the locks at and below `path`. Zero asks for a full page. Only the
@@ -248,7 +262,7 @@ impl<'a> Viewer<'a> {
         (summaries.collect(), queues.len())
     }
 
-    fn contender(
+    pub(super) fn contender(
         self,
         lock: &Path,
         (queue, entry): (&Queue, &Entry),

@@ -1,16 +1,19 @@
 //! Looking at the state without changing it.
 
+mod deadlocks;
 mod lock_listing;
 
 use bytes::Bytes;
-use quorlock_proto::limits::{MAX_PAGE, PAGE_FILL_BYTES};
+use quorlock_proto::limits::PAGE_FILL_BYTES;
 use quorlock_proto::{Path, Refusal, SessionId};
 
+pub use self::deadlocks::{Deadlock, Deadlocks, Wait};
 pub use self::lock_listing::{
     Bookmark, Contender, LockListing, QueueSummary, SessionSummary, Viewer, waits,
 };
 use crate::access::{Acl, Users};
-use crate::credentials::{Access, Permission, Principal, Rule};
+use crate::command::Secret;
+use crate::credentials::{Access, Login, Permission, Principal, Rule};
 use crate::effect::{AcquisitionStatus, Phase, Stat};
 use crate::incident::Holder;
 use crate::sessions::Caller;
@@ -38,6 +41,21 @@ impl<'a> Reader<'a> {
     /// That of `session`. Only one that has just ended may be missing, and it has all grants.
     pub fn new(state: &'a State, session: SessionId) -> Self {
         Self { state, caller: state.caller(session) }
+    }
+
+    /// That of `session` for a caller that is not connected to it, if it could resume it. None if the
+    /// session is over.
+    pub fn on_showing(
+        state: &'a State,
+        (session, secret): (SessionId, Secret),
+        login: &Login,
+        now_ms: u64,
+    ) -> Result<Option<Self>, Refusal> {
+        let Some(known) = state.sessions.get(session).filter(|it| it.secret == secret) else {
+            return Ok(None);
+        };
+        known.admit(login, &state.users, now_ms)?;
+        Ok(Some(Self::new(state, session)))
     }
 
     /// What the session's connection has shown itself to be.
@@ -123,20 +141,15 @@ impl<'a> Reader<'a> {
 
     /// The first page of those who hold the lock.
     pub fn holders(self, lock: &Path) -> Result<Vec<Holder>, Refusal> {
-        self.check_granted(lock.as_str())?;
-        let State { znodes, sessions, .. } = self.state;
-        znodes.get(lock).map(|_| self.node(lock)).transpose()?;
-        let Some(queue) = znodes.locks.queues.get(lock) else { return Ok(Vec::new()) };
-        let admitted = queue.starting_at(0).take_while(|entry| queue.is_admitted(entry.number));
-        let granted = admitted.filter(|entry| znodes.locks.is_granted(queue, entry));
-        Ok(granted.take(MAX_PAGE).map(|entry| znodes.holder(lock, entry, sessions)).collect())
+        self.viewer().holders(lock)
     }
 
     /// Every acquisition that the session has not given up.
     pub fn acquisitions(self) -> Vec<AcquisitionStatus> {
         let locks = &self.state.znodes.locks;
         let kept = locks.acquisitions_of(self.caller.id).filter(|(_, it)| it.phase != Phase::Gone);
-        kept.map(|(number, acquisition)| locks.status(*number, acquisition)).collect()
+        kept.map(|(number, acquisition)| locks.status(*number, acquisition, self.state.version()))
+            .collect()
     }
 
     /// A node's metadata, whatever its access list, to tell what a ZooKeeper watch has missed.

@@ -6,6 +6,7 @@ mod caller;
 mod ownership;
 mod session;
 
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ use crate::rules::Rules;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Sessions {
     open: Map<SessionId, triomphe::Arc<Session>>,
+    /// A set of pairs, since a plain open may repeat a secret.
+    by_secret: Map<(Secret, SessionId), ()>,
     anonymous: u64,
 }
 
@@ -58,6 +61,12 @@ impl Sessions {
         self.open.get_mut(&id).map(unshare)
     }
 
+    pub fn with_secret(&self, secret: Secret) -> Option<SessionId> {
+        let first = (secret, SessionId::default());
+        let ((found, id), ()) = self.by_secret.iter_from(Bound::Included(&first)).next()?;
+        (*found == secret).then_some(*id)
+    }
+
     /// Those with higher ids. No session has the id 0.
     pub fn after(&self, id: SessionId) -> impl Iterator<Item = (SessionId, &Session)> {
         self.open.iter_after(Some(&id)).map(|(id, session)| (*id, &**session))
@@ -74,6 +83,7 @@ impl Sessions {
     /// Says whether its id is new.
     pub fn add(&mut self, id: SessionId, session: Session) -> bool {
         self.anonymous += u64::from(session.ownership.is_anonymous());
+        self.by_secret.add(&(session.secret, id), ());
         self.open.add(&id, session.into())
     }
 
@@ -124,10 +134,7 @@ impl Sessions {
     ) -> Result<Attachment, Refusal> {
         let known = self.get_mut(id).filter(|known| known.secret == secret);
         let known = known.ok_or_else(|| ended(id, "is unknown or has expired"))?;
-        let ownership = known.ownership.resumed(&users.identify(&login, now_ms)?, &login)?;
-        if let Some(block) = &known.block {
-            return Err(block.refusal());
-        }
+        let ownership = known.admit(&login, users, now_ms)?;
         let epoch = epoch.unwrap_or(known.epoch.saturating_add(1));
         if epoch <= known.epoch {
             let message =
@@ -167,6 +174,7 @@ impl Sessions {
     /// Says whether it was open.
     pub fn end(&mut self, id: SessionId, cx: &mut Context) -> bool {
         let Some(session) = self.open.remove(&id) else { return false };
+        self.by_secret.remove(&(session.secret, id));
         self.anonymous -= u64::from(session.ownership.is_anonymous());
         session.timers(id, 0).into_iter().flatten().for_each(|(timer, _)| cx.stop_timer(timer));
         cx.changed = true;

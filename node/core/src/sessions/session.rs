@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_proto::SessionId;
 use quorlock_proto::limits::LOGIN_PATIENCE;
+use quorlock_proto::{Refusal, SessionId};
 
 use super::answers::Answers;
 use super::blocking::Block;
 use super::ownership::Ownership;
+use crate::access::Users;
 use crate::command::{Identity, Secret, Timer};
-use crate::credentials::Principal;
+use crate::credentials::{Login, Principal};
 use crate::effect::Attachment;
 use crate::incident::Party;
 use crate::limits::{Limit, Limits};
@@ -41,6 +42,12 @@ impl Session {
             if is_anonymous { LOGIN_PATIENCE.as_millis() as u64 } else { self.timeout_ms };
         let dismissal = self.block.as_ref().and_then(|it| it.timer(id, self.timeout_ms, now_ms));
         [Some((Timer::Session(id), life_ms)), dismissal]
+    }
+
+    /// What its ownership becomes if a connection with this `login` resumes it.
+    pub fn admit(&self, login: &Login, users: &Users, now_ms: u64) -> Result<Ownership, Refusal> {
+        let ownership = self.ownership.resumed(&users.identify(login, now_ms)?, login)?;
+        self.block.as_ref().map_or(Ok(ownership), |block| Err(block.refusal()))
     }
 
     /// Whether a request comes from its present connection, and has not taken effect yet.

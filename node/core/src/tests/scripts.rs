@@ -161,6 +161,19 @@ impl Script {
                 reason: args.lookup_parse("why")?.unwrap_or_default(),
             },
             "downgrade" => Operation::Downgrade { acquisition: positional(args)? },
+            "extend" => {
+                Operation::Extend { acquisition: positional(args)?, length_ms: positional(args)? }
+            }
+            "open_once" => {
+                return Ok(Some(Command::OpenOnce {
+                    connection: ConnectionId(0),
+                    secret: Secret([positional(args)?; 16]),
+                    timeout_ms: TIMEOUT_MS,
+                    identity: Arc::default(),
+                    login: login(args)?,
+                    principals: vec![],
+                }));
+            }
             "close" => Operation::Close,
             "authenticate" => {
                 let digest: String = positional(args)?;
@@ -266,11 +279,19 @@ impl Script {
     fn describe(&self, effect: &Effect) -> Option<String> {
         let holder = |holder: &Holder| format!("{} {:?}", holder.identity.host, holder.label);
         let status =
-            |AcquisitionStatus { phase, token, slots, .. }: &AcquisitionStatus| match slots[..] {
-                [] => format!("{phase:?} token={token}"),
-                _ => format!("{phase:?} token={token} slots={slots:?}"),
+            |AcquisitionStatus { phase, token, slots, revocation, .. }: &AcquisitionStatus| {
+                match slots[..] {
+                    _ if let Some(cause) = revocation => {
+                        format!("{phase:?} token={token} by {cause:?}")
+                    }
+                    [] => format!("{phase:?} token={token}"),
+                    _ => format!("{phase:?} token={token} slots={slots:?}"),
+                }
             };
         Some(match effect {
+            Effect::Attached(_, to) if to.secret != SECRET => {
+                format!("session {} attached at epoch {}", to.session, to.epoch)
+            }
             Effect::Attached(_, to) => format!("{} attached", self.name(to.session)),
             Effect::Rejected { refusal, .. } => format!("rejected: {refusal}"),
             Effect::Alive { session, .. } => format!("{} alive", self.name(*session)),
@@ -355,6 +376,11 @@ impl Runner for Script {
                 let node = self.bench.state.znodes.require(&positional(&mut args)?);
                 write!(out, "{:?}", node.map_err(quorlock_proto::Refusal::from)?.stat())?
             }
+            "upgrade" => effects = self.bench.apply(Command::Upgrade(LATEST_VERSION)),
+            "expire_session" => {
+                let session = SessionId::new(positional(&mut args)?);
+                effects = self.bench.apply(Command::Fire(Timer::Session(session)));
+            }
             "work_per_entry" => self.bench.bound_work(positional(&mut args)?),
             "continue" if !self.bench.state.has_backlog() => out.push_str("nothing is left"),
             "continue" => effects = self.bench.apply(Command::Continue),
@@ -392,6 +418,14 @@ impl Runner for Script {
                     write!(out, "sees {:?}", seen.collect::<Vec<_>>())?;
                 } else if verb == "who" {
                     out = super::lock_listing::show(reader.viewer(), &positional(&mut args)?);
+                } else if verb == "deadlocks" {
+                    let under = positional(&mut args)?;
+                    let found = reader.viewer().deadlocks(&under, self.bench.time_ms);
+                    writeln!(out, "{} in all", found.count)?;
+                    for Wait { waiter, blocker } in found.shown.iter().flat_map(|it| &it.waits) {
+                        let [from, to] = [waiter, blocker].map(|it| &it.holder.identity.host);
+                        writeln!(out, "{from} waits at {} for {to}", waiter.holder.lock)?;
+                    }
                 } else if verb == "sessions" {
                     out = super::lock_listing::show_sessions(reader.viewer());
                 } else if verb == "acl" {
@@ -435,6 +469,9 @@ scripts!(
     semaphore,
     multi_lock,
     holds,
+    extension,
+    open_once,
+    deadlocks,
     hand_off,
     misuse,
     znodes,

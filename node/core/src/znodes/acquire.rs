@@ -103,16 +103,17 @@ impl Znodes {
     }
 
     /// The answer to an acquire that is sent again.
-    pub fn present_state(&self, id: AcquisitionId, sessions: &Sessions) -> Outcome {
+    pub fn present_state(&self, id: AcquisitionId, sessions: &Sessions, version: u32) -> Outcome {
         let Some(acquisition) = self.locks.get(id) else {
             let (number, phase, token) = (id.number, Phase::Gone, Token::default());
-            let status = AcquisitionStatus { number, phase, token, slots: Vec::new() };
+            let status =
+                AcquisitionStatus { number, phase, token, slots: Vec::new(), revocation: None };
             return Outcome::Acquisition(status, None);
         };
         let head = acquisition.places().find_map(|Place { lock, number }| {
             let queue = self.locks.queues.of(lock);
             (!queue.is_admitted(*number)).then(|| self.holder(lock, queue.head(), sessions).into())
         });
-        Outcome::Acquisition(self.locks.status(id.number, acquisition), head)
+        Outcome::Acquisition(self.locks.status(id.number, acquisition, version), head)
     }
 }

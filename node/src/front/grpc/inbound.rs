@@ -85,6 +85,10 @@ fn operation(number: u64, operation: wire::request::Operation) -> Result<Request
         Wire::ListSessions(wire::ListSessions { after }) => {
             read(Read::Sessions(SessionId::new(after)))
         }
+        Wire::ListDeadlocks(wire::ListDeadlocks { path }) => read(Read::Deadlocks(path.parse()?)),
+        Wire::Extend(wire::Extend { acquisition, length_ms }) => {
+            write(Operation::Extend { acquisition, length_ms })
+        }
         Wire::ChangeUser(request) => write(change_user(request)?),
         Wire::ListUsers(_) => read(Read::Users),
         Wire::Downgrade(wire::Downgrade { acquisition }) => {

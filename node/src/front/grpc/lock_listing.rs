@@ -2,7 +2,8 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use quorlock_core::{
-    Bookmark, Contender, Incident, IncidentKind, LockListing, Mode, Party, SessionSummary,
+    Bookmark, Contender, Deadlock, Incident, IncidentKind, LockListing, Mode, Party,
+    SessionSummary, Wait,
 };
 use quorlock_proto::{Refusal, SessionId, wire};
 
@@ -32,6 +33,17 @@ pub(super) fn sessions(page: Vec<SessionSummary>, next: Option<SessionId>) -> wi
         has_more: session.has_more,
     });
     wire::Sessions { sessions: sessions.collect(), next: next.unwrap_or_default().get() }
+}
+
+pub(super) fn deadlocks(all: Vec<Deadlock>) -> wire::Deadlocks {
+    let wait = |Wait { waiter, blocker }| wire::Wait {
+        waiter: Some(contender(waiter)),
+        blocker: Some(contender(blocker)),
+    };
+    let each = all
+        .into_iter()
+        .map(|it| wire::Deadlock { waits: it.waits.into_iter().map(wait).collect() });
+    wire::Deadlocks { deadlocks: each.collect() }
 }
 
 fn contender(entry: Contender) -> wire::Contender {

@@ -4,7 +4,7 @@ mod admin;
 mod inbound;
 mod lock_listing;
 mod outbound;
-#[cfg(not(simulation))]
+#[cfg(all(feature = "standard-grpc", not(simulation)))]
 mod standard;
 
 #[cfg(test)]
@@ -56,7 +56,7 @@ pub(crate) fn routes(service: Arc<Service>, lifecycle: &Lifecycle) -> Routes {
         Ok(request)
     };
     let routes = Routes::new(InterceptedService::new(sessions, admit.clone()));
-    #[cfg(not(simulation))]
+    #[cfg(all(feature = "standard-grpc", not(simulation)))]
     let routes = standard::add_to(routes, &front.service, lifecycle);
     routes.add_service(InterceptedService::new(admin, admit))
 }

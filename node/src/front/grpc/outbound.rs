@@ -1,7 +1,8 @@
 //! From the service to the wire.
 
 use quorlock_core::{
-    Access, AcquisitionStatus, ChangeKind, Directory, Holder, Outcome, Phase, Stat, User,
+    Access, AcquisitionStatus, ChangeKind, Directory, Holder, Outcome, Phase, Revocation, Stat,
+    User,
 };
 use quorlock_proto::Code;
 use quorlock_proto::wire::server_message::Kind;
@@ -143,6 +144,7 @@ fn findings(found: Found) -> reply::Outcome {
         Found::Users(users) => Wire::Users(wire::Users { users: users.iter().map(user).collect() }),
         Found::Locks(page) => Wire::Survey(lock_listing::page(page)),
         Found::Sessions(page, next) => Wire::Sessions(lock_listing::sessions(page, next)),
+        Found::Deadlocks(all) => Wire::Deadlocks(lock_listing::deadlocks(all)),
         Found::Watching { cursor, gap } => Wire::Watching(wire::Watching { cursor, gap }),
         _ => unreachable!("this protocol asks for nothing else"),
     }
@@ -158,7 +160,12 @@ pub(super) fn phase(phase: Phase) -> wire::Phase {
 }
 
 fn acquisition(status: AcquisitionStatus, behind: Option<wire::Holder>) -> wire::Acquisition {
-    let AcquisitionStatus { number, token, slots, .. } = status;
+    let AcquisitionStatus { number, token, slots, revocation, .. } = status;
+    let revocation = match revocation {
+        None => wire::Revocation::Unknown,
+        Some(Revocation::Eviction) => wire::Revocation::Eviction,
+        Some(Revocation::MaximumHold) => wire::Revocation::MaximumHold,
+    };
     wire::Acquisition {
         id: number,
         phase: phase(status.phase).into(),
@@ -166,6 +173,7 @@ fn acquisition(status: AcquisitionStatus, behind: Option<wire::Holder>) -> wire:
         slots,
         behind,
         pass: 0,
+        revocation: revocation.into(),
     }
 }
 

@@ -1,8 +1,11 @@
-//! `/metrics`. No label has a user's text: the only values are members' ids and releases, and fixed words.
+//! `/metrics`. Only the labels of a deadlock have users' texts. The rest are members' ids and releases, and
+//! fixed words.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -11,25 +14,43 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use quorlock_core::IncidentKind;
+use quorlock_core::{Deadlock, Deadlocks, IncidentKind, Login, Viewer};
+use quorlock_proto::Path;
 
 use crate::host::unix_ms;
-use crate::service::{LockMetrics, Readiness, Service, Status};
+use crate::service::{LockMetrics, Readiness, Service, Status, credentials};
+use crate::transport::Caller;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 const QUEUE_LENGTHS: [usize; 5] = [1, 10, 100, 1000, 10_000];
 
+/// Of each name in a label.
+const LABEL_CHARACTERS: usize = 100;
+
 type Labelled<M> = Family<[(&'static str, String); 1], M>;
 
-pub(super) async fn scrape(State(service): State<Arc<Service>>) -> impl IntoResponse {
+pub(super) async fn scrape(
+    State(service): State<Arc<Service>>,
+    Extension(login): Extension<Login>,
+    Extension(caller): Extension<Caller>,
+) -> impl IntoResponse {
     let (mut registry, status) = (Registry::with_prefix("quorlock"), service.status());
     raft(&mut registry, &status);
     versions(&mut registry, &status);
     health(&mut registry, &status);
     contents(&mut registry, &status);
     traffic(&mut registry, &status, service.lock_metrics());
-    service.inspect(|state| Queues::of(quorlock_core::waits(state))).await.register(&mut registry);
+    let (may_name, from) =
+        (service.check_users_are_current().is_ok(), [credentials::address(caller.address)]);
+    let look = move |state: &quorlock_core::State| {
+        let viewer = Viewer::new(state, &login, &from, unix_ms());
+        let found = viewer.map(|it| it.deadlocks(&Path::root(), unix_ms())).unwrap_or_default();
+        (Queues::of(quorlock_core::waits(state)), found)
+    };
+    let (queues, Deadlocks { count, shown }) = service.inspect(look).await;
+    queues.register(&mut registry);
+    deadlocks(&mut registry, count, if may_name { &shown } else { &[] });
     let mut text = String::new();
     encode(&mut text, &registry).expect("writing to a string cannot fail");
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
@@ -161,6 +182,29 @@ fn traffic(registry: &mut Registry, status: &Status, locks: LockMetrics) {
         "Evictions, expiries and the like since this node started",
         incidents,
     );
+}
+
+fn deadlocks(registry: &mut Registry, count: usize, shown: &[Deadlock]) {
+    gauges(
+        registry,
+        [("deadlocks", "Groups of clients that have long waited for one another", count as u64)],
+    );
+    let each = Family::<[(&str, String); 2], Gauge>::default();
+    for Deadlock { waits } in shown {
+        let waiters = || waits.iter().map(|wait| &wait.waiter.holder);
+        let locks = label(waiters().map(|it| it.lock.to_string()));
+        let clients =
+            label(waiters().map(|it| format!("{} pid {}", it.identity.host, it.identity.pid)));
+        each.get_or_create(&[("locks", locks), ("clients", clients)]).set(1);
+    }
+    registry.register("deadlock", "1 for each of the first few, with its locks and clients", each);
+}
+
+/// It is the same on every node, so that their alerts are one.
+fn label(texts: impl Iterator<Item = String>) -> String {
+    let cut: BTreeSet<String> =
+        texts.map(|text| text.chars().take(LABEL_CHARACTERS).collect()).collect();
+    Vec::from_iter(cut).join(", ")
 }
 
 #[derive(Default)]

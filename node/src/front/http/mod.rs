@@ -6,27 +6,26 @@ mod page;
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::WWW_AUTHENTICATE;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{any, get};
+use axum::{Json, Router};
 use serde::Serialize;
-use tonic::service::Routes;
 
 use crate::service::{Denied, Readiness, Service};
 
-pub(crate) fn routes(service: Arc<Service>) -> Routes {
+pub(crate) fn routes(service: Arc<Service>) -> Router {
     let router = page::routes()
         .route_layer(from_fn_with_state(service.clone(), require_current_users))
         .route("/status", get(status))
         .route("/metrics", get(metrics::scrape))
         .route_layer(from_fn_with_state(service.clone(), admit))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness));
-    router.with_state(service).into()
+        .route("/readyz", get(readiness))
+        .route("/v1/{*call}", any(no_such_call));
+    router.with_state(service)
 }
 
 /// Passes the caller's login on to the handler.
@@ -40,7 +39,7 @@ async fn admit(
     Ok(next.run(request).await)
 }
 
-/// The status and the metrics go without, since they name nothing and are needed most in an outage.
+/// The status and the metrics go without, since they are needed most in an outage. They then name nothing.
 async fn require_current_users(
     State(service): State<Arc<Service>>,
     request: Request,
@@ -48,6 +47,11 @@ async fn require_current_users(
 ) -> Result<Response, Denied> {
     service.check_users_are_current()?;
     Ok(next.run(request).await)
+}
+
+async fn no_such_call() -> impl IntoResponse {
+    let text = "there is no such call here; a node serves locks over HTTP only with --http-locks\n";
+    (StatusCode::NOT_FOUND, text)
 }
 
 async fn readiness(State(service): State<Arc<Service>>) -> impl IntoResponse {
@@ -85,8 +89,7 @@ impl IntoResponse for Denied {
     fn into_response(self) -> Response {
         match self {
             Self::Refused(refusal) => {
-                let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="quorlock""#)];
-                (StatusCode::UNAUTHORIZED, challenge, format!("{refusal}\n")).into_response()
+                (StatusCode::UNAUTHORIZED, super::CHALLENGE, format!("{refusal}\n")).into_response()
             }
             Self::Unavailable(cause) => {
                 (StatusCode::SERVICE_UNAVAILABLE, cause + "\n").into_response()

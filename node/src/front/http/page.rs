@@ -11,7 +11,7 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use quorlock_core::{Contender, Holder, Incident, Login, Mode, Phase, Viewer};
+use quorlock_core::{Contender, Deadlock, Holder, Incident, Login, Mode, Phase, Viewer};
 use quorlock_proto::{Path, Refusal};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -117,6 +117,7 @@ fn locks(viewer: Viewer, Focus { under, lock }: Focus) -> Result<Value, Refusal>
         "lock": lock,
         "queue": queue.iter().take(ENTRIES_SHOWN).map(contender).collect::<Value>(),
         "has_more": queue.len() > ENTRIES_SHOWN,
+        "deadlocks": viewer.deadlocks(&under, unix_ms()).shown.iter().map(deadlock).collect::<Value>(),
         "history": viewer.history(&under).iter().rev().map(|it| incident(it)).collect::<Value>(),
     }))
 }
@@ -140,6 +141,13 @@ fn contender(entry: &Contender) -> Value {
         Mode::Candidate => "candidate".into(),
     };
     json!({"holder": holder(&entry.holder), "number": entry.number, "watches": entry.watches, "state": state, "mode": mode})
+}
+
+fn deadlock(Deadlock { waits }: &Deadlock) -> Value {
+    let each = waits.iter().map(
+        |it| json!({"waiter": holder(&it.waiter.holder), "blocker": holder(&it.blocker.holder)}),
+    );
+    each.collect()
 }
 
 fn incident(Incident { time_ms, who, what, why, holder: loser, .. }: &Incident) -> Value {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use quorlock_proto::address;
+use quorlock_proto::address::ClientTls;
 pub(super) use quorlock_proto::failure::explain;
 use quorlock_proto::host::{self, Channel};
 use tokio::time::Instant;
 use tonic::metadata::MetadataValue;
-use tonic::transport::ClientTlsConfig;
 use tonic::{Code, Request, Status};
 
 use super::messages::{self, Addressee};
@@ -28,7 +28,7 @@ use crate::threads::Thread;
 pub(in crate::raft) struct Dialer {
     pub folder: Arc<Folder>,
     pub pace: Pace,
-    tls: Option<ClientTlsConfig>,
+    tls: Option<ClientTls>,
     standing: Mutex<BTreeMap<u64, Standing>>,
     consensus_thread: Thread,
 }
@@ -44,7 +44,7 @@ struct Standing {
 impl Dialer {
     pub fn new(
         folder: Arc<Folder>,
-        tls: Option<ClientTlsConfig>,
+        tls: Option<ClientTls>,
         pace: Pace,
         consensus_thread: Thread,
     ) -> Arc<Self> {

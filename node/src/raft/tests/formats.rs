@@ -191,6 +191,7 @@ pub(super) fn commands_of_version_2() -> Vec<Command> {
         acquire("a/b", Mode::Exclusive),
         release(21),
         release(24),
+        Operation::Extend { acquisition: 1, length_ms: 9 },
         Operation::Close,
     ];
     let (session, epoch, acknowledged) = (SessionId::new(1), 1, 0);
@@ -203,6 +204,14 @@ pub(super) fn commands_of_version_2() -> Vec<Command> {
         Command::Digest { member: 2, index: 300, digest: [5; 32], is_copy: true },
         Command::Continue,
         Command::Skip { session, epoch, first: 300, last: 400 },
+        Command::OpenOnce {
+            connection: ConnectionId(78),
+            secret: Secret([8; 16]),
+            timeout_ms: 10_000,
+            identity: Default::default(),
+            login: Login::Unchecked,
+            principals: vec![],
+        },
         Command::SetLimits(vec![(Limit::WorkPerEntry, 1)]),
     ];
     commands.extend((21..).zip(operations).map(request));

@@ -56,6 +56,10 @@ pub(super) fn weight_of(operation: &Operation) -> usize {
     codec::encoded_size(operation) + NODE_WEIGHT * operation.work()
 }
 
+fn is_hello(command: &Command) -> bool {
+    matches!(command, Command::Open { .. } | Command::OpenOnce { .. } | Command::Resume { .. })
+}
+
 /// What the leader's state says of commands.
 pub(super) trait Inspector {
     /// The nodes that it will make or touch, or as much other work. None if it will have no effect.
@@ -130,10 +134,12 @@ impl<'a, I: Inspector> Batcher<'a, I> {
         for command in commands {
             match command {
                 Command::KeepAlive { .. } => self.renewals.push_back(command),
-                Command::Open { .. } if self.overflow.bytes() > BACKLOG_BYTES => {
+                Command::Open { .. } | Command::OpenOnce { .. }
+                    if self.overflow.bytes() > BACKLOG_BYTES =>
+                {
                     self.held_opens.push_back(command);
                 }
-                Command::Open { .. } | Command::Resume { .. } => self.queue(command),
+                _ if is_hello(&command) => self.queue(command),
                 _ if self.weight < ENTRY_WEIGHT && self.overflow.is_empty() => self.queue(command),
                 _ => {
                     let Some(weight) = self.weigh(&command) else { continue };
@@ -146,7 +152,7 @@ impl<'a, I: Inspector> Batcher<'a, I> {
     fn queue(&mut self, command: Command) {
         let Some(weight) = self.weigh(&command) else { return };
         self.weight += weight;
-        if matches!(command, Command::Open { .. } | Command::Resume { .. }) {
+        if is_hello(&command) {
             return self.hellos.push_back((command, weight));
         }
         let hand_off = self.inspector.hand_off(&command);

@@ -5,6 +5,7 @@
  * @typedef {{lock: string, identity: Identity, label: string, token: string, since_ms: number}} Holder
  * @typedef {{holder: Holder, number: number, watches: number | null, state: string, mode: string}} Contender
  * @typedef {{head: Contender, waiters: number, waiting_since_ms: number | null}} Crowd
+ * @typedef {{waiter: Holder, blocker: Holder}} Wait
  * @typedef {{user: string | null, identity: Identity}} Party
  * @typedef {{time_ms: number, who: Party, what: string, why: string, holder: Holder | null}} Incident
  * @typedef {{id: string, role: string, lag: number | null, address: string | null,
@@ -13,7 +14,7 @@
  * @typedef {{id: string | null, node: string, version: string, problem: string | null, now_ms: number,
  *   cluster_version: number, members: Member[], sessions: number, waiters: number, recent: Second[]}} Cluster
  * @typedef {{count: number, crowds: Crowd[], lock: string | null, queue: Contender[], has_more: boolean,
- *   history: Incident[]}} Locks
+ *   history: Incident[], deadlocks: Wait[][]}} Locks
  * @typedef {Element | string} Content
  */
 
@@ -237,6 +238,24 @@ function showLocks({ crowds, lock, queue, has_more, history }, now) {
   show("history", table(["When", "What", "Lock", "Holder", "Who", "Why"], incidents, nothing));
 }
 
+/**
+ * @param {Wait[][]} deadlocks
+ * @param {number} now
+ */
+function showDeadlocks(deadlocks, now) {
+  const tables = deadlocks.map((waits) => {
+    const rows = waits.map(({ waiter, blocker }) => [
+      name(waiter.identity),
+      link(waiter.lock),
+      name(blocker.identity),
+      span(now - waiter.since_ms),
+    ]);
+    return table(["Client", "Waits for", "Behind", "For"], rows, "");
+  });
+  part("deadlock-panel").hidden = !deadlocks.length;
+  show("deadlocks", ...tables);
+}
+
 /** @param {string} text */
 function warn(text) {
   if (part("problem").textContent !== visible(text)) part("problem").textContent = visible(text);
@@ -258,6 +277,7 @@ async function refresh() {
     `Locks: ${count(locks.count)} · Waiters: ${count(cluster.waiters)} · Sessions: ${count(cluster.sessions)}`,
   );
   showCluster(cluster);
+  showDeadlocks(locks.deadlocks, cluster.now_ms);
   showLocks(locks, cluster.now_ms);
 }
 
