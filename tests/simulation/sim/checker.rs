@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use quorlock_client::{Guard, Path, Token};
@@ -45,11 +45,25 @@ pub struct Attempt {
     pub latest_token: u64,
 }
 
+/// A guard or a lease, as its holder sees it.
+pub struct Grant {
+    pub token: Token,
+    pub slots: Vec<u32>,
+    /// None once its holder is done with it.
+    pub is_held: Box<dyn Fn() -> Option<bool> + Send>,
+}
+
+impl From<&Arc<AnyGuard>> for Grant {
+    fn from(guard: &Arc<AnyGuard>) -> Self {
+        let weak = Arc::downgrade(guard);
+        let is_held = Box::new(move || weak.upgrade().map(|guard| guard.is_held()));
+        Self { token: guard.token(), slots: guard.slots().to_vec(), is_held }
+    }
+}
+
 struct Holding {
     claims: Vec<Claim>,
-    token: Token,
-    slots: Vec<u32>,
-    guard: Weak<AnyGuard>,
+    grant: Grant,
     process: Arc<Process>,
     was_invalid: bool,
 }
@@ -160,16 +174,22 @@ impl Checker {
     }
 
     fn check_holders(&mut self) -> Result<(), String> {
-        self.holdings.retain(|holding| holding.guard.strong_count() > 0);
+        // By its own clock, even if it is frozen and cannot look.
+        let look = |holding: &Holding| host::enter(holding.process.clone(), &holding.grant.is_held);
+        self.holdings.retain(|holding| look(holding).is_some());
         for holding in &mut self.holdings {
-            let is_held = || holding.guard.upgrade().is_some_and(|guard| guard.is_held());
-            // By its own clock, even if it is frozen and cannot look.
-            let valid = host::enter(holding.process.clone(), is_held);
-            require!(!(valid && holding.was_invalid), "{} was lost, and is back", holding.token);
+            let valid = look(holding) == Some(true);
+            require!(
+                !(valid && holding.was_invalid),
+                "{} was lost, and is back",
+                holding.grant.token
+            );
             holding.was_invalid = !valid;
         }
         let valid: Vec<_> = self.holdings.iter().filter(|each| !each.was_invalid).collect();
-        for (at, Holding { claims, token, slots, .. }) in valid.iter().enumerate() {
+        for (at, Holding { claims, grant: Grant { token, slots, .. }, .. }) in
+            valid.iter().enumerate()
+        {
             for (lock, used) in claims {
                 let entries = children(self.newest(), lock);
                 require!(
@@ -180,9 +200,9 @@ impl Checker {
                     let clash = |(name, theirs): &Claim| name == lock && conflict(*used, *theirs);
                     require!(
                         !other.claims.iter().any(clash)
-                            && !slots.iter().any(|slot| other.slots.contains(slot)),
+                            && !slots.iter().any(|slot| other.grant.slots.contains(slot)),
                         "one holder: {token} and {} both hold {lock}",
-                        other.token
+                        other.grant.token
                     );
                 }
             }
@@ -195,14 +215,14 @@ impl Checker {
         entries.map(|(.., stat)| stat.created_zxid.get()).max().unwrap_or(0)
     }
 
-    /// A caller has been given `guard`, which it has checked to be valid.
+    /// A caller has been given `grant`, which it has checked to be valid.
     pub fn granted(
         &mut self,
         attempt: &Attempt,
-        guard: &Arc<AnyGuard>,
+        grant: Grant,
         process: &Arc<Process>,
     ) -> Result<(), String> {
-        let (token, slots) = (guard.token(), guard.slots().to_vec());
+        let (token, slots) = (grant.token, &grant.slots);
         require!(token.get() > attempt.latest_token, "fair: {token} is placed ahead of an entry");
         for &(lock, used) in &attempt.claims {
             let earlier = self.granted.entry(lock).or_default();
@@ -226,23 +246,16 @@ impl Checker {
                 "{token} asked for {used} permits and got {slots:?}"
             );
         }
-        self.hold(attempt.claims.clone(), guard, process)
+        self.hold(attempt.claims.clone(), grant, process)
     }
 
     pub fn hold(
         &mut self,
         claims: Vec<Claim>,
-        guard: &Arc<AnyGuard>,
+        grant: Grant,
         process: &Arc<Process>,
     ) -> Result<(), String> {
-        self.holdings.push(Holding {
-            claims,
-            token: guard.token(),
-            slots: guard.slots().to_vec(),
-            guard: Arc::downgrade(guard),
-            process: process.clone(),
-            was_invalid: false,
-        });
+        self.holdings.push(Holding { claims, grant, process: process.clone(), was_invalid: false });
         self.check_holders()
     }
 
@@ -282,6 +295,11 @@ impl Checker {
 
     pub fn revoked(&self, token: Token) -> Result<(), String> {
         require!(self.revocable.contains(&token), "the cluster disowns {token} for no reason");
+        Ok(())
+    }
+
+    pub fn evicted(&self, token: Token) -> Result<(), String> {
+        require!(self.evicted.contains(&token), "{token} is told of an eviction, and had none");
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod checker;
 mod disk;
 mod faults;
+mod leases;
 mod members;
 mod network;
 mod process;
@@ -28,7 +29,7 @@ use quorlock_proto::host::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 24] = [
+const BUGS: [(Bug, u64); 26] = [
     (Bug::ValidFromReply, 83),
     (Bug::RenewedWithoutCommit, 95),
     (Bug::ExpiryForwarded, 220),
@@ -53,6 +54,8 @@ const BUGS: [(Bug, u64); 24] = [
     (Bug::SendDeadlineFromReply, 16),
     (Bug::SecondReplyPassedOn, 136),
     (Bug::RenewedForEver, 8),
+    (Bug::LeaseFromReply, 0),
+    (Bug::RepeatGivesLeaseUp, 0),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

@@ -22,7 +22,7 @@ use super::network::address;
 use super::process::{Host, Process};
 use super::workload::{self, MUTEXES, Worker};
 use super::world::{Report, World};
-use super::{faults, members, stale_reads, versions, zookeeper};
+use super::{faults, leases, members, stale_reads, versions, zookeeper};
 
 /// For how many seconds faults start. Many short runs find more than a few long ones.
 const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
@@ -170,6 +170,8 @@ impl Cluster {
             .listen(address(id, CLIENT_PORT).to_string())
             .peer_listen(address(id, PEER_PORT).to_string())
             .zookeeper_listen(address(id, zookeeper::PORT).to_string())
+            .http_listen(address(id, leases::PORT).to_string())
+            .http_locks(true)
             .snapshot_after_bytes(self.snapshot_after_bytes);
         let config = match id < self.founders {
             true => config.initial_cluster(Members::new(founders).unwrap()),
@@ -239,9 +241,10 @@ impl Cluster {
         let client = self.connect(session_timeout).await;
         let workers = (0..self.world.roll(1..4)).map(|_| {
             let (client, process, register) = (client.clone(), process.clone(), register());
-            let (healed, is_crowded) = (self.healed.clone(), self.is_crowded);
+            let (healed, is_crowded, nodes) = (self.healed.clone(), self.is_crowded, self.nodes);
             host::spawn(
-                Worker { client, process, register, session_timeout, is_crowded, healed }.run(),
+                Worker { client, process, register, session_timeout, is_crowded, nodes, healed }
+                    .run(),
             )
         });
         join_all(workers).await;
@@ -291,8 +294,8 @@ impl Cluster {
         } else if self.founders == self.nodes {
             let (node, session_timeout) = (self.world.roll(0..self.nodes), Duration::from_secs(1));
             let client = self.connect_to(node..node + 1, session_timeout).await;
-            let (register, healed) = ("stranded".into(), self.healed.clone());
-            Worker { client, process, register, session_timeout, is_crowded: false, healed }
+            let (register, healed, nodes) = ("stranded".into(), self.healed.clone(), self.nodes);
+            Worker { client, process, register, session_timeout, is_crowded: false, nodes, healed }
                 .be_stranded(node)
                 .await;
         }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_client::{Client, Code, Create, Error, Guard, Lock, Loss, Transaction};
+use quorlock_client::{Client, Code, Create, Error, Guard, Lock, Loss, Revocation, Transaction};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::checker::{AnyGuard, Attempt, Claim, PERMITS};
-use super::faults;
 use super::process::Process;
 use super::world::World;
+use super::{faults, leases};
 
 pub const MUTEXES: [&str; 3] = ["locks/a", "locks/b", "locks/b/nested"];
 const SEMAPHORE: &str = "locks/semaphore";
@@ -34,6 +34,7 @@ pub struct Worker {
     pub register: String,
     pub session_timeout: Duration,
     pub is_crowded: bool,
+    pub nodes: usize,
     pub healed: CancellationToken,
 }
 
@@ -52,12 +53,13 @@ impl Worker {
                 continue;
             }
             sleep(world.millis(0..250)).await;
-            match world.roll(0..11) {
+            match world.roll(0..13) {
                 0 | 1 => _ = self.write(None).await,
                 2 => self.read().await,
                 3 => self.campaign().await,
                 4 => self.reenter().await,
                 5 => self.evict().await,
+                6 | 7 => leases::hold_one(&self.process, self.nodes).await,
                 _ => self.lock().await,
             }
         }
@@ -201,7 +203,7 @@ impl Worker {
         if guard.is_held() {
             let (claims, to) = (&attempt.claims, &self.register);
             self.world().note("grants", format_args!("{} of {claims:?} to {to}", guard.token()));
-            self.world().check(|checker| checker.granted(attempt, guard, &self.process));
+            self.world().check(|checker| checker.granted(attempt, guard.into(), &self.process));
         }
     }
 
@@ -257,6 +259,9 @@ impl Worker {
         }
         let held = Arc::new(Box::new(guard));
         self.granted(&attempt, &(held.clone() as _));
+        if has_maximum && world.chance(0.6) {
+            self.extend(&held).await;
+        }
         self.work(&attempt.claims, &held).await;
         let guard = *Arc::into_inner(held).expect("the checker keeps no guard alive");
         match world.roll(0..4) {
@@ -266,11 +271,25 @@ impl Worker {
         }
     }
 
+    async fn extend(&self, guard: &Guard) {
+        let world = self.world();
+        sleep(world.millis(0..300)).await;
+        match guard.extend(world.millis(1..1500)).await {
+            Ok(()) => world.note("holds extended", guard.token()),
+            Err(Error::Refused(why)) if why.code() != Code::UpgradeNeeded => world.violate(why),
+            Err(_) => {}
+        }
+        if guard.revocation() == Some(Revocation::Eviction) {
+            world.check(|checker| checker.evicted(guard.token()));
+        }
+    }
+
     async fn downgrade(&self, guard: Guard, attempt: Attempt) {
         let Ok(guard) = guard.downgrade().await else { return };
-        let (guard, claims) = (Arc::new(Box::new(guard)) as _, vec![(attempt.claims[0].0, 0)]);
+        let (guard, claims) =
+            (Arc::new(Box::new(guard)) as Arc<AnyGuard>, vec![(attempt.claims[0].0, 0)]);
         self.world().note("downgrades", &self.register);
-        self.world().check(|checker| checker.hold(claims.clone(), &guard, &self.process));
+        self.world().check(|checker| checker.hold(claims.clone(), (&guard).into(), &self.process));
         self.work(&claims, &guard).await;
     }
 
