@@ -98,5 +98,5 @@ for line in sys.stdin:
         common.answer("ok", *obey(*common.parse(line)))
     except KeyboardInterrupt:
         common.answer("error", "Cancelled")
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - the scenario judges it
         common.answer("error", *common.failure(error))

@@ -89,7 +89,7 @@ async def main():
             common.answer("ok", *await obey(*common.parse(line)))
         except TimeoutError:
             common.answer("error", "Cancelled")
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - the scenario judges it
             common.answer("error", *common.failure(error))
 
 
