@@ -38,7 +38,7 @@ impl Work {
         Self::making(async { Err(failure) })
     }
 
-    fn to_the_end(self) -> Self {
+    fn run_to_the_end(self) -> Self {
         Self { may_be_aborted: false, ..self }
     }
 }
@@ -61,15 +61,15 @@ pub(crate) fn prepare(
                 Ok(Made::Client(Client::connect_with(settings.endpoints(), options).await?))
             })
         }
-        "close" => Work::of(close(engine, args.next("the client")?).map(Ok)).to_the_end(),
+        "close" => Work::of(close(engine, args.next("the client")?).map(Ok)).run_to_the_end(),
         "next_log_line" => Work::of(engine.log.next().map(Ok)),
         "acquire" => guards::acquire(engine, args)?,
         "release" => {
             let held = engine.objects.lock().remove_guard(args.next("the guard")?)?;
-            Work::of(held.release()).to_the_end()
+            Work::of(held.release()).run_to_the_end()
         }
         // Aborting it would release the lock.
-        "downgrade" => Work::of(guard(args)?.downgrade()).to_the_end(),
+        "downgrade" => Work::of(guard(args)?.downgrade()).run_to_the_end(),
         "extend" => Work::of(guard(args)?.extend(args.next("the time")?)),
         "commit_guarded" => {
             Work::of(guard(args)?.commit(znodes::transaction(args.next("the steps")?)?))
