@@ -23,7 +23,8 @@ pub(crate) struct Timing {
     /// A resting client looks for a node at its leisure until its guards have only this long left.
     /// That allows for a hello that gets no answer.
     pub reserve: Duration,
-    /// For a close to be confirmed.
+    /// For a close to be confirmed. It allows for a move from a silent node, since a close that is given up leaves
+    /// the locks taken for T.
     pub closing: Duration,
 }
 
@@ -35,16 +36,25 @@ impl Timing {
         let secs = Duration::from_secs;
         let outage = timeout.clamp(secs(3), secs(30));
         let connecting = (timeout / 4).clamp(secs(1), secs(5));
+        let silence = (timeout / 5).clamp(Duration::from_millis(250), secs(3));
         Self {
             validity: quorlock_proto::limits::validity(timeout),
             keep_alive: timeout / 5,
             idle_keep_alive: timeout / 2,
-            silence: (timeout / 5).clamp(Duration::from_millis(250), secs(3)),
+            silence,
             keeping_silent_link: outage.min(timeout) / 2,
             connecting,
             outage,
             reserve: (timeout / 2).max(connecting + timeout / 4),
-            closing: timeout.min(secs(3)),
+            closing: timeout.min(secs(3)).max(2 * silence),
         }
+    }
+}
+
+#[test]
+fn a_close_outlasts_a_node_that_falls_silent() {
+    for seconds in [1, 2, 10, 15, 60, 600] {
+        let timing = Timing::of(Duration::from_secs(seconds));
+        assert!(timing.closing >= 2 * timing.silence, "{seconds}");
     }
 }
