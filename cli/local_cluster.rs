@@ -63,6 +63,8 @@ pub struct LocalCluster {
     pub program: PathBuf,
     folder: PathBuf,
     pub members: Vec<Member>,
+    /// Whether nodes start with `--peers`, and so have other ids than the numbers by which they go here.
+    pub has_peers: bool,
     /// Further flags for `serve`.
     pub flags: Vec<String>,
     /// For asking the nodes how they are.
@@ -84,6 +86,7 @@ impl LocalCluster {
             program,
             folder: folder.into(),
             members,
+            has_peers: false,
             flags: Vec::new(),
             options: <_>::default(),
         })
@@ -131,11 +134,14 @@ impl LocalCluster {
     pub fn start(&mut self, id: u64) -> anyhow::Result<()> {
         let log = File::options().create(true).append(true).open(self.log_file(id))?;
         let mut command = Command::new(&self.program);
-        command.args(["serve", "--until-stdin-closes", "--id", &id.to_string()]);
+        command.args(["serve", "--until-stdin-closes"]);
         let peers: Vec<_> = self.members.iter().map(|it| it.peer.public.to_string()).collect();
+        let (founders, own) = (peers[..FOUNDERS as usize].join(","), &peers[id as usize - 1]);
+        let number = id.to_string();
         match id <= FOUNDERS {
-            true => command.args(["--initial-cluster", &self.founders()]),
-            false => command.args(["--join", &peers.join(",")]),
+            _ if self.has_peers => command.args(["--peers", &founders, "--peer-advertise", own]),
+            true => command.args(["--id", &number, "--initial-cluster", &self.founders()]),
+            false => command.args(["--id", &number, "--join", &peers.join(",")]),
         };
         command.args(&self.flags);
         // The settings of a real node on this host are not for these.
@@ -201,13 +207,14 @@ impl LocalCluster {
             self.check_running()?;
             let running =
                 self.members.iter().zip(&answers).filter(|(member, _)| member.process.is_some());
-            let mut leaders: Vec<_> =
-                running.map(|(_, (_, answer))| answer.as_ref().ok()?.leader).collect();
-            leaders.dedup();
-            if let [Some(leader)] = leaders[..]
-                && self.member(leader).process.is_some()
+            let mut views = running.map(|(member, (_, answer))| (member.id, answer.as_ref().ok()));
+            let leading = views
+                .clone()
+                .find_map(|(number, it)| Some((number, it.filter(|it| it.leader == Some(it.id))?)));
+            if let Some((number, leader)) = leading
+                && views.all(|(_, view)| view.is_some_and(|it| it.leader == leader.leader))
             {
-                return Ok(leader);
+                return Ok(number);
             }
             if started.elapsed() > START_PATIENCE {
                 bail!("the nodes found no leader: {answers:?}");

@@ -14,6 +14,7 @@ mod evict;
 mod exit;
 mod file_limit;
 mod get;
+mod init;
 mod local_cluster;
 mod lock;
 mod ls;
@@ -21,6 +22,7 @@ mod member;
 mod output;
 mod rm;
 mod serve;
+mod serve_tls;
 mod sessions;
 mod set;
 mod signals;
@@ -44,7 +46,8 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 enum Command {
     Demo(demo::Args),
     Dev(dev::Args),
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
+    Init(init::Args),
     Status(status::Args),
     Lock(lock::Args),
     Who(who::Args),
@@ -105,7 +108,8 @@ impl Command {
             Self::Supervise(args) => lock::supervisor::run(args).await,
             Self::Demo(args) => demo::run(args).await,
             Self::Dev(args) => dev::run(args).await,
-            Self::Serve(args) => serve::run(args).await,
+            Self::Serve(args) => serve::run(*args).await,
+            Self::Init(args) => init::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Who(args) => who::run(args).await,
             Self::Sessions(args) => sessions::run(args).await,

@@ -4,9 +4,10 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::bail;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use quorlock_node::{Config, Members, Node, Tls};
+use quorlock_node::{Config, Members, Node};
 use quorlock_proto::{DEFAULT_PEER_PORT, DEFAULT_PORT, Refusal, address};
 use signal_hook::consts::SIGHUP;
 use signal_hook::low_level::signal_name;
@@ -15,6 +16,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::serve_tls;
 use crate::signals::Signals;
 
 /// How long standard error may hold up a node that has a fault.
@@ -27,9 +29,17 @@ pub struct Args {
     #[arg(long, env = "QUORLOCK_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// This node's number in the cluster
-    #[arg(long, env = "QUORLOCK_ID", default_value_t = 1)]
-    id: u64,
+    /// The founders' peer addresses, the same on every node. A node then joins by itself, also after it has lost its folder
+    #[arg(long, env = "QUORLOCK_PEERS", value_parser = peers, value_name = "A,B,C")]
+    peers: Option<String>,
+
+    /// With --peers: where the other members reach this node
+    #[arg(long, env = "QUORLOCK_PEER_ADVERTISE", value_parser = |text: &str| address::parse(text, DEFAULT_PEER_PORT), value_name = "ADDR")]
+    peer_advertise: Option<String>,
+
+    /// Without --peers: this node's number in the cluster [default: 1]
+    #[arg(long, env = "QUORLOCK_ID")]
+    id: Option<u64>,
 
     /// Where it keeps its log and its snapshot
     #[arg(long, env = "QUORLOCK_DATA_DIR", default_value = "quorlock-data", value_name = "DIR")]
@@ -66,18 +76,6 @@ pub struct Args {
     /// Peer addresses of a running cluster. A new node then waits for `quorlock member add`
     #[arg(long, env = "QUORLOCK_JOIN", value_parser = peers, value_name = "A,B,C")]
     join: Option<String>,
-
-    /// The authority to trust. Every port then has TLS, and every client must authenticate
-    #[arg(long, env = "QUORLOCK_TLS_CA", value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
-
-    /// This node's certificate
-    #[arg(long, env = "QUORLOCK_TLS_CERT", value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
-
-    /// Its key [default: in the same file]
-    #[arg(long, env = "QUORLOCK_TLS_KEY", value_name = "FILE")]
-    tls_key: Option<PathBuf>,
 
     /// Allow addresses other than loopback, with no encryption and no authentication
     #[arg(long, env = "QUORLOCK_INSECURE", value_parser = BoolishValueParser::new())]
@@ -120,6 +118,9 @@ pub struct Args {
     /// How to write the log, which goes to standard error
     #[arg(long, env = "QUORLOCK_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
+
+    #[command(flatten)]
+    tls: serve_tls::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -170,7 +171,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         LogFormat::Json => log.json().into(),
     };
     quorlock_node::queued(subscriber)?.init();
-    let mut config = Config::new(args.id, args.data_dir)
+    let config = match (args.peers, args.peer_advertise, args.id) {
+        (None, None, id) => Config::new(id.unwrap_or(1), args.data_dir),
+        (Some(peers), Some(own), None) => Config::with_peers(peers, own, args.data_dir),
+        (Some(_), Some(_), Some(_)) => {
+            bail!("with --peers, a node's id comes from its folder; leave --id out")
+        }
+        _ => bail!("give both --peers and --peer-advertise, or neither"),
+    };
+    let mut config = config
         .listen(args.listen)
         .peer_listen(args.peer_listen)
         .insecure(args.insecure)
@@ -185,13 +194,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     config = args.advertise.into_iter().fold(config, Config::advertise);
     config = args.zookeeper_listen.into_iter().fold(config, Config::zookeeper_listen);
     config = args.http_listen.into_iter().fold(config, Config::http_listen);
-    match (args.tls_ca, args.tls_cert, args.tls_key) {
-        (Some(ca), Some(cert), key) => {
-            config = config.tls(key.into_iter().fold(Tls::new(ca, cert), Tls::key))
-        }
-        (None, None, None) => {}
-        _ => anyhow::bail!("TLS needs both --tls-ca and --tls-cert"),
-    }
+    config = args.tls.settings()?.into_iter().fold(config, Config::tls);
     crate::file_limit::raise();
     quorlock_node::quiet_storage_panics();
 

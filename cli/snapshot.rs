@@ -53,15 +53,24 @@ enum Action {
         #[arg(long, default_value = Config::DEFAULT_PEER_LISTEN, value_name = "ADDR")]
         peer_address: String,
 
-        /// No client of the old cluster still holds a lock, so skip the wait of ten minutes
-        #[arg(long)]
-        no_holder_left: bool,
-
-        /// Go ahead although the old members' addresses answer, for a drill with other clients
-        #[arg(long)]
-        ignore_old_addresses: bool,
+        #[command(flatten)]
+        precautions: Precautions,
     },
 }
+
+#[derive(clap::Args)]
+pub struct Precautions {
+    /// No client of the old cluster still holds a lock, so skip the wait of ten minutes
+    #[arg(long)]
+    pub no_holder_left: bool,
+
+    /// Go ahead although the old members' addresses answer, for a drill with other clients
+    #[arg(long)]
+    pub ignore_old_addresses: bool,
+}
+
+pub const QUARANTINE: &str =
+    "It admits no lock or ephemeral node until it has served for ten minutes.";
 
 pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
     match action {
@@ -86,8 +95,7 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
             id,
             data_dir,
             peer_address,
-            no_holder_left,
-            ignore_old_addresses,
+            precautions: Precautions { no_holder_left, ignore_old_addresses },
         } => {
             let restore = Restore::new(id, &data_dir)
                 .peer_address(peer_address)
@@ -95,8 +103,7 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
                 .ignore_old_addresses(ignore_old_addresses);
             let cluster = Backup::read(file)?.restore(restore)?;
             let done = format!("{} is node {id} of the new cluster {cluster}", data_dir.display());
-            let wait = "It admits no lock or ephemeral node until it has served for ten minutes.";
-            let lines = std::iter::once(&*done).chain((!no_holder_left).then_some(wait));
+            let lines = std::iter::once(&*done).chain((!no_holder_left).then_some(QUARANTINE));
             Ok(format.print(json!({"cluster": cluster, "id": id}), lines)?)
         }
     }

@@ -89,6 +89,9 @@ fn readiness(node: &NodeStatus) -> (&'static str, Option<&'static str>) {
         Readiness::Recovering => {
             ("recovering", Some("it refuses locks for a while after a restore"))
         }
+        Readiness::CertificateExpired => {
+            ("certificate_expired", Some("its certificate has expired"))
+        }
         _ => ("other", Some("a later quorlock can tell why")),
     }
 }

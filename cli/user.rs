@@ -54,6 +54,8 @@ enum Level {
     Write,
     /// Also grant, and take what is another's. On /, also run the cluster
     Admin,
+    /// Save backups, and nothing else. Only on /
+    Backup,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -75,6 +77,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 Level::Read => Access::Read,
                 Level::Write => Access::Write,
                 Level::Admin => Access::Admin,
+                Level::Backup => Access::Backup,
             };
             admin.grant(&name, prefix.as_str(), Some(access)).await?;
             json!({"name": name, "prefix": prefix, "access": access.to_string()})

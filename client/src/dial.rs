@@ -101,8 +101,9 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub fn new(endpoints: &str, options: &Options) -> Result<Self, Refusal> {
-        let invalid = |message| Refusal::new(Code::InvalidArgument, message);
-        let (tls, secret) = (options.tls.0.clone(), options.secret.0.as_ref());
+        let invalid = |message: &str| Refusal::new(Code::InvalidArgument, message);
+        let tls = options.tls.0.clone().transpose().map_err(|problem| invalid(&problem))?;
+        let secret = options.secret.0.as_ref();
         if tls.is_none() && (secret.is_some() || endpoints.to_lowercase().contains("s://")) {
             return Err(invalid(
                 "a secret, and an https endpoint, need TLS; give the cluster's CA",
@@ -126,7 +127,7 @@ impl Dialer {
     }
 
     fn address(&self, name: String, cluster: Option<String>) -> Result<Address, Refusal> {
-        Ok(Address { endpoint: address::endpoint(&name, self.tls.as_ref())?, name, cluster })
+        Ok(Address { endpoint: address::endpoint(&name, self.tls.is_some())?, name, cluster })
     }
 
     /// Takes these as the members' addresses, which a node of `cluster` has told.
@@ -199,7 +200,7 @@ impl Dialer {
         let mut all = self.kept.lock();
         all.retain(|_, kept| kept.unanswered_since.is_none_or(|since| since.elapsed() < patience));
         let kept = all.entry(target.clone()).or_insert_with(|| Kept {
-            channel: host::connect(endpoint.clone(), Some(target.1)),
+            channel: host::connect(endpoint.clone(), self.tls.clone(), Some(target.1)),
             unanswered_since: None,
         });
         kept.unanswered_since.get_or_insert_with(Instant::now);

@@ -43,9 +43,11 @@ mod search;
 mod session;
 mod settings;
 mod status;
+#[cfg(feature = "tls")]
+mod tls;
 mod znodes;
 
-pub use admin::{Access, Admin, NewSecret, User};
+pub use admin::{Access, Admin, Founded, NewSecret, Restoring, User};
 pub use client::Client;
 pub use dial::DEFAULT_ENDPOINTS;
 pub use error::{Error, Loss, Revocation};
@@ -57,11 +59,11 @@ pub use locks::{
     Election, Guard, Holder, Leadership, Lock, LossSignal, Observer, Owner, ReentrantGuard,
 };
 pub use options::Options;
-#[cfg(feature = "tls")]
-pub use options::Tls;
 pub use quorlock_proto::{Code, Path, Refusal, SessionId, Token, Zxid, escape, limits, readable};
 pub use settings::Settings;
 pub use status::{Counters, Member, NodeStatus, Readiness, status, status_with};
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 pub use znodes::{
     Applied, Change, ChangeKind, Create, Event, Page, Scope, Stat, Transaction, Watch, Znode,
 };

@@ -6,14 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use quorlock_proto::address::ClientTls;
 
+#[cfg(feature = "tls")]
+use crate::Tls;
+
 /// How to connect.
 ///
 /// ```no_run
 /// use quorlock_client::{Options, Tls};
 ///
-/// let pem = std::fs::read("shop.pem")?;
-/// let options = Options::new().tls(Tls::new(std::fs::read("ca.pem")?).identity(&pem, &pem));
-/// # Ok::<(), std::io::Error>(())
+/// let options = Options::new().tls(Tls::from_file("ca.pem").identity_from_files("shop.pem", "shop.pem"));
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -22,7 +23,7 @@ pub struct Options {
     pub(crate) connect_timeout: Duration,
     pub(crate) digests: Hidden<Vec<Bytes>>,
     pub(crate) secret: Hidden<Option<String>>,
-    pub(crate) tls: Hidden<Option<ClientTls>>,
+    pub(crate) tls: Hidden<Option<Result<ClientTls, String>>>,
     pub(crate) host_name: Option<String>,
     pub(crate) discovery: bool,
 }
@@ -80,7 +81,7 @@ impl Options {
     /// Connects with TLS. Such a cluster also needs [`Tls::identity`] or [`Options::secret`].
     #[cfg(feature = "tls")]
     pub fn tls(self, tls: Tls) -> Self {
-        Self { tls: Hidden(Some(tls.0.0)), ..self }
+        Self { tls: Hidden(Some(tls.load())), ..self }
     }
 
     /// Authenticates with `user:secret`, as `quorlock user secret` prints it. It needs TLS.
@@ -100,25 +101,5 @@ impl Options {
     pub fn digest(mut self, credentials: impl AsRef<[u8]>) -> Self {
         self.digests.0.push(Bytes::copy_from_slice(credentials.as_ref()));
         self
-    }
-}
-
-/// Whom a client trusts, and the certificate that it shows. Each is the content of a PEM file.
-#[cfg(feature = "tls")]
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Tls(Hidden<ClientTls>);
-
-#[cfg(feature = "tls")]
-impl Tls {
-    /// Trusts the nodes whose certificates this authority has signed, and no others.
-    pub fn new(ca: impl AsRef<[u8]>) -> Self {
-        let ca = tonic::transport::Certificate::from_pem(ca);
-        Self(Hidden(ClientTls::new().ca_certificate(ca)))
-    }
-
-    /// Authenticates as the user whom the certificate's common name names. One file may have both.
-    pub fn identity(self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
-        Self(Hidden(self.0.0.identity(tonic::transport::Identity::from_pem(certificate, key))))
     }
 }

@@ -106,7 +106,7 @@ impl Settings {
         self.endpoints.as_deref().unwrap_or(DEFAULT_ENDPOINTS)
     }
 
-    /// Reads the files.
+    /// Reads the files. Those of TLS are read again for each new connection.
     pub fn options(&self) -> Result<Options, Error> {
         let mut options =
             self.with_tls(Options::new().discovery(self.no_discovery != Some(true)))?;
@@ -125,11 +125,16 @@ impl Settings {
             #[cfg(not(feature = "tls"))]
             (Some(_), _) => Err(invalid("a CA needs the feature \"tls\" of quorlock-client")),
             #[cfg(feature = "tls")]
-            (Some(ca), None) => Ok(options.tls(crate::Tls::new(read(ca)?))),
-            #[cfg(feature = "tls")]
-            (Some(ca), Some(cert)) => {
-                let key = read(self.key.as_ref().unwrap_or(cert))?;
-                Ok(options.tls(crate::Tls::new(read(ca)?).identity(read(cert)?, key)))
+            (Some(ca), cert) => {
+                // So that a missing file is an `Error::File`.
+                std::iter::once(ca)
+                    .chain(cert)
+                    .chain(cert.as_ref().and(self.key.as_ref()))
+                    .try_for_each(|it| read(it).map(drop))?;
+                let with = |tls: crate::Tls, it| {
+                    tls.identity_from_files(it, self.key.as_ref().unwrap_or(it))
+                };
+                Ok(options.tls(cert.iter().fold(crate::Tls::from_file(ca), with)))
             }
         }
     }

@@ -81,6 +81,8 @@ pub enum Readiness {
     Behind,
     /// The cluster was restored from a backup, and waits for the old one's holders to stop.
     Recovering,
+    /// The node's certificate has expired, so no new connection to it works.
+    CertificateExpired,
     /// The node is not ready, for a reason that this version does not know.
     Other,
 }
@@ -88,7 +90,9 @@ pub enum Readiness {
 impl Readiness {
     fn of(reply: &wire::StatusReply) -> Self {
         match reply.readiness() {
-            _ if reply.leader.is_none() => Self::NoQuorum,
+            other if other != wire::Readiness::CertificateExpired && reply.leader.is_none() => {
+                Self::NoQuorum
+            }
             wire::Readiness::Ready => Self::Ready,
             // The first release knows of nothing but the quorum.
             wire::Readiness::Unknown if reply.readiness == 0 => Self::Ready,
@@ -97,6 +101,7 @@ impl Readiness {
             wire::Readiness::CannotCommit => Self::CannotCommit,
             wire::Readiness::Behind => Self::Behind,
             wire::Readiness::Recovering => Self::Recovering,
+            wire::Readiness::CertificateExpired => Self::CertificateExpired,
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::{Error, Members};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
-    pub(crate) id: u64,
+    pub(crate) id: Naming,
     pub(crate) data_dir: PathBuf,
     pub(crate) listen: String,
     pub(crate) peer_listen: String,
@@ -38,6 +38,17 @@ pub struct Config {
     pub(crate) quotas: Quotas,
     pub(crate) max_client_bytes: u64,
     pub(crate) min_election_timeout: Duration,
+}
+
+/// Where a node's id comes from.
+#[derive(Clone, Debug)]
+pub(crate) enum Naming {
+    Given(u64),
+    /// From its folder, which gets a random one when it is new.
+    AmongPeers {
+        peers: String,
+        own_address: String,
+    },
 }
 
 impl Config {
@@ -59,7 +70,7 @@ impl Config {
     /// A one-node cluster on loopback, which keeps its data in `data_dir`.
     pub fn new(id: u64, data_dir: impl Into<PathBuf>) -> Self {
         Self {
-            id,
+            id: Naming::Given(id),
             data_dir: data_dir.into(),
             listen: Self::DEFAULT_LISTEN.into(),
             peer_listen: Self::DEFAULT_PEER_LISTEN.into(),
@@ -79,6 +90,20 @@ impl Config {
             max_client_bytes: Self::DEFAULT_MAX_CLIENT_BYTES,
             min_election_timeout: Self::DEFAULT_MIN_ELECTION_TIMEOUT,
         }
+    }
+
+    /// A member that looks after itself. `peers` are the peer addresses of the founders, with commas between,
+    /// and `own_address` is where the others reach this node. Nothing else need differ between nodes.
+    ///
+    /// On an empty folder it joins its peers' cluster under a new id, in place of any member that had its address.
+    /// If they have none, it waits for `quorlock init`.
+    pub fn with_peers(
+        peers: impl Into<String>,
+        own_address: impl Into<String>,
+        data_dir: impl Into<PathBuf>,
+    ) -> Self {
+        let id = Naming::AmongPeers { peers: peers.into(), own_address: own_address.into() };
+        Self { id, ..Self::new(0, data_dir) }
     }
 
     /// The `host:port` for clients. Port 0 takes a free one.
@@ -182,6 +207,10 @@ impl Config {
                 timeouts.start(),
                 timeouts.end()
             )
+        } else if self.given_id().is_none()
+            && (self.join.is_some() || self.initial_cluster.is_some())
+        {
+            "--peers takes the place of --initial-cluster and --join; give only one of them".into()
         } else if self.http_locks && self.http_listen.is_none() {
             "--http-locks needs an address; give --http-listen too".into()
         } else if self.max_client_bytes < 32 << 20 {
@@ -191,6 +220,10 @@ impl Config {
             return Ok(());
         };
         Err(Error::Config(problem))
+    }
+
+    pub(crate) fn given_id(&self) -> Option<u64> {
+        if let Naming::Given(id) = self.id { Some(id) } else { None }
     }
 
     pub(crate) fn peers_to_join(&self) -> Result<Vec<String>, Error> {
@@ -206,7 +239,9 @@ impl Config {
 
     /// Whether it would serve by itself if its folder were empty.
     pub(crate) fn would_found_alone(&self) -> bool {
-        self.join.is_none() && self.initial_cluster.as_ref().is_none_or(|all| all.0.len() == 1)
+        self.given_id().is_some()
+            && self.join.is_none()
+            && self.initial_cluster.as_ref().is_none_or(|all| all.0.len() == 1)
     }
 }
 

@@ -50,8 +50,10 @@ mod lifecycle;
 mod log_queue;
 mod members;
 mod node;
+mod port;
 mod raft;
 mod service;
+mod shown;
 #[cfg(not(simulation))]
 mod test_cluster;
 #[cfg_attr(simulation, path = "simulated/threads.rs")]
@@ -68,6 +70,7 @@ pub use error::Error;
 pub use log_queue::queued;
 pub use members::Members;
 pub use node::Node;
+pub use port::Port;
 #[doc(hidden)]
 pub use quorlock_core::{FIRST_ADMIN, MEMBER_NAME, check_user_name};
 pub use quorlock_proto::Zxid;

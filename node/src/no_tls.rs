@@ -1,9 +1,10 @@
-//! Stands in for `tls.rs` in a build without TLS. No value of these types can exist.
+//! Stands in for `tls` in a build without TLS. No value of these types can exist.
+
+use std::sync::Arc;
 
 use quorlock_proto::address::ClientTls;
-use rustls_pki_types::CertificateDer;
 
-use crate::Error;
+use crate::{Error, Port};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Tls {}
@@ -11,18 +12,40 @@ pub(crate) enum Tls {}
 #[derive(Clone)]
 pub(crate) enum Door {}
 
-pub(crate) struct Doors {
-    pub clients: Door,
-    pub peers: Door,
-    pub to_peers: ClientTls,
-}
+pub(crate) enum Doors {}
 
 impl Tls {
-    pub fn load(&self) -> Result<Doors, Error> {
+    pub fn allows_plain(&self, _: Port) -> bool {
         match *self {}
     }
 }
 
-pub(crate) fn common_name(_: &[CertificateDer]) -> Option<String> {
-    None
+impl Doors {
+    pub fn open(settings: &Tls) -> Result<Arc<Self>, Error> {
+        match *settings {}
+    }
+
+    pub fn of(&self, _: Port) -> Door {
+        match *self {}
+    }
+
+    pub fn to_peers(&self) -> ClientTls {
+        match *self {}
+    }
+
+    pub fn renew(&self, _: &[String]) {
+        match *self {}
+    }
+
+    pub fn expires_s(&self) -> i64 {
+        match *self {}
+    }
+
+    pub fn has_unusable_files(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn plain_connections(&self, _: Port) -> u64 {
+        match *self {}
+    }
 }

@@ -12,9 +12,9 @@ use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Surroundings};
 use crate::service::{Replica, Service, Settings};
 use crate::threads::{Thread, Threads};
-use crate::tls::{Doors, Tls};
+use crate::tls::Doors;
 use crate::transport::{Calls, Listener};
-use crate::{Config, Error, front, transport};
+use crate::{Config, Error, Port, front, transport};
 
 /// The memory for connections to the peer port that have not shown themselves to be a member's.
 const STRANGERS_BYTES: usize = 32 << 20;
@@ -55,10 +55,16 @@ impl Node {
         config.check()?;
         let threads = Threads::start().map_err(|it| Error::Threads(it.to_string()))?;
         let ports = Ports {
-            clients: Port::new(clients, &threads.service, &config)?,
-            peers: Port::new(peers, &threads.consensus, &config)?,
-            zookeeper: Port::bind(&config.zookeeper_listen, &threads.service, &config).await?,
-            http: Port::bind(&config.http_listen, &threads.service, &config).await?,
+            clients: Bound::new(clients, Port::Client, &threads.service, &config)?,
+            peers: Bound::new(peers, Port::Peer, &threads.consensus, &config)?,
+            zookeeper: Bound::bind(
+                &config.zookeeper_listen,
+                Port::ZooKeeper,
+                &threads.service,
+                &config,
+            )
+            .await?,
+            http: Bound::bind(&config.http_listen, Port::Http, &threads.service, &config).await?,
         };
         threads.consensus.clone().run(Self::assemble(config, ports, threads)).await
     }
@@ -71,8 +77,8 @@ impl Node {
             [&zookeeper, &http].map(|port| port.as_ref().map(|it| it.address));
         let advertise = config.advertise.as_ref().map(|it| address::parse(it, DEFAULT_PORT));
         let advertise = advertise.transpose()?;
-        let doors = config.tls.as_ref().map(Tls::load).transpose()?;
-        let door = |of: fn(&Doors) -> &_| doors.as_ref().map(of).cloned();
+        let doors = config.tls.as_ref().map(Doors::open).transpose()?;
+        let door = |port| doors.as_ref().map(|doors| doors.of(port));
 
         let shed = Arc::new(threads.shed());
         // Half of it is for watches, and half for what is on its way in or out.
@@ -80,7 +86,7 @@ impl Node {
         let (lifecycle, replica) = (Lifecycle::default(), Arc::new(Replica::new(half)));
         let surroundings = Surroundings {
             peer_address,
-            tls: doors.as_ref().map(|doors| doors.to_peers.clone()),
+            tls: doors.as_ref().map(|doors| doors.to_peers()),
             machine: replica.clone(),
             threads: &threads,
         };
@@ -91,14 +97,14 @@ impl Node {
                 quotas: config.quotas,
                 client_address,
                 advertise,
-                has_tls: config.tls.is_some(),
+                doors: doors.clone(),
                 budgets: budgets.clone(),
                 shed: shed.clone(),
             };
             let service = Service::start(consensus.clone(), replica, settings, &lifecycle);
             #[cfg(feature = "zookeeper")]
-            if let Some(Port { listener, address }) = zookeeper {
-                let door = door(|all| &all.zookeeper);
+            if let Some(Bound { listener, address }) = zookeeper {
+                let door = door(Port::ZooKeeper);
                 front::zookeeper::serve(
                     listener,
                     address,
@@ -110,23 +116,23 @@ impl Node {
                 tracing::info!(%address, "listening for ZooKeeper clients");
             }
             #[cfg(feature = "http")]
-            if let Some(Port { listener, address }) = http {
+            if let Some(Bound { listener, address }) = http {
                 let locks = config.http_locks.then(|| front::leases::routes(service.clone()));
                 let routes = locks.unwrap_or_default();
                 #[cfg(not(simulation))]
                 let routes = routes.merge(front::http::routes(service.clone()));
                 let routes = (Calls::Http, routes.into());
-                transport::serve(listener, door(|all| &all.clients), routes, &budgets);
+                transport::serve(listener, door(Port::Http), routes, &budgets);
                 tracing::info!(%address, "listening for HTTP");
             }
             let routes = (Calls::Grpc, front::grpc::routes(service.clone(), &lifecycle));
-            transport::serve(clients.listener, door(|all| &all.clients), routes, &budgets);
+            transport::serve(clients.listener, door(Port::Client), routes, &budgets);
             service
         });
         let budgets = Budgets::start(Visitors::Members, STRANGERS_BYTES, &shed, &lifecycle);
         let routes = (Calls::Grpc, consensus.peer_routes(service));
-        transport::serve(peers.listener, door(|all| &all.peers), routes, &budgets);
-        tracing::info!(id = config.id, %client_address, %peer_address, "listening");
+        transport::serve(peers.listener, door(Port::Peer), routes, &budgets);
+        tracing::info!(id = consensus.id(), %client_address, %peer_address, "listening");
 
         let leave = CancellationToken::new();
         let closed = quorlock_proto::host::spawn({
@@ -195,30 +201,36 @@ impl Node {
 }
 
 struct Ports {
-    clients: Port,
-    peers: Port,
-    zookeeper: Option<Port>,
-    http: Option<Port>,
+    clients: Bound,
+    peers: Bound,
+    zookeeper: Option<Bound>,
+    http: Option<Bound>,
 }
 
-struct Port {
+struct Bound {
     listener: Listener,
     address: SocketAddr,
 }
 
-impl Port {
-    fn new(listener: Listener, thread: &Thread, config: &Config) -> Result<Self, Error> {
-        let address = transport::check_exposure(&listener, config)?;
+impl Bound {
+    fn new(
+        listener: Listener,
+        port: Port,
+        thread: &Thread,
+        config: &Config,
+    ) -> Result<Self, Error> {
+        let address = transport::check_exposure(&listener, port, config)?;
         Ok(Self { listener: transport::hand_to(thread, listener)?, address })
     }
 
     async fn bind(
         address: &Option<String>,
+        port: Port,
         thread: &Thread,
         config: &Config,
     ) -> Result<Option<Self>, Error> {
         let Some(address) = address else { return Ok(None) };
-        Self::new(transport::bind(address).await?, thread, config).map(Some)
+        Self::new(transport::bind(address).await?, port, thread, config).map(Some)
     }
 }
 

@@ -34,7 +34,7 @@ impl TestCluster {
         for id in 1..=3 {
             let config = Config::new(id, folder.path().join(id.to_string()));
             let peers = transport::bind(FREE_PORT).await?;
-            members.push((id, transport::check_exposure(&peers, &config)?));
+            members.push((id, transport::check_exposure(&peers, crate::Port::Peer, &config)?));
             sockets.push((config, transport::bind(FREE_PORT).await?, peers));
         }
         let (members, mut nodes) = (Members::new(members)?, Vec::new());

@@ -1,9 +1,9 @@
 //! Addresses of nodes, as people type them.
 
-#[cfg(feature = "tls")]
-pub use tonic::transport::ClientTlsConfig as ClientTls;
 use tonic::transport::{Endpoint, Uri};
 
+#[cfg(feature = "tls")]
+pub use crate::tls::ClientTls;
 use crate::{Code, Refusal};
 
 /// A build without TLS has none.
@@ -54,20 +54,13 @@ pub fn parse_list(list: &str, default_port: u16) -> Result<Vec<String>, Refusal>
     Ok(addresses)
 }
 
-/// Fails on a certificate or key that cannot be used.
-pub fn endpoint(address: &str, tls: Option<&ClientTls>) -> Result<Endpoint, Refusal> {
-    let endpoint = match tls {
-        #[cfg(not(feature = "tls"))]
-        Some(none) => match *none {},
-        #[cfg(feature = "tls")]
-        Some(tls) => Endpoint::from_shared(format!("https://{address}"))
-            .and_then(|endpoint| endpoint.tls_config(tls.clone())),
-        None => Endpoint::from_shared(format!("http://{address}")),
+/// For [`connect`](crate::host::connect), which does the TLS itself, with the certificates of that moment.
+pub fn endpoint(address: &str, has_tls: bool) -> Result<Endpoint, Refusal> {
+    let uri = |scheme| {
+        let parsed = format!("{scheme}://{address}").parse::<Uri>();
+        parsed.map_err(|cause| invalid(format!("cannot connect to {address}: {cause}")))
     };
-    endpoint.map_err(|cause| {
-        let cause = std::error::Error::source(&cause).unwrap_or(&cause);
-        invalid(format!("cannot set up a connection to {address}: {cause}"))
-    })
+    Ok(Endpoint::from(uri("http")?).origin(uri(if has_tls { "https" } else { "http" })?))
 }
 
 #[cfg(test)]

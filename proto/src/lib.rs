@@ -14,6 +14,9 @@ mod ids;
 pub mod limits;
 mod path;
 mod refusal;
+#[cfg(feature = "tls")]
+#[doc(hidden)]
+pub mod tls;
 
 pub use escape::{escape, readable};
 pub use ids::{SessionId, Token, Zxid};

@@ -5,6 +5,7 @@
 mod backups;
 mod bad_input;
 mod budgets;
+mod certificates;
 mod commands;
 mod deadlocks;
 mod embedding;
@@ -25,6 +26,9 @@ mod lost_messages;
 mod members;
 mod metrics;
 mod outages;
+mod own_authority;
+mod peers;
+mod plain;
 mod queues;
 mod reads;
 mod recovery;

@@ -1,18 +1,15 @@
 //! TLS, credentials and grants, on every port.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use quorlock_client::{Access, Admin, Client, Code, Create, Event, NewSecret, Options, Scope, Tls};
 use quorlock_proto::wire::Chunk;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
-use tonic::transport::{Certificate, ClientTlsConfig};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic_prost::ProstCodec;
 use zookeeper_client::{Acls, CreateMode, Error as ZkError, LockPrefix};
 
@@ -80,22 +77,7 @@ impl Secured {
 
     async fn dial(&self, address: &str, certificate: Option<&str>) -> TlsStream<TcpStream> {
         let file = |name| self.cluster.folder.path().join(name);
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(file("ca.pem")).unwrap()).unwrap();
-        #[allow(deprecated, reason = "the build has one provider")]
-        let config = rustls::ClientConfig::builder().with_root_certificates(roots);
-        let config = match certificate.map(file) {
-            Some(pem) => {
-                let chain = vec![CertificateDer::from_pem_file(&pem).unwrap()];
-                config
-                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(&pem).unwrap())
-                    .unwrap()
-            }
-            None => config.with_no_client_auth(),
-        };
-        let socket = TcpStream::connect(address).await.unwrap();
-        let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
-        connector.connect("localhost".try_into().unwrap(), socket).await.unwrap()
+        dial_tls(address, &file("ca.pem"), certificate.map(file).as_deref()).await
     }
 
     /// All that the node says in answer, which is nothing if it refuses the certificate.
@@ -170,7 +152,7 @@ async fn a_missing_wrong_or_expired_credential_is_refused_on_every_port() {
     native(&with("stranger.pem"), None).await.failed(1, "no user of this cluster");
     native(&with("node-127.0.0.1.pem"), None).await.failed(1, "no user of this cluster");
     native(&with("foreign/admin.pem"), None).await.failed(69, "TLS");
-    native(&with("expired/admin.pem"), None).await.failed(69, "TLS");
+    native(&with("expired/admin.pem"), None).await.failed(69, "renew this client's certificate");
     native(&["--ca", "foreign/ca.pem"], Some(&good)).await.failed(69, "UnknownIssuer");
     native(&[], None).await.failed(69, "TLS");
     native(&[], Some(&good)).await.failed(1, "need TLS");
@@ -222,7 +204,7 @@ async fn a_missing_wrong_or_expired_credential_is_refused_on_every_port() {
     let mut serve =
         cluster.command(&["serve", "--listen", "127.0.0.1:0", "--peer-listen", "127.0.0.1:0"]);
     for (certificate, words) in
-        [("admin.pem", "common name"), (others[1], "UnknownIssuer"), (others[2], "expired")]
+        [("admin.pem", "--tls-member-names"), (others[1], "UnknownIssuer"), (others[2], "expired")]
     {
         run(serve.env("QUORLOCK_TLS_CA", "ca.pem").env("QUORLOCK_TLS_CERT", certificate))
             .await
@@ -323,8 +305,8 @@ async fn a_strangers_message_is_not_decoded_and_a_stale_node_shows_no_page() {
     let mut secured = Secured::start().await;
     let ca = std::fs::read(secured.cluster.folder.path().join("ca.pem")).unwrap();
     let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca));
-    let endpoint =
-        quorlock_proto::address::endpoint(&secured.cluster.address(1), Some(&tls)).unwrap();
+    let endpoint = Endpoint::from_shared(format!("https://{}", secured.cluster.address(1)));
+    let endpoint = endpoint.unwrap().tls_config(tls).unwrap();
     let mut stranger = tonic::client::Grpc::new(endpoint.connect_lazy());
     for path in ["/quorlock.v1.Quorlock/Status", "/quorlock.v1.Admin/TransferLeader"] {
         // Their first field is a number, so decoding this would fail.
@@ -379,4 +361,29 @@ async fn certificates_are_made_once_and_never_overwritten_unasked() {
     }
     cluster.run(&["certs", "tls", "--user", "admin", "--replace"]).await.succeeded();
     assert_eq!(authority(), before);
+}
+
+#[tokio::test]
+async fn a_grant_for_backups_allows_nothing_else() {
+    let secured = Secured::start().await;
+    let admin = secured.cluster.admin();
+    admin.add_user("stranger").await.unwrap();
+    let as_saver = async |line| {
+        secured.cluster.run_line(&format!("{line} --ca ca.pem --cert stranger.pem")).await
+    };
+    admin.grant("stranger", "/", Some(Access::Write)).await.unwrap();
+    as_saver("snapshot save saved").await.failed(1, "no backup access");
+    refused(
+        admin.grant("stranger", "shop", Some(Access::Backup)).await,
+        Code::InvalidArgument,
+        "on /",
+    );
+
+    admin.grant("stranger", "/", Some(Access::Backup)).await.unwrap();
+    as_saver("snapshot save saved").await.succeeded();
+    for line in ["ls /", "who", "create x", "user list", "member transfer-leader", "init"] {
+        as_saver(line).await.failed(1, "user stranger has no");
+    }
+    let history = secured.cluster.run_line("who --ca ca.pem --cert admin.pem").await.succeeded();
+    assert_eq!(history.matches("save a backup").count(), 1, "{history}");
 }

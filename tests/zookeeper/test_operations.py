@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 
 import pytest
@@ -64,3 +65,36 @@ def test_kazoo_logs_in_over_tls_by_certificate_or_secret(cluster, tmp_path):
         finally:
             client.stop()
             client.close()
+
+
+@pytest.mark.parametrize("recipe", ["Lock", "Semaphore"])
+def test_a_kazoo_lock_moves_on_when_its_holder_and_waiter_lose_their_grant(
+    cluster, tmp_path, recipe
+):
+    tls = tmp_path / "tls"
+    subprocess.check_output([cluster.program, "certs", tls, "--node=127.0.0.1", "--user=shop"])
+    run(cluster, "create", "shop")
+    run(cluster, "user", "add", "shop")
+    run(cluster, "user", "grant", "shop", "write", "shop")
+    cluster.restart_with("--tls-ca", tls / "ca.pem", "--tls-cert", tls / "node-127.0.0.1.pem")
+    clients = [
+        KazooClient(cluster.hosts, use_ssl=True, ca=tls / "ca.pem", certfile=pem, keyfile=pem)
+        for pem in (tls / "shop.pem", tls / "shop.pem", tls / "admin.pem")
+    ]
+    as_admin = ("--ca", tls / "ca.pem", "--cert", tls / "admin.pem")
+    with ThreadPoolExecutor() as pool:
+        try:
+            for client in clients:
+                client.start(PATIENCE)
+            holder, waiter, other = (getattr(it, recipe)("/shop/stock") for it in clients)
+            holder.acquire()
+            waiting = pool.submit(waiter.acquire)
+            until("it waits", lambda: clients[1]._data_watchers or clients[1]._child_watchers)
+            run(cluster, "user", "revoke", "shop", "shop", *as_admin)
+            assert holder.release()
+            assert isinstance(waiting.exception(PATIENCE), NoAuthError)
+            assert other.acquire(timeout=PATIENCE)
+        finally:
+            for client in clients:
+                client.stop()
+                client.close()

@@ -1,5 +1,6 @@
 //! Running a cluster: its members, its backups and its [`users`].
 
+mod founding;
 mod users;
 
 use std::io;
@@ -14,6 +15,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
+pub use self::founding::{Founded, Restoring};
 pub use self::users::{Access, NewSecret, User};
 use crate::dial::{self, Dialer, Node};
 use crate::status::PATIENCE;

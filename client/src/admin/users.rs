@@ -12,36 +12,39 @@ use crate::clock::{from_unix_ms, whole_ms};
 use crate::options::Hidden;
 use crate::{Client, Error};
 
-/// What a grant allows at its path and below. Each level includes those before it.
+/// What a grant allows at its path and below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
     /// Reading and watching.
     Read,
-    /// Locking and writing.
+    /// Also locking and writing.
     Write,
-    /// Evicting, deleting others' ephemeral nodes, and granting. On `/`, also users, members and
+    /// Also evicting, deleting others' ephemeral nodes, and granting. On `/`, also users, members and
     /// backups.
     Admin,
+    /// Saving backups, and nothing else. It is granted on `/`.
+    Backup,
 }
 
 impl std::fmt::Display for Access {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(["read", "write", "admin"][*self as usize])
+        f.write_str(["read", "write", "admin", "backup"][*self as usize])
     }
 }
 
-const LEVELS: [(Access, wire::Access); 3] = [
+const LEVELS: [(Access, wire::Access); 4] = [
     (Access::Read, wire::Access::Read),
     (Access::Write, wire::Access::Write),
     (Access::Admin, wire::Access::Admin),
+    (Access::Backup, wire::Access::Backup),
 ];
 
 /// Someone who may connect.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct User {
-    /// The name, which is also the common name of the user's certificates.
+    /// The name, which the user's certificates have too.
     pub name: String,
     /// Path prefixes, and what may be done there.
     pub grants: Vec<(String, Access)>,

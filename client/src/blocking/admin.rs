@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::Runtime;
-use crate::{Access, Error, NewSecret, NodeStatus, Options, User};
+use crate::{Access, Error, Founded, NewSecret, NodeStatus, Options, Restoring, User};
 
 /// The blocking form of [`crate::Admin`].
 #[derive(Clone, Debug)]
@@ -34,6 +34,16 @@ impl Admin {
     /// See [`crate::Admin::status`].
     pub fn status(&self) -> Result<NodeStatus, Error> {
         self.runtime.wait(self.inner.status())
+    }
+
+    /// See [`crate::Admin::init`].
+    pub fn init(&self) -> Result<Founded, Error> {
+        self.runtime.wait(self.inner.init())
+    }
+
+    /// See [`crate::Admin::init_from_backup`].
+    pub fn init_from_backup(&self, backup: Restoring) -> Result<Founded, Error> {
+        self.runtime.wait(self.inner.init_from_backup(backup))
     }
 
     /// See [`crate::Admin::add_member`].

@@ -29,20 +29,28 @@ pub enum Login {
     Secret(String, SecretHash),
 }
 
-/// What a grant allows. Each level includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What a grant allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     /// Reading and watching.
     Read,
-    /// Locking and writing.
+    /// Also locking and writing.
     Write,
-    /// Taking what is another's, and granting. On the root, running the cluster.
+    /// All that there is: also taking what is another's, and granting. On the root, running the cluster.
     Admin,
+    /// Saving backups, and nothing else. It is granted on the root.
+    Backup,
+}
+
+impl Access {
+    pub(crate) fn includes(self, needed: Self) -> bool {
+        self == needed || self == Self::Admin || (self, needed) == (Self::Write, Self::Read)
+    }
 }
 
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["read", "write", "admin"][*self as usize])
+        f.write_str(["read", "write", "admin", "backup"][*self as usize])
     }
 }
 

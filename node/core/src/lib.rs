@@ -54,7 +54,7 @@ mod timers;
 mod tests;
 
 pub use access::{Acl, FIRST_ADMIN, MEMBER_NAME, Rights, User, Users, check_user_name};
-pub use apply::{LogEntry, heir, is_heavy, restore, work_of};
+pub use apply::{LogEntry, SAVE_BACKUP, access_for_call, heir, is_heavy, restore, work_of};
 pub use change::{Change, ChangeKind, NodePath};
 pub use command::{
     Acquire, AcquisitionId, Claim, Command, ConnectionId, Create, Identity, Lifetime, Mode, Name,

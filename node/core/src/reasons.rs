@@ -146,6 +146,7 @@ reasons! {
         "{user} is the last administrator of /; make another first";
     TooManyUsers(users: u64, bytes: u64): LimitExceeded, 49,
         "a cluster has up to {users} users and {bytes} bytes of prefixes";
+    BackupOfAPart(): InvalidArgument, 50, "a backup has the whole tree, so grant backup on /";
 }
 
 /// A [`Reason`], and the step of a transaction that it is about.
@@ -241,6 +242,7 @@ impl Argument for Access {
         match self {
             Self::Read => 4,
             Self::Write | Self::Admin => 5,
+            Self::Backup => 6,
         }
     }
 }

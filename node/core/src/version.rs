@@ -6,9 +6,10 @@
 //! | Version | First release | What it adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | |
-//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, hints from followers, reads that are not logged, extending a maximum hold, the cause of a revocation, and leases |
+//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, hints from followers, reads that are not logged, extending a maximum hold, the cause of a revocation, leases, sessions that outlast turning TLS on, a grant for backups, and giving up an ephemeral node without a grant |
 
 use crate::command::{Command, Operation};
+use crate::credentials::{Access, UserChange};
 use crate::footprint::Footprint;
 use crate::limits::{Limit, Limits};
 
@@ -33,6 +34,12 @@ pub const LEASES_VERSION: u32 = 2;
 
 /// From this version on, an eviction waives the maximum hold. So a revoked acquisition shows its cause.
 pub(crate) const REVOCATION_CAUSE_VERSION: u32 = 2;
+
+/// From this version on, a session can move between a node with TLS and one without.
+pub(crate) const MIXED_TLS_VERSION: u32 = 2;
+
+/// From this version on, a session needs no grant to delete its own ephemeral node.
+pub(crate) const GIVING_UP_VERSION: u32 = 2;
 
 /// The first release that supports `version`, if this build knows it.
 pub fn first_release_with(version: u32) -> Option<&'static str> {
@@ -69,6 +76,10 @@ impl Operation {
     /// As [`Command::since`].
     pub fn since(&self) -> u32 {
         match self {
+            Self::ChangeUser {
+                change: UserChange::Grant { access: Some(Access::Backup), .. },
+                ..
+            } => 2,
             Self::Barrier
             | Self::Close
             | Self::Acquire(_)

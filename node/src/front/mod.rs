@@ -15,6 +15,7 @@ use tonic::codegen::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use tonic::codegen::http::{Extensions, HeaderMap, HeaderName};
 
 use crate::service::{Denied, Service, credentials};
+use crate::shown::Shown;
 use crate::transport::Caller;
 
 /// A connection that has not said what it wants by then is closed.
@@ -25,9 +26,7 @@ const CHALLENGE: [(HeaderName, &str); 1] = [(WWW_AUTHENTICATE, r#"Basic realm="q
 
 /// Who makes an HTTP request, which a gRPC call is too.
 fn admit(service: &Service, headers: &HeaderMap, extensions: &Extensions) -> Result<Login, Denied> {
-    service.admit(|| {
-        let chain = extensions.get().and_then(|caller: &Caller| caller.certificates.as_deref());
-        let header = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
-        credentials::of_call(header, chain)
-    })
+    let shown = extensions.get().map_or(&Shown::Nothing, |caller: &Caller| &caller.shown);
+    let header = || headers.get(AUTHORIZATION).map(|value| value.as_bytes());
+    service.admit_from(shown, || credentials::of_call(header(), shown))
 }

@@ -141,6 +141,13 @@ impl Backup {
         Self::decode(Cursor::new(bytes), Path::new(SENT))
     }
 
+    /// Checks what an operator has sent to a node.
+    pub(crate) fn received(mut file: File) -> Result<Self, Error> {
+        let name = Path::new("what the node was sent");
+        file.rewind().map_err(|cause| unreadable(name, cause))?;
+        Self::decode(file, name)
+    }
+
     fn decode(mut source: impl Read + Seek, file: &Path) -> Result<Self, Error> {
         let bad = |problem: &str| Error::Backup(format!("{} {problem}", file.display()));
         let mut magic = Vec::new();

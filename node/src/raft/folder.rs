@@ -18,6 +18,9 @@ use crate::{Config, Error, Members, host};
 const IDENTITY: &str = "identity";
 const LOCK: &str = "lock";
 
+/// Eight digits can still be typed. The leader refuses the one in millions that has been used.
+const LOWEST_RANDOM_ID: u64 = 10_000_000;
+
 /// What a first start that was cut short can leave, and what a fresh file system has.
 const ALLOWED_IN_NEW_FOLDER: [&str; 5] =
     [LOCK, "identity.new", "log-extent", "log-extent.new", "lost+found"];
@@ -27,7 +30,7 @@ pub(super) struct Identity {
     pub node: u64,
     /// Random, so an emptied folder is told from the one that was there before.
     pub folder: u128,
-    /// None if it joined a running cluster, or was restored.
+    /// None unless it was given an initial cluster.
     pub founders: Option<Members>,
     /// Unset until it knows its cluster.
     pub joined: Option<JoinedCluster>,
@@ -42,7 +45,7 @@ impl Identity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct JoinedCluster {
     pub cluster: u128,
-    /// The folder of each founder, if this node is one.
+    /// The folder of each founder, if this node has a part in making the first entry.
     pub folders: BTreeMap<u64, u128>,
 }
 
@@ -63,22 +66,36 @@ impl Folder {
         peer_address: SocketAddr,
         prepare: impl FnOnce(&Path) -> Result<(), Error>,
     ) -> Result<Self, Error> {
-        if let Some(members) =
-            config.initial_cluster.as_ref().filter(|m| !m.0.contains_key(&config.id))
-        {
+        let Some(id) = config.given_id() else { return Self::open_among_peers(config, prepare) };
+        if let Some(members) = config.initial_cluster.as_ref().filter(|m| !m.0.contains_key(&id)) {
             return Err(Error::Config(format!(
-                "node {} is not in the initial cluster {members}; add it, or correct its id",
-                config.id
+                "node {id} is not in the initial cluster {members}; add it, or correct its id"
             )));
         }
         let mut folder = Self::open_or_create(&config.data_dir, |path| {
-            let alone = || Members([(config.id, peer_address.to_string())].into());
+            let alone = || Members([(id, peer_address.to_string())].into());
             let founders = config.initial_cluster.clone().unwrap_or_else(alone);
             let founders = config.join.is_none().then_some(founders);
             prepare(path)?;
-            Ok(Identity { node: config.id, folder: host::random(), founders, joined: None })
+            Ok(Identity { node: id, folder: host::random(), founders, joined: None })
         })?;
-        folder.check_owner(config)?;
+        folder.check_owner(id, config)?;
+        Ok(folder)
+    }
+
+    /// Any folder will do, since it says who the node is.
+    fn open_among_peers(
+        config: &Config,
+        prepare: impl FnOnce(&Path) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let mut folder = Self::open_or_create(&config.data_dir, |path| {
+            prepare(path)?;
+            let node = LOWEST_RANDOM_ID + host::random::<u64>() % (9 * LOWEST_RANDOM_ID);
+            Ok(Identity { node, folder: host::random(), founders: None, joined: None })
+        })?;
+        if folder.as_opened.joined.is_none() && folder.as_opened.founders.take().is_some() {
+            folder.rewrite(FIRST_VERSION, None)?;
+        }
         Ok(folder)
     }
 
@@ -114,11 +131,11 @@ impl Folder {
         path.join(IDENTITY).try_exists().at(path)
     }
 
-    fn check_owner(&mut self, config: &Config) -> Result<(), Error> {
+    fn check_owner(&mut self, id: u64, config: &Config) -> Result<(), Error> {
         let Identity { node, founders, joined, .. } = &self.as_opened;
         let problem = match (&config.initial_cluster, founders) {
-            _ if *node != config.id => {
-                format!("belongs to node {node}, not {}; correct the id or the folder", config.id)
+            _ if *node != id => {
+                format!("belongs to node {node}, not {id}; correct the id or the folder")
             }
             (Some(given), Some(founders)) if given == founders => return Ok(()),
             // Until the cluster has formed, a mistake can be corrected.

@@ -95,20 +95,22 @@ impl Consensus {
             }
             sleep(PAUSE).await;
         }
-        match self.folder.identity() {
-            _ if self.raft.is_initialized().await.unwrap_or(false) => Ok(()),
-            Identity { founders: Some(founders), joined: Some(joined), .. } => {
-                self.initialize(founders, &joined).await
-            }
-            _ => {
-                tracing::info!("waiting for `quorlock member add {} PEER-ADDRESS`", me.node);
-                Ok(())
-            }
+        if me.founders.is_none() && !self.raft.is_initialized().await.unwrap_or(false) {
+            tracing::info!("waiting for `quorlock member add {} PEER-ADDRESS`", me.node);
         }
+        self.initialize().await
     }
 
-    /// Every founder writes the same first entry, so it does not matter who does it first.
-    async fn initialize(&self, founders: Members, joined: &JoinedCluster) -> Result<(), Error> {
+    /// If this node is a founder with no log. Each writes the same first entry, so any may do it first.
+    pub(super) async fn initialize(&self) -> Result<(), Error> {
+        let Identity { founders: Some(founders), joined: Some(joined), .. } =
+            self.folder.identity()
+        else {
+            return Ok(());
+        };
+        if self.raft.is_initialized().await.unwrap_or(false) {
+            return Ok(());
+        }
         let with_folder =
             |(id, host_port)| (id, MemberAddress { host_port, folder: joined.folders[&id] });
         match self

@@ -14,6 +14,7 @@ use openraft::raft::Precondition;
 use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{ChangeMembers, Instant, LogIdOptionExt};
 use tokio::time::{sleep, timeout};
+use tonic::Status;
 
 use super::records::MemberAddress;
 use super::settings::{HEARTBEAT, SILENCE_LIMIT};
@@ -32,6 +33,16 @@ pub(crate) enum Declined {
 }
 
 use Declined::{MembersDown, NotYet, Refused};
+
+impl From<Declined> for Status {
+    fn from(declined: Declined) -> Self {
+        match declined {
+            NotYet(cause) => Self::unavailable(cause),
+            Refused(problem) => Self::invalid_argument(problem),
+            MembersDown(problem) => Self::failed_precondition(problem),
+        }
+    }
+}
 
 /// A member as this node sees it. Only a leader knows its lag and silence.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
@@ -83,7 +94,7 @@ impl Consensus {
     }
 
     /// The membership, once it is applied. The directory's retired ids are then complete.
-    fn applied_membership(&self) -> Result<StoredMembership, Declined> {
+    pub(super) fn applied_membership(&self) -> Result<StoredMembership, Declined> {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let stored = metrics.membership_config;
         if stored.log_id().index() > metrics.last_applied.index() || is_joint(&stored) {
@@ -144,7 +155,7 @@ impl Consensus {
         }
     }
 
-    async fn check_quorum_of(&self, voters: &BTreeSet<u64>) -> Result<(), Declined> {
+    pub(super) async fn check_quorum_of(&self, voters: &BTreeSet<u64>) -> Result<(), Declined> {
         let Err(silent) = self.hear_from(voters, voters.len() / 2 + 1).await else { return Ok(()) };
         Err(MembersDown(format!(
             "the voters {voters:?} would have no quorum, because {silent:?} do not answer; \

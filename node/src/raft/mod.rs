@@ -20,6 +20,7 @@ mod machine;
 mod membership;
 mod pace;
 mod peer;
+mod peering;
 mod proposal;
 mod read_index;
 mod records;
@@ -59,6 +60,7 @@ use self::folder::{Folder, Identity};
 use self::machine::StateMachine;
 use self::pace::Pace;
 use self::peer::{Dialer, Network};
+use self::peering::Peering;
 use self::proposal::Proposal;
 use self::records::{MemberAddress, Payload};
 #[cfg(simulation)]
@@ -78,7 +80,9 @@ pub use self::log::panics::quiet_storage_panics;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::membership::{Declined, Member};
 pub(crate) use self::peer::{Intake, NoRelay, Relay, Strains};
+pub(crate) use self::peering::Founded;
 pub(crate) use self::records::Batch;
+pub(crate) use self::restore::Precautions;
 pub use self::restore::Restore;
 pub(crate) use self::versions::Build;
 
@@ -148,6 +152,8 @@ pub(crate) struct Consensus {
     auditor: Arc<Auditor>,
     finished_index: Arc<AtomicU64>,
     would_found_alone: bool,
+    /// Set on a node that runs with `--peers`.
+    peering: Option<Arc<Peering>>,
     sync_times: Histogram,
     lifecycle: Lifecycle,
 }
@@ -160,6 +166,7 @@ impl Consensus {
         lifecycle: &Lifecycle,
     ) -> Result<(Self, Storage), Error> {
         let (peers, mine, tasks) = (config.peers_to_join()?, config.clone(), lifecycle.clone());
+        let peering = Peering::of(config)?;
         let open = move || {
             let folder = Folder::open(&mine, peer_address, log::create)?;
             audit::check_not_diverged(folder.path())?;
@@ -168,7 +175,7 @@ impl Consensus {
         let (origin, storage) = blocking(open).await?;
         let (folder, snapshots) = (storage.folder.clone(), storage.snapshots.clone());
         let compaction = Compaction::new(snapshots.clone(), config.snapshot_after_bytes);
-        let auditor = Arc::new(Auditor::new(config.id, storage.log.last_index(), origin));
+        let auditor = Arc::new(Auditor::new(folder.node(), storage.log.last_index(), origin));
         let state_machine = StateMachine::new(
             machine.clone(),
             snapshots.clone(),
@@ -183,7 +190,7 @@ impl Consensus {
         let dialer = Dialer::new(folder.clone(), tls, pace, threads.consensus.clone());
         let network = Network::new(dialer.clone(), lifecycle.clone());
         let started =
-            Raft::new(config.id, settings, network, storage.log.clone(), state_machine).await;
+            Raft::new(folder.node(), settings, network, storage.log.clone(), state_machine).await;
         let raft = match started {
             Ok(raft) => raft,
             Err(cause) => {
@@ -210,6 +217,7 @@ impl Consensus {
             auditor,
             finished_index,
             would_found_alone: config.would_found_alone(),
+            peering,
             sync_times: storage.log.sync_times.clone(),
             lifecycle: lifecycle.clone(),
         };
@@ -230,12 +238,18 @@ impl Consensus {
 
     /// Enters the cluster, then stops the node if it is removed or openraft stops by itself.
     async fn supervise(self, peers: Vec<String>) {
-        if let Err(fault) = self.enter(&peers).await {
+        let entered = match &self.peering {
+            Some(peering) => self.finish_entering(peering).await,
+            None => self.enter(&peers).await,
+        };
+        if let Err(fault) = entered {
             return self.lifecycle.fail(fault);
         }
+        let peers = self.peering.as_ref().map_or(&peers, |it| &it.peers);
         self.lifecycle.fail(tokio::select! {
-            fault = self.wait_until_excluded(&peers) => fault,
+            fault = self.wait_until_excluded(peers) => fault,
             fault = self.raft_stopped() => fault,
+            Some(fault) = async { Some(self.stay_enlisted(self.peering.as_ref()?).await) } => fault,
         });
     }
 
@@ -257,13 +271,16 @@ impl Consensus {
     }
 
     /// Why this node is in no cluster yet, if it is not.
-    pub fn outside(&self) -> Option<&'static str> {
+    pub fn outside(&self) -> Option<String> {
         match self.folder.identity() {
+            _ if let Some(peering) = &self.peering => {
+                self.member_addresses().is_empty().then(|| peering.waits_for())
+            }
             Identity { founders: Some(_), joined: None, .. } => {
-                Some("the cluster has not formed; start all its initial members")
+                Some("the cluster has not formed; start all its initial members".into())
             }
             Identity { founders: None, .. } if self.member_addresses().is_empty() => {
-                Some("this node waits for `quorlock member add`")
+                Some("this node waits for `quorlock member add`".into())
             }
             _ => None,
         }

@@ -45,7 +45,7 @@ impl IncomingSnapshot {
     }
 }
 
-fn load(source: &File, path: &Path) -> Result<(RaftMeta, State), Error> {
+pub(super) fn load(source: &File, path: &Path) -> Result<(RaftMeta, State), Error> {
     let (coverage, state) = state_file::read::<Coverage>(source, path)?;
     Ok((coverage.into(), state))
 }
@@ -144,7 +144,7 @@ impl Snapshots {
                 })?;
                 *state
             }
-            // Only openraft's storage suite hands one member's file straight to another.
+            // That with which a cluster is founded.
             Image::Stored(file, path) => {
                 let (_, state) = load(&file, &path)?;
                 self.save(meta, &state)?;

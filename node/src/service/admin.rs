@@ -1,11 +1,12 @@
 //! Who a caller is, and the calls that run the cluster. Those need no session.
 
-use quorlock_core::{Access, Command, Login};
-use quorlock_proto::Refusal;
+use quorlock_core::{Command, Login, access_for_call};
+use quorlock_proto::{Code, Refusal};
 
 use super::{Readiness, Service};
 use crate::host::unix_ms;
 use crate::raft::{Batch, Consensus, Machine};
+use crate::shown::Shown;
 
 /// Why a caller is not let in.
 #[derive(Debug)]
@@ -19,7 +20,7 @@ impl Service {
     /// Checks a caller against this node's copy of the users, so that a stranger writes nothing to
     /// the log. `shown` counts only on a node with TLS.
     pub fn admit(&self, shown: impl FnOnce() -> Result<Login, Refusal>) -> Result<Login, Denied> {
-        if !self.settings.has_tls {
+        if self.doors().is_none() {
             return Ok(Login::Unchecked);
         }
         let login = shown().map_err(Denied::Refused)?;
@@ -31,12 +32,28 @@ impl Service {
         }
     }
 
+    /// As [`Service::admit`], with a refusal that fits the connection.
+    pub fn admit_from(
+        &self,
+        connection: &Shown,
+        shown: impl FnOnce() -> Result<Login, Refusal>,
+    ) -> Result<Login, Denied> {
+        match (self.admit(shown), connection) {
+            (Err(Denied::Refused(_)), Shown::Plain(plain)) if let Some(name) = &plain.user => {
+                let message =
+                    format!("this node's --plain-user {name} is no user of this cluster; add it");
+                Err(Denied::Refused(Refusal::new(Code::Unauthenticated, message)))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
     /// For what shows users' data with no word from the log. A copy that is out of date may still
     /// have a user, or a grant, that has been taken back.
     pub fn check_users_are_current(&self) -> Result<(), Denied> {
         match self.readiness() {
             Readiness::Ready | Readiness::Recovering => Ok(()),
-            _ if !self.settings.has_tls => Ok(()),
+            _ if self.doors().is_none() => Ok(()),
             other => Err(Denied::Unavailable(format!(
                 "{}, so it cannot tell who may see this; try another node",
                 other.explanation()
@@ -45,7 +62,7 @@ impl Service {
     }
 
     /// The way to run the cluster, if this node leads, has applied all that was acknowledged before
-    /// the call, and finds `login` to be an administrator. The history then has the call.
+    /// the call, and finds that `login` may make it. The history then has the call.
     pub async fn administer(
         &self,
         login: Login,
@@ -73,9 +90,14 @@ impl Service {
         if !is_current {
             return Err(Denied::Unavailable("the leader has lost its quorum".into()));
         }
-        let state = self.replica.state();
-        let allowed =
-            state.users().admit(&login, unix_ms()).and_then(|it| it.require("/", Access::Admin));
+        self.authorize(&login, &host, &what)
+    }
+
+    /// As [`Service::administer`], by this node's own copy of the users. That is all there is before a cluster
+    /// is founded.
+    pub fn authorize(&self, login: &Login, host: &str, what: &str) -> Result<&Consensus, Denied> {
+        let (state, needed) = (self.replica.state(), access_for_call(what));
+        let allowed = state.users().admit(login, unix_ms()).and_then(|it| it.require("/", needed));
         let allowed = allowed.map_err(Refusal::from);
         if let Err(refusal) = &allowed {
             tracing::warn!(host, what, why = refusal.message(), "refused an administrative call");

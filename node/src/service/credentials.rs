@@ -6,11 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use quorlock_core::{Login, Principal, SecretHash};
 use quorlock_proto::limits::{MAX_LABEL_BYTES, MIN_SECRET_BYTES, check_size};
 use quorlock_proto::{Code, Refusal};
-use rustls_pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
-use crate::tls::common_name;
+use crate::shown::Shown;
 
 pub(crate) fn address(peer: SocketAddr) -> Principal {
     Principal::Address(peer.ip().to_canonical())
@@ -51,20 +50,28 @@ pub(crate) fn new_secret(user: &str, secret: &str) -> Result<SecretHash, Refusal
     Ok(hash(format!("{user}:{secret}").as_bytes()))
 }
 
-/// TLS has checked the chain.
-pub(crate) fn certificate(chain: &[CertificateDer]) -> Login {
-    Login::Certificate(common_name(chain).unwrap_or_default())
+fn refuse(message: &str) -> Refusal {
+    Refusal::new(Code::Unauthenticated, message)
 }
 
-/// From an `authorization` header, which counts first, or a certificate.
-pub(crate) fn of_call(
-    header: Option<&[u8]>,
-    chain: Option<&[CertificateDer]>,
-) -> Result<Login, Refusal> {
-    let refuse = |message| Refusal::new(Code::Unauthenticated, message);
-    let Some(header) = header else {
-        let missing = || refuse("this cluster needs a client certificate or a secret");
-        return chain.map(certificate).ok_or_else(missing);
+/// None if it has shown nothing.
+pub(crate) fn of_connection(shown: &Shown) -> Option<Result<Login, Refusal>> {
+    let user = match shown {
+        Shown::Nothing => return None,
+        Shown::Certificate(user) => user.clone(),
+        Shown::Plain(plain) => plain
+            .user
+            .clone()
+            .ok_or_else(|| refuse("connect with TLS; this node has no --plain-user")),
+    };
+    Some(user.map(Login::Certificate))
+}
+
+/// An `authorization` header counts before a certificate, but not at all without TLS.
+pub(crate) fn of_call(header: Option<&[u8]>, shown: &Shown) -> Result<Login, Refusal> {
+    let Some(header) = header.filter(|_| !matches!(shown, Shown::Plain(_))) else {
+        let missing = || Err(refuse("this cluster needs a client certificate or a secret"));
+        return of_connection(shown).unwrap_or_else(missing);
     };
     let basic =
         header.split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "));

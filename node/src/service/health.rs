@@ -18,11 +18,18 @@ pub(crate) enum Readiness {
     CannotCommit,
     Behind,
     Recovering,
+    CertificateExpired,
 }
 
 impl Readiness {
-    pub const ALL: [Self; 5] =
-        [Self::Ready, Self::NoQuorum, Self::CannotCommit, Self::Behind, Self::Recovering];
+    pub const ALL: [Self; 6] = [
+        Self::Ready,
+        Self::NoQuorum,
+        Self::CannotCommit,
+        Self::Behind,
+        Self::Recovering,
+        Self::CertificateExpired,
+    ];
 
     /// For programs.
     pub fn name(self) -> &'static str {
@@ -32,6 +39,7 @@ impl Readiness {
             Self::CannotCommit => "cannot_commit",
             Self::Behind => "behind",
             Self::Recovering => "recovering",
+            Self::CertificateExpired => "certificate_expired",
         }
     }
 
@@ -42,6 +50,7 @@ impl Readiness {
             Self::CannotCommit => "cannot commit: a majority has not stored the latest entries",
             Self::Behind => "behind: this node has not applied what the cluster has committed",
             Self::Recovering => "recovering: locks are refused for a while after a restore",
+            Self::CertificateExpired => "certificate expired: no new connection to this node works",
         }
     }
 }
@@ -88,6 +97,7 @@ impl Service {
         let Positions { last, committed, applied } = self.consensus.positions();
         let (limit, health) = (2 * self.consensus.silence_limit(), &mut *self.health.lock());
         let now = match committed {
+            _ if self.has_expired_certificate() => Readiness::CertificateExpired,
             _ if self.route().is_err() => Readiness::NoQuorum,
             None => Readiness::Behind,
             Some(committed) => {

@@ -11,6 +11,7 @@
 
 mod admin;
 mod batcher;
+mod certificates;
 mod confirmation;
 pub(crate) mod credentials;
 mod fair_queue;
@@ -69,6 +70,7 @@ use crate::budgets::{Budgets, ConnectionBudget, Shed};
 use crate::host::{blocking, poll_sockets, random};
 use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Intake, Machine, Member, Progress, Route, Strains};
+use crate::tls::Doors;
 
 /// How long a new connection waits for an election to end before it is sent away.
 const ROUTE_PATIENCE: Duration = Duration::from_millis(500);
@@ -121,7 +123,7 @@ pub(crate) struct Settings {
     pub quotas: Quotas,
     pub client_address: SocketAddr,
     pub advertise: Option<String>,
-    pub has_tls: bool,
+    pub doors: Option<Arc<Doors>>,
     pub budgets: Budgets,
     pub shed: Arc<Shed>,
 }
@@ -164,6 +166,7 @@ impl Service {
         });
         lifecycle.spawn(service.clone().advertise());
         lifecycle.spawn(service.clone().watch_health());
+        lifecycle.spawn(service.clone().renew_certificates());
         lifecycle.spawn(service.clone().tidy());
         lifecycle.spawn(service.clone().audit());
         service

@@ -227,8 +227,7 @@ impl Reading<'_> {
                 found?
             }
             Read::Watch { path, watch, after } => self.watch(&path, watch, after)?,
-            Read::RestoreTriggers { seen, mut triggers } => {
-                triggers.retain(|(_, path)| reader.check_granted(path).is_ok());
+            Read::RestoreTriggers { seen, triggers } => {
                 triggers.into_iter().try_for_each(|(it, path)| self.restore(seen, it, &path))?;
                 Found::Nothing
             }
@@ -280,9 +279,14 @@ impl Reading<'_> {
     fn restore(&mut self, seen: i64, awaited: Awaited, path: &str) -> Result<(), Refusal> {
         use {Awaited::*, Trigger::*};
         let stat = locate(path).ok().and_then(|path| self.reader.peek(&path));
+        let is_granted = self.reader.check_granted(path).is_ok();
         let is_new = |zxid: Zxid| zxid.get().cast_signed() > seen;
         let mut set = |trigger| self.watches.add(self.connection, path, Watch::Trigger(trigger));
         let kind = match (awaited, stat) {
+            // Whatever the node's state. The client then asks, learns that its grant is gone, and stops waiting.
+            (Change(Data), _) if !is_granted => EventKind::Node(ChangeKind::Set),
+            (Change(Children), _) if !is_granted => EventKind::Children,
+            _ if !is_granted => return Ok(()),
             (Creation, Some(_)) => EventKind::Node(ChangeKind::Created),
             (Creation, None) => return set(Data),
             (Change(Data | Children), None) => EventKind::Node(ChangeKind::Deleted),

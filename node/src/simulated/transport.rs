@@ -1,16 +1,15 @@
 //! Stands in for `transport`.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use quorlock_proto::host::process;
-use rustls::pki_types::CertificateDer;
 use tonic::service::Routes;
 
 use crate::budgets::{Budgets, ConnectionBudget};
+use crate::shown::Shown;
 use crate::threads::Thread;
 use crate::tls::Door;
-use crate::{Config, Error};
+use crate::{Config, Error, Port};
 
 pub(crate) type Listener = SocketAddr;
 
@@ -24,7 +23,7 @@ pub(crate) enum Calls {
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub address: SocketAddr,
-    pub certificates: Option<Arc<[CertificateDer<'static>]>>,
+    pub shown: Shown,
     pub budget: ConnectionBudget,
 }
 
@@ -36,7 +35,11 @@ pub(crate) async fn bind(address: &str) -> Result<Listener, Error> {
     Ok(address.parse().expect("the simulator uses numeric addresses"))
 }
 
-pub(crate) fn check_exposure(listener: &Listener, _: &Config) -> Result<SocketAddr, Error> {
+pub(crate) fn check_exposure(
+    listener: &Listener,
+    _: Port,
+    _: &Config,
+) -> Result<SocketAddr, Error> {
     Ok(*listener)
 }
 
@@ -52,7 +55,7 @@ pub(crate) fn serve(
 ) {
     if calls == Calls::Http {
         let budget = ConnectionBudget::unlimited(budgets.lifecycle());
-        let caller = Caller { address: listener, certificates: None, budget };
+        let caller = Caller { address: listener, shown: Shown::Nothing, budget };
         routes = routes.into_axum_router().layer(axum::Extension(caller)).into();
     }
     let stopping = budgets.lifecycle().stopping();

@@ -11,7 +11,6 @@ use futures_util::StreamExt;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use quorlock_proto::host::{self, process};
-use rustls::pki_types::CertificateDer;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::body::Body;
@@ -20,6 +19,7 @@ use tonic::server::NamedService;
 use tonic::service::Routes;
 
 use crate::budgets::{Budgets, ConnectionBudget};
+use crate::shown::Shown;
 use crate::tls::Door;
 use crate::transport::{self, Calls, Listener};
 
@@ -77,8 +77,8 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub fn certificates(&self) -> Option<&[CertificateDer<'static>]> {
-        None
+    pub fn shown(&self) -> &Shown {
+        &Shown::Nothing
     }
 
     pub async fn ready(&mut self, to_read: bool, to_write: bool) {

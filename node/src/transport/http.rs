@@ -10,7 +10,6 @@ use hyper::header::CONTENT_TYPE;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use rustls_pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::InspectReader;
 use tonic::body::Body;
@@ -20,7 +19,10 @@ use tower::ServiceExt;
 use super::meter::{Backlog, Meter, RECEIVE_WINDOW, SEND_BUFFER};
 use super::{Listener, accept};
 use crate::budgets::{Budgets, ConnectionBudget};
+use crate::shown::Shown;
 use crate::tls::Door;
+#[cfg(feature = "tls")]
+use crate::tls::Entered;
 
 /// A connection that answers no ping for this long is closed, which frees what a vanished host held.
 const PING_PERIOD: Duration = Duration::from_secs(10);
@@ -38,7 +40,7 @@ pub(crate) enum Calls {
 #[derive(Clone)]
 pub(crate) struct Caller {
     pub address: SocketAddr,
-    pub certificates: Option<Arc<[CertificateDer<'static>]>>,
+    pub shown: Shown,
     pub budget: ConnectionBudget,
     meter: Arc<Meter>,
 }
@@ -64,12 +66,15 @@ pub(crate) fn serve(
             probe_when_silent(&socket);
         }
         async move {
-            let connection = Connection { calls, routes, address, certificates: None, budget };
+            let connection = Connection { calls, routes, address, shown: Shown::Nothing, budget };
             let Some(door) = door else { return Box::pin(connection.serve(socket)).await };
             #[cfg(feature = "tls")]
-            if let Some(stream) = Box::pin(super::shake_hands(door, socket)).await {
-                let certificates = stream.get_ref().1.peer_certificates().map(Arc::from);
-                Box::pin(Connection { certificates, ..connection }.serve(stream)).await;
+            if let Some((entered, shown)) = Box::pin(door.enter(socket)).await {
+                let connection = Connection { shown, ..connection };
+                match entered {
+                    Entered::Plain(socket) => Box::pin(connection.serve(socket)).await,
+                    Entered::Tls(stream) => Box::pin(connection.serve(stream)).await,
+                }
             }
         }
     });
@@ -86,7 +91,7 @@ struct Connection {
     calls: Calls,
     routes: Routes,
     address: SocketAddr,
-    certificates: Option<Arc<[CertificateDer<'static>]>>,
+    shown: Shown,
     budget: ConnectionBudget,
 }
 
@@ -120,7 +125,7 @@ impl Connection {
         let meter = Meter::new(&self.budget, backlog);
         request.extensions_mut().insert(Caller {
             address: self.address,
-            certificates: self.certificates.clone(),
+            shown: self.shown.clone(),
             budget: self.budget.clone(),
             meter: meter.clone(),
         });

@@ -1,7 +1,5 @@
-//! Listening sockets, and their TLS.
+//! Listening sockets.
 
-#[cfg(feature = "tls")]
-mod handshake;
 mod http;
 mod meter;
 
@@ -11,12 +9,10 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 
-#[cfg(feature = "tls")]
-pub(crate) use self::handshake::shake_hands;
 pub(crate) use self::http::{Caller, Calls, serve};
 use crate::budgets::{Budgets, ConnectionBudget};
 use crate::threads::Thread;
-use crate::{Config, Error};
+use crate::{Config, Error, Port};
 
 /// The thread then turns to its other work, which includes closing those that made room.
 const ACCEPTS_PER_ROUND: usize = 16;
@@ -32,14 +28,23 @@ pub(crate) async fn bind(address: &str) -> Result<TcpListener, Error> {
 }
 
 /// The address of `listener`, if the node may serve there.
-pub(crate) fn check_exposure(listener: &TcpListener, config: &Config) -> Result<SocketAddr, Error> {
+pub(crate) fn check_exposure(
+    listener: &TcpListener,
+    port: Port,
+    config: &Config,
+) -> Result<SocketAddr, Error> {
     let address = listener.local_addr().map_err(unusable)?;
-    if address.ip().to_canonical().is_loopback() || config.tls.is_some() || config.insecure {
-        return Ok(address);
-    }
+    let remedy = match &config.tls {
+        _ if address.ip().to_canonical().is_loopback() || config.insecure => return Ok(address),
+        Some(tls) if port == Port::Peer && tls.allows_plain(port) => {
+            "take peer out of --allow-plain"
+        }
+        Some(_) => return Ok(address),
+        None => "give --tls-ca and --tls-cert",
+    };
     Err(Error::Config(format!(
         "{address} is not a loopback address, and whoever reaches it can take or break any lock; \
-         give --tls-ca and --tls-cert, or pass --insecure if the network is trusted"
+         {remedy}, or pass --insecure if the network is trusted"
     )))
 }
 

@@ -17,6 +17,7 @@ use tonic::codegen::{Service, http};
 use tonic::service::Routes;
 use tonic::transport::Endpoint;
 
+use crate::address::ClientTls;
 use crate::failure::NameNotFound;
 
 pub type Later<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -105,6 +106,14 @@ pub enum Bug {
     LeaseFromReply,
     /// A repeated acquire whose caller hangs up gives up the lease that an earlier call has granted.
     RepeatGivesLeaseUp,
+    /// A node founds a cluster although one of its peers has not answered.
+    FoundedWithoutAll,
+    /// A node founds a cluster while a peer is doing the same.
+    FoundedAtOnce,
+    /// A node with an emptied folder votes in place of the member that had its address.
+    EmptyFolderVotes,
+    /// A newcomer replaces a member that is silent, wherever that is.
+    SilentMemberReplaced,
 }
 
 pub fn planted(bug: Bug) -> bool {
@@ -147,7 +156,7 @@ pub async fn addresses_of(host: &str) -> Result<Vec<IpAddr>, NameNotFound> {
     Ok(vec![host.parse().expect("the simulator uses numeric addresses")])
 }
 
-pub fn connect(endpoint: Endpoint, _: Option<IpAddr>) -> Channel {
+pub fn connect(endpoint: Endpoint, _: Option<ClientTls>, _: Option<IpAddr>) -> Channel {
     Channel(endpoint.uri().authority().map_or("", |address| address.as_str()).into())
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use quorlock_client::{Client, Create, Guard};
+use quorlock_client::{Client, Create, Guard, Options};
 use tokio::task::JoinHandle;
 
 use super::{LONG, finished, patient, until};
@@ -19,7 +19,11 @@ pub struct Load {
 impl Load {
     /// Its clients learn the other members from `endpoints`.
     pub async fn start(endpoints: &str) -> Self {
-        let connect = async || Client::connect_with(endpoints, patient(LONG)).await.unwrap();
+        Self::start_with(endpoints, patient(LONG)).await
+    }
+
+    pub async fn start_with(endpoints: &str, options: Options) -> Self {
+        let connect = async || Client::connect_with(endpoints, options.clone()).await.unwrap();
         let client = connect().await;
         client.create(Create::new("count").value("0")).await.unwrap();
         let held_throughout = client.lock("held").await.unwrap();

@@ -8,6 +8,7 @@ mod program;
 mod proxy;
 mod raw;
 mod raw_zookeeper;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
@@ -27,6 +28,7 @@ pub use self::program::{PROGRAM, Ran, Running, program, run, signal};
 pub use self::proxy::{Flow, Proxy};
 pub use self::raw::Raw;
 pub use self::raw_zookeeper::RawZooKeeper;
+pub use self::tls::{dial_tls, https_get, tls_options};
 
 /// For sessions that a test lets expire.
 pub const T: Duration = Duration::from_secs(2);
@@ -71,6 +73,13 @@ pub async fn ask(address: &str, request: &str) -> String {
     answer
 }
 
+/// The metrics in a response, without their prefix.
+pub fn samples(response: &str) -> BTreeMap<String, f64> {
+    let samples =
+        response.lines().filter_map(|line| line.strip_prefix("quorlock_")?.rsplit_once(' '));
+    samples.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
+}
+
 pub fn patient(timeout: Duration) -> Options {
     Options::new().session_timeout(timeout).connect_timeout(PATIENCE)
 }
@@ -113,12 +122,33 @@ impl Cluster {
         Self { nodes, folder }
     }
 
-    /// Starts a node with `--join`, and returns its id.
+    /// Starts a further node, and returns its id.
     pub fn start_newcomer(&mut self) -> u64 {
         let id = self.members.len() as u64 + 1;
         self.members.push(Member::new(id, [(); 2].map(|()| Port::free().unwrap())));
         self.nodes.start(id).unwrap();
         id
+    }
+
+    /// Stops a node as for an upgrade, and starts it with the present flags.
+    pub async fn restart(&mut self, id: u64) {
+        signal(self.pid(id), rustix::process::Signal::TERM);
+        self.exited(id).await;
+        self.nodes.start(id).unwrap();
+    }
+
+    pub fn log(&self, id: u64) -> String {
+        std::fs::read_to_string(self.log_file(id)).unwrap()
+    }
+
+    /// A file in its folder, as a flag's value.
+    pub fn file(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    /// Runs a command whose words have no spaces.
+    pub async fn run_line(&self, line: &str) -> Ran {
+        self.run(&line.split(' ').collect::<Vec<_>>()).await
     }
 
     pub fn admin(&self) -> Admin {
@@ -133,7 +163,7 @@ impl Cluster {
     pub async fn exited(&mut self, id: u64) -> String {
         let mut process = self.member(id).process.take().unwrap();
         until("a node exits", async || process.try_wait().unwrap().is_some()).await;
-        std::fs::read_to_string(self.log_file(id)).unwrap()
+        self.log(id)
     }
 
     /// Waits for any node to exit by itself, and returns its status and last words.
@@ -169,10 +199,7 @@ impl Cluster {
     }
 
     pub async fn scrape(&self, id: u64) -> BTreeMap<String, f64> {
-        let response = self.get(id, "/metrics").await;
-        let samples =
-            response.lines().filter_map(|line| line.strip_prefix("quorlock_")?.rsplit_once(' '));
-        samples.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
+        samples(&self.get(id, "/metrics").await)
     }
 
     pub fn pid(&self, id: u64) -> u32 {

@@ -70,8 +70,11 @@ impl Ports {
     }
 
     pub async fn channel(&self, port: u16) -> Result<Channel> {
-        let (at, tls) =
-            (format!("{}:{port}", address(self.node)), self.tls.as_ref().map(|it| &it.grpc));
-        Ok(quorlock_proto::address::endpoint(&at, tls)?.connect().await?)
+        let at = |scheme| Channel::from_shared(format!("{scheme}://{}:{port}", address(self.node)));
+        let endpoint = match &self.tls {
+            Some(tls) => at("https")?.tls_config(tls.grpc.clone())?,
+            None => at("http")?,
+        };
+        Ok(endpoint.connect().await?)
     }
 }

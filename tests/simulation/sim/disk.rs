@@ -38,6 +38,10 @@ impl Disk {
         self.0.lock().stalled_until = moment;
     }
 
+    pub fn erase(&self) {
+        *self.0.lock() = Contents::default();
+    }
+
     pub fn crash(&self, world: &World) {
         let mut disk = self.0.lock();
         disk.synced = world.roll(disk.synced..disk.records.len() + 1);

@@ -6,6 +6,7 @@ mod faults;
 mod leases;
 mod members;
 mod network;
+mod peers;
 mod process;
 mod promises;
 mod scenario;
@@ -29,7 +30,7 @@ use quorlock_proto::host::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 26] = [
+const BUGS: [(Bug, u64); 30] = [
     (Bug::ValidFromReply, 83),
     (Bug::RenewedWithoutCommit, 95),
     (Bug::ExpiryForwarded, 220),
@@ -56,6 +57,10 @@ const BUGS: [(Bug, u64); 26] = [
     (Bug::RenewedForEver, 8),
     (Bug::LeaseFromReply, 0),
     (Bug::RepeatGivesLeaseUp, 0),
+    (Bug::FoundedWithoutAll, 0),
+    (Bug::FoundedAtOnce, 0),
+    (Bug::EmptyFolderVotes, 0),
+    (Bug::SilentMemberReplaced, 0),
 ];
 
 /// Every so many seeds, one is run twice and must do the same.

@@ -22,7 +22,7 @@ use super::network::address;
 use super::process::{Host, Process};
 use super::workload::{self, MUTEXES, Worker};
 use super::world::{Report, World};
-use super::{faults, leases, members, stale_reads, versions, zookeeper};
+use super::{faults, leases, members, peers, stale_reads, versions, zookeeper};
 
 /// For how many seconds faults start. Many short runs find more than a few long ones.
 const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
@@ -30,7 +30,7 @@ const FAULTS_FOR: [u64; 8] = [1, 1, 1, 2, 2, 2, 3, 8];
 /// For each step once the faults have ended. The longest holds queue up behind one another.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-const CLIENT_PORT: u16 = 7181;
+pub const CLIENT_PORT: u16 = 7181;
 pub const PEER_PORT: u16 = 7281;
 
 /// How the violation starts, if it is a panic.
@@ -82,6 +82,10 @@ pub struct Cluster {
     pub nodes: usize,
     /// If some nodes are no founders, the members change during the faults.
     pub founders: usize,
+    /// Whether the nodes look after their membership. The first three are then the peers of all.
+    pub has_peers: bool,
+    /// The cluster that an operator has been told of, and whether one has been told that it is new.
+    pub founded: Mutex<Option<(String, bool)>>,
     /// Whether most of the work is on one mutex.
     pub is_crowded: bool,
     /// Whether the last host has a ZooKeeper client.
@@ -101,6 +105,7 @@ pub struct Cluster {
 impl Cluster {
     fn new(world: &Arc<World>) -> Arc<Self> {
         let nodes = world.pick(&[3, 3, 5]);
+        let has_peers = world.chance(0.2);
         let idle = |id| {
             let process = Process::new(&Host::new(id, world), world);
             Running { process, stop: <_>::default(), done: <_>::default() }
@@ -108,7 +113,9 @@ impl Cluster {
         Arc::new(Self {
             world: world.clone(),
             nodes,
-            founders: if nodes == 5 && world.chance(0.6) { 3 } else { nodes },
+            founders: if nodes == 5 && !has_peers && world.chance(0.6) { 3 } else { nodes },
+            has_peers,
+            founded: None.into(),
             is_crowded: world.chance(0.35),
             has_zookeeper_client: world.chance(0.4),
             running: Mutex::new((0..nodes + world.roll(2..5)).map(idle).collect()),
@@ -143,6 +150,16 @@ impl Cluster {
         }
     }
 
+    /// Stops a node, and starts it on an empty folder.
+    pub async fn wipe(self: &Arc<Self>, node: usize, downtime: Duration) {
+        let erase = async {
+            _ = std::fs::remove_dir_all(self.folder.path().join(node.to_string()));
+            self.process(node).host.disk.erase();
+        };
+        // The crash comes first, and the start only after a pause.
+        tokio::join!(biased; self.crash(node, downtime), erase);
+    }
+
     pub async fn stopped(&self, node: usize) {
         self.running(node).done.cancelled().await;
     }
@@ -166,17 +183,21 @@ impl Cluster {
     async fn serve(self: Arc<Self>, Running { process, stop, done }: Running) {
         let id = process.host.id;
         let founders = (0..self.founders).map(|id| (id as u64, address(id, PEER_PORT)));
-        let config = Config::new(id as u64, self.folder.path().join(id.to_string()))
+        let (folder, own) = (self.folder.path().join(id.to_string()), address(id, PEER_PORT));
+        let config = match self.has_peers {
+            true => Config::with_peers(self.addresses(0..3, PEER_PORT), own.to_string(), folder),
+            false if id < self.founders => {
+                Config::new(id as u64, folder).initial_cluster(Members::new(founders).unwrap())
+            }
+            false => Config::new(id as u64, folder).join(self.addresses(0..self.nodes, PEER_PORT)),
+        };
+        let config = config
             .listen(address(id, CLIENT_PORT).to_string())
-            .peer_listen(address(id, PEER_PORT).to_string())
+            .peer_listen(own.to_string())
             .zookeeper_listen(address(id, zookeeper::PORT).to_string())
             .http_listen(address(id, leases::PORT).to_string())
             .http_locks(true)
             .snapshot_after_bytes(self.snapshot_after_bytes);
-        let config = match id < self.founders {
-            true => config.initial_cluster(Members::new(founders).unwrap()),
-            false => config.join(self.addresses(0..self.nodes, PEER_PORT)),
-        };
         let served = async {
             let node = Node::start(config).await?;
             stop.run_until_cancelled(node.failed()).await;
@@ -208,7 +229,7 @@ impl Cluster {
             && (self.had_absentee.get().is_some() || checker.members().iter().any(is_copy))
     }
 
-    fn addresses(&self, nodes: Range<usize>, port: u16) -> String {
+    pub fn addresses(&self, nodes: Range<usize>, port: u16) -> String {
         nodes.map(|id| format!("{},", address(id, port))).collect()
     }
 
@@ -303,13 +324,17 @@ impl Cluster {
 
     async fn live(self: &Arc<Self>) {
         let checker = &self.world.checker;
-        let is_upgraded = self.world.chance(0.4);
+        let is_upgraded = !self.has_peers && self.world.chance(0.4);
         if is_upgraded {
             versions::install_some_old(self);
         }
         (0..self.nodes).for_each(|node| self.start(node));
         let (ready, seen) = (CancellationToken::new(), Arc::new(Mutex::new(Some(0))));
         let watcher = Process::new(&Host::new(self.hosts(), &self.world), &self.world);
+        if self.has_peers {
+            self.expect("the cluster was not founded", watcher.spawn(peers::found(self.clone())))
+                .await;
+        }
         watcher.spawn(self.clone().watch(ready.clone(), seen.clone()));
         self.expect("the cluster did not form", ready.cancelled()).await;
         (self.nodes..self.hosts()).for_each(|client| self.start(client));
@@ -317,8 +342,11 @@ impl Cluster {
 
         let length = Duration::from_secs(self.world.pick(&FAULTS_FOR));
         let admin = Admin::new(self.addresses(0..self.nodes, CLIENT_PORT), Options::new()).unwrap();
-        let changes = (self.founders < self.nodes)
-            .then(|| watcher.spawn(members::change(self.clone(), admin, length)));
+        let changes = match self.has_peers {
+            true => Some(watcher.spawn(peers::lose_folders(self.clone(), length))),
+            false if self.founders == self.nodes => None,
+            false => Some(watcher.spawn(members::change(self.clone(), admin, length))),
+        };
         let roll_out = is_upgraded.then(|| versions::roll_out(self.clone(), length));
         tokio::join!(faults::inflict(self, length), join_all(roll_out));
         join_all((0..self.nodes).map(|node| versions::upgrade(self.clone(), node))).await;
@@ -354,7 +382,12 @@ impl Cluster {
             self.expect("a reader and a writer found no node", reading).await;
             self.until_none_is_behind().await;
         }
-        if self.world.chance(0.05) {
+        if self.has_peers && self.nodes == 3 && self.world.chance(0.3) {
+            let tempting = watcher.spawn(peers::tempt_an_empty_folder(self.clone()));
+            self.expect("an emptied folder was not replaced", tempting).await;
+            self.until_none_is_behind().await;
+        }
+        if !self.has_peers && self.world.chance(0.05) {
             let cluster = self.clone();
             let stray = async move {
                 let options = Options::new().connect_timeout(PATIENCE);

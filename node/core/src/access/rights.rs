@@ -29,8 +29,8 @@ impl<'a> Rights<'a> {
             Self::Of(_, grants)
                 if !self.allow(path.as_str(), Access::Read) && self.lead_through(path) =>
             {
-                let is_top = |prefix: &&Path| prefix.ancestors().all(|it| !grants.contains_key(it));
-                Ok(grants.keys().filter(|prefix| prefix.is_within(path)).filter(is_top).collect())
+                let is_top = |it: &&Path| it.ancestors().all(|it| !self.allow(it, Access::Read));
+                Ok(readable(grants).filter(|it| it.is_within(path)).filter(is_top).collect())
             }
             _ => self.require(path.as_str(), Access::Read).map(|()| vec![path]),
         }
@@ -40,7 +40,10 @@ impl<'a> Rights<'a> {
     pub fn allow(self, path: &str, access: Access) -> bool {
         let Self::Of(_, grants) = self else { return matches!(self, Self::All) };
         let above = path.rmatch_indices('/').map(|(at, _)| &path[..at.max(1)]);
-        std::iter::once(path).chain(above).any(|at| grants.get(at) >= Some(&access))
+        std::iter::once(path)
+            .chain(above)
+            .flat_map(|at| grants.get(at))
+            .any(|it| it.includes(access))
     }
 
     /// Refuses what [`Rights::allow`] does not allow.
@@ -57,6 +60,10 @@ impl<'a> Rights<'a> {
     /// Whether something below `path` is granted. Recipes look for each parent of their lock.
     pub(crate) fn lead_through(self, path: &Path) -> bool {
         let Self::Of(_, grants) = self else { return false };
-        grants.keys().any(|prefix| prefix.is_within(path))
+        readable(grants).any(|prefix| prefix.is_within(path))
     }
+}
+
+fn readable(grants: &BTreeMap<Path, Access>) -> impl Iterator<Item = &Path> {
+    grants.iter().filter(|(_, access)| access.includes(Access::Read)).map(|(prefix, _)| prefix)
 }

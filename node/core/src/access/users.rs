@@ -178,6 +178,11 @@ impl Users {
                 user.secret =
                     hash.map(|hash| StoredSecret { hash, expires_ms: valid_ms.map(after) });
             }
+            (UserChange::Grant { prefix, access: Some(Access::Backup) }, _)
+                if !prefix.is_root() =>
+            {
+                return Err(Reason::BackupOfAPart());
+            }
             (UserChange::Grant { prefix, access: Some(access) }, Some(user)) => {
                 user.grants.insert(prefix.clone(), *access);
             }

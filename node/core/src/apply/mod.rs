@@ -13,6 +13,7 @@ use quorlock_proto::Zxid;
 pub use self::cost::{is_heavy, work_of};
 pub use self::requests::heir;
 pub use self::restore::restore;
+pub use self::revocation::{SAVE_BACKUP, access_for_call};
 use crate::backlog::{Chore, End};
 use crate::command::{AcquisitionId, Command, Pass, Timer};
 use crate::context::Context;
@@ -94,7 +95,7 @@ fn dispatch(state: &mut State, command: Command, cx: &mut Context) {
             if let Some(session) = sessions.with_secret(secret) =>
         {
             let greeting = Greeting { secret, login, principals };
-            cx.emit(match sessions.resume(greeting, (session, None), users, cx.time_ms) {
+            cx.emit(match sessions.resume(greeting, (session, None), (users, rules), cx.time_ms) {
                 Ok(attachment) => Effect::Attached(connection, attachment),
                 Err(refusal) => Effect::Rejected { connection, refusal },
             });
@@ -122,7 +123,7 @@ fn dispatch(state: &mut State, command: Command, cx: &mut Context) {
             ..
         } => {
             let greeting = Greeting { secret, login, principals };
-            match sessions.resume(greeting, (session, epoch), users, cx.time_ms) {
+            match sessions.resume(greeting, (session, epoch), (users, rules), cx.time_ms) {
                 Ok(attachment) => {
                     for (number, pass) in early_grants {
                         take_over(znodes, AcquisitionId { session, number }, pass, cx);

@@ -146,6 +146,14 @@ fn block(state: &mut State, id: SessionId, cause: Cause, by: SessionId, cx: &mut
     }
 }
 
+/// How the log names the call that saves a backup.
+pub const SAVE_BACKUP: &str = "save a backup";
+
+/// What an administrative call that needs no session takes on the root.
+pub fn access_for_call(what: &str) -> Access {
+    if what == SAVE_BACKUP { Access::Backup } else { Access::Admin }
+}
+
 /// Records an administrative call that needs no session, if `login` may make it.
 pub(super) fn record_call(
     state: &mut State,
@@ -156,8 +164,9 @@ pub(super) fn record_call(
     let Ok(rights) = state.users.admit(login, cx.time_ms) else { return };
     let identity = Identity { host, ..Identity::default() }.into();
     let who = Party { user: rights.user().map(Into::into), identity };
+    let needed = access_for_call(&what);
     let call = Incident::new(IncidentKind::Administration, who, what, why);
-    if rights.allow("/", Access::Admin) && !state.history.has_just_had(&call, cx.time_ms) {
+    if rights.allow("/", needed) && !state.history.has_just_had(&call, cx.time_ms) {
         record(state, call, cx);
     }
 }

@@ -54,7 +54,7 @@ impl<'a> Reader<'a> {
         let Some(known) = state.sessions.get(session).filter(|it| it.secret == secret) else {
             return Ok(None);
         };
-        known.admit(login, &state.users, now_ms)?;
+        known.admit(login, (&state.users, state.version()), now_ms)?;
         Ok(Some(Self::new(state, session)))
     }
 
@@ -71,6 +71,12 @@ impl<'a> Reader<'a> {
     /// Whether it may hear of a change at `path`, which this list guards.
     pub fn may_see(self, path: &str, acl: &Acl) -> bool {
         self.viewer().may_see(path, acl)
+    }
+
+    /// Whether it may hear of a change that ends a one-shot watch. It had a grant when it set that. If it
+    /// has lost it since, and is not told, it may wait in a lock's queue for ever.
+    pub fn may_be_woken(self, acl: &Acl) -> bool {
+        acl.allows(self.principals(), Permission::Read)
     }
 
     /// Its view of the locks and the sessions.

@@ -129,12 +129,12 @@ impl Sessions {
         &mut self,
         Greeting { secret, login, principals }: Greeting,
         (id, epoch): (SessionId, Option<u64>),
-        users: &Users,
+        (users, rules): (&Users, &Rules),
         now_ms: u64,
     ) -> Result<Attachment, Refusal> {
         let known = self.get_mut(id).filter(|known| known.secret == secret);
         let known = known.ok_or_else(|| ended(id, "is unknown or has expired"))?;
-        let ownership = known.admit(&login, users, now_ms)?;
+        let ownership = known.admit(&login, (users, rules.version), now_ms)?;
         let epoch = epoch.unwrap_or(known.epoch.saturating_add(1));
         if epoch <= known.epoch {
             let message =

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{Actor, Rights, Users};
 use crate::credentials::Login;
 use crate::reasons::Reason;
+use crate::version::MIXED_TLS_VERSION;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ownership {
@@ -59,12 +60,24 @@ impl Ownership {
     }
 
     /// What it is after a resume by a connection whose `login` stands for `actor`.
-    pub(super) fn resumed(&self, actor: &Actor, login: &Login) -> Result<Self, Reason> {
-        let will_log_in = *actor == Actor::Nobody && self.proof == Proof::DeferredSecret;
-        if *actor != self.owner && !will_log_in {
-            return Err(Reason::AnothersSession());
-        }
-        Ok(Self::new(self.owner.clone(), login))
+    pub(super) fn resumed(
+        &self,
+        actor: &Actor,
+        login: &Login,
+        version: u32,
+    ) -> Result<Self, Reason> {
+        let owner = match (&self.owner, actor) {
+            (owner, actor) if owner == actor => owner,
+            (owner, Actor::Nobody) if self.proof == Proof::DeferredSecret => owner,
+            // While TLS is turned on, a session moves between nodes that know users and nodes that do not.
+            (Actor::Anyone, user @ Actor::User(_)) | (user @ Actor::User(_), Actor::Anyone)
+                if version >= MIXED_TLS_VERSION =>
+            {
+                user
+            }
+            _ => return Err(Reason::AnothersSession()),
+        };
+        Ok(Self::new(owner.clone(), login))
     }
 
     /// Takes a ZooKeeper digest as a deferred login. One that names no user is for access lists only.

@@ -45,8 +45,13 @@ impl Session {
     }
 
     /// What its ownership becomes if a connection with this `login` resumes it.
-    pub fn admit(&self, login: &Login, users: &Users, now_ms: u64) -> Result<Ownership, Refusal> {
-        let ownership = self.ownership.resumed(&users.identify(login, now_ms)?, login)?;
+    pub fn admit(
+        &self,
+        login: &Login,
+        (users, version): (&Users, u32),
+        now_ms: u64,
+    ) -> Result<Ownership, Refusal> {
+        let ownership = self.ownership.resumed(&users.identify(login, now_ms)?, login, version)?;
         self.block.as_ref().map_or(Ok(ownership), |block| Err(block.refusal()))
     }
 

@@ -60,8 +60,10 @@ fn user_change(verb: &str, args: &mut ArgumentConsumer) -> Result<UserChange> {
             keep_old_ms: args.lookup_parse("keep_old")?.unwrap_or(0),
         },
         _ => {
-            let (level, all) =
-                (positional::<String>(args)?, [Access::Read, Access::Write, Access::Admin]);
+            let (level, all) = (
+                positional::<String>(args)?,
+                [Access::Read, Access::Write, Access::Admin, Access::Backup],
+            );
             let access = all.into_iter().find(|it| format!("{it:?}") == level);
             UserChange::Grant { prefix: positional(args)?, access }
         }
@@ -471,6 +473,7 @@ scripts!(
     holds,
     extension,
     open_once,
+    grants,
     deadlocks,
     hand_off,
     misuse,

@@ -14,6 +14,7 @@ use crate::limits::{Limit, Limits};
 use crate::locks::{Recipe, check_timer};
 use crate::reasons::{Reason, Refused};
 use crate::tree::{Content, Kind, Position, is_built_in};
+use crate::version::GIVING_UP_VERSION;
 
 impl Lifetime {
     /// Refuses a time to live that is out of this build's range.
@@ -88,10 +89,21 @@ impl Znodes {
         Ok(results)
     }
 
+    /// That is how a ZooKeeper client releases a lock, also one that has lost its grant.
+    fn is_giving_up(&self, Admission { caller, rules, .. }: Admission, step: &Step) -> bool {
+        let Step::Delete { path, .. } = step else { return false };
+        rules.version >= GIVING_UP_VERSION
+            && caller.rights.user().is_some()
+            && self.get(path).is_some_and(|node| node.stat().owner == Some(caller.id))
+    }
+
     /// The order of the checks is ZooKeeper's, whose clients act on which error they get.
     fn step(&mut self, by: Admission, step: Step, cx: &mut Context) -> Result<Applied, Reason> {
-        if let Some((path, access)) = step.needs() {
-            by.caller.rights.require(path.as_str(), access)?;
+        if let Some((path, access)) = step.needs()
+            && let Err(denied) = by.caller.rights.require(path.as_str(), access)
+            && !self.is_giving_up(by, &step)
+        {
+            return Err(denied);
         }
         let (caller, limits) = (by.caller.principals, &by.rules.limits);
         match step {

@@ -176,6 +176,7 @@ fn change_user(
                 wire::Access::Read => Some(Access::Read),
                 wire::Access::Write => Some(Access::Write),
                 wire::Access::Admin => Some(Access::Admin),
+                wire::Access::Backup => Some(Access::Backup),
             };
             UserChange::Grant { prefix: prefix.parse()?, access }
         }

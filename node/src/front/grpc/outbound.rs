@@ -95,6 +95,7 @@ fn user((name, user): (&String, &User)) -> wire::User {
             Access::Read => wire::Access::Read,
             Access::Write => wire::Access::Write,
             Access::Admin => wire::Access::Admin,
+            Access::Backup => wire::Access::Backup,
         };
         wire::Grant { prefix: prefix.to_string(), access: access.into() }
     });
@@ -218,6 +219,7 @@ pub(super) fn status(status: Status) -> wire::StatusReply {
         Readiness::CannotCommit => wire::Readiness::CannotCommit,
         Readiness::Behind => wire::Readiness::Behind,
         Readiness::Recovering => wire::Readiness::Recovering,
+        Readiness::CertificateExpired => wire::Readiness::CertificateExpired,
     };
     wire::StatusReply {
         readiness: readiness.into(),

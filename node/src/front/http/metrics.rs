@@ -17,8 +17,10 @@ use prometheus_client::registry::Registry;
 use quorlock_core::{Deadlock, Deadlocks, IncidentKind, Login, Viewer};
 use quorlock_proto::Path;
 
+use crate::Port;
 use crate::host::unix_ms;
 use crate::service::{LockMetrics, Readiness, Service, Status, credentials};
+use crate::tls::Doors;
 use crate::transport::Caller;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -39,6 +41,7 @@ pub(super) async fn scrape(
     raft(&mut registry, &status);
     versions(&mut registry, &status);
     health(&mut registry, &status);
+    service.doors().into_iter().for_each(|doors| certificates(&mut registry, doors));
     contents(&mut registry, &status);
     traffic(&mut registry, &status, service.lock_metrics());
     let (may_name, from) =
@@ -139,6 +142,24 @@ fn health(registry: &mut Registry, Status { readiness, client_bytes, shed, .. }:
         "Lines that came faster than they were written",
         dropped,
     );
+}
+
+fn certificates(registry: &mut Registry, doors: &Doors) {
+    let help = "The Unix time at which this node's certificate, or an intermediate one, expires";
+    registry.register(
+        "certificate_expiry_timestamp_seconds",
+        help,
+        ConstGauge::new(doors.expires_s()),
+    );
+    let help = "Whether the certificate files have changed to some that this node cannot use";
+    gauges(registry, [("certificate_files_unusable", help, doors.has_unusable_files().into())]);
+    let plain = Labelled::<Gauge>::default();
+    for port in Port::ALL {
+        plain
+            .get_or_create(&[("port", port.name().into())])
+            .set(doors.plain_connections(port) as i64);
+    }
+    registry.register("plain_connections", "Open connections without TLS", plain);
 }
 
 fn contents(registry: &mut Registry, Status { counters, watches, .. }: &Status) {

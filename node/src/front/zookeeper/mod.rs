@@ -74,8 +74,9 @@ pub(crate) fn serve(
 
 impl Front {
     fn admit(&self, socket: &Socket) -> Result<Login, Denied> {
+        let shown = socket.shown();
         self.service
-            .admit(|| Ok(socket.certificates().map_or(Login::Deferred, credentials::certificate)))
+            .admit_from(shown, || credentials::of_connection(shown).unwrap_or(Ok(Login::Deferred)))
     }
 
     async fn converse(

@@ -6,12 +6,12 @@ use std::net::SocketAddr;
 
 use bytes::{Buf, BytesMut};
 use rustls::ServerConnection;
-use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 use crate::budgets::{Budgets, ConnectionBudget};
-use crate::tls::Door;
+use crate::shown::Shown;
+use crate::tls::{Door, Entered};
 use crate::transport::{self, Listener};
 
 /// One TLS record.
@@ -42,6 +42,7 @@ pub(super) fn listen<F>(
 pub(super) struct Socket {
     tcp: TcpStream,
     tls: Option<Box<ServerConnection>>,
+    shown: Shown,
     /// How much of the caller's output is encrypted, and not yet all with the kernel.
     sealed: usize,
 }
@@ -68,13 +69,22 @@ impl Socket {
     async fn accept(tcp: TcpStream, door: Option<Door>) -> Option<Self> {
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&tcp).set_tcp_notsent_lowat(MAX_UNSENT_BYTES).ok()?;
-        let Some(door) = door else { return Some(Self { tcp, tls: None, sealed: 0 }) };
-        let (tcp, tls) = transport::shake_hands(door, tcp).await?.into_inner();
-        Some(Self { tcp, tls: Some(tls.into()), sealed: 0 })
+        let (entered, shown) = match door {
+            Some(door) => door.enter(tcp).await?,
+            None => (Entered::Plain(tcp), Shown::Nothing),
+        };
+        let (tcp, tls) = match entered {
+            Entered::Plain(tcp) => (tcp, None),
+            Entered::Tls(stream) => {
+                let (tcp, tls) = stream.into_inner();
+                (tcp, Some(tls.into()))
+            }
+        };
+        Some(Self { tcp, tls, shown, sealed: 0 })
     }
 
-    pub fn certificates(&self) -> Option<&[CertificateDer<'static>]> {
-        self.tls.as_ref()?.peer_certificates()
+    pub fn shown(&self) -> &Shown {
+        &self.shown
     }
 
     /// Waits until one of those that are asked for may work.

@@ -19,6 +19,7 @@ use super::wire::{ClusterVersion, Frame};
 use crate::raft::folder::Folder;
 use crate::raft::formation::Introduction;
 use crate::raft::pace::Pace;
+use crate::raft::peering::{Applicant, Presence};
 use crate::raft::records::MemberAddress;
 use crate::raft::settings::{MAX_PEER_FRAME_BYTES, STALL_LIMIT};
 use crate::raft::{Build, Member};
@@ -52,9 +53,9 @@ impl Dialer {
     }
 
     fn dial(&self, address: &str) -> Result<PeerClient<Channel>, Status> {
-        let endpoint = address::endpoint(address, self.tls.as_ref());
+        let endpoint = address::endpoint(address, self.tls.is_some());
         let endpoint = endpoint.map_err(|cause| Status::invalid_argument(cause.message()))?;
-        let channel = host::connect(endpoint, None);
+        let channel = host::connect(endpoint, self.tls.clone(), None);
         Ok(PeerClient::new(channel).max_decoding_message_size(MAX_PEER_FRAME_BYTES))
     }
 
@@ -89,6 +90,28 @@ impl Dialer {
         within(2 * self.pace.silence_limit(), call)
             .await
             .map_err(|status| format!("{address}: {}", explain(&status)))
+    }
+
+    /// Asks whoever is at `address` how it stands with its peers.
+    pub async fn survey(&self, address: &str) -> Result<Presence, String> {
+        let call =
+            async { self.dial(address)?.survey(Frame::default()).await?.into_inner().read() };
+        within(2 * self.pace.silence_limit(), call).await.map_err(|status| match status.code() {
+            Code::Unimplemented => format!("{address}: it is no peer port, or runs quorlock 0.1.0"),
+            _ => format!("{address}: {}", explain(&status)),
+        })
+    }
+
+    /// Asks the leader at `address` for the next step that makes a member of `applicant`. Returns its cluster.
+    pub async fn enlist(&self, address: &str, applicant: &Applicant) -> Result<u128, String> {
+        let call =
+            async { self.dial(address)?.enlist(Frame::of(applicant)).await?.into_inner().read() };
+        within(10 * self.pace.silence_limit(), call).await.map_err(|status| match status.code() {
+            Code::Unimplemented => {
+                format!("the leader at {address} runs quorlock 0.1.0; upgrade it")
+            }
+            _ => format!("the leader at {address}: {}", explain(&status)),
+        })
     }
 
     /// Asks member `id` how it sees the members.

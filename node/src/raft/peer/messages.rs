@@ -275,6 +275,8 @@ mod tests {
             let outcomes = [
                 unpack::<Addressee>(&bytes).map(drop),
                 unpack::<crate::raft::formation::Introduction>(&bytes).map(drop),
+                unpack::<crate::raft::peering::Presence>(&bytes).map(drop),
+                unpack::<crate::raft::peering::Applicant>(&bytes).map(drop),
                 unpack::<ElectionMessage>(&bytes).map(drop),
                 unpack::<Install>(&bytes).map(drop),
                 unpack::<VoteReply>(&bytes).map(|reply| _ = VoteResponse::from(reply)),

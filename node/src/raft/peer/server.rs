@@ -80,6 +80,13 @@ impl Server {
             header.ok_or_else(|| Status::invalid_argument("this port is for members only"))?;
         let to: Addressee = messages::unpack(&header)?;
         let folder = &self.consensus.folder;
+        #[cfg(simulation)]
+        if quorlock_proto::host::planted(quorlock_proto::host::Bug::EmptyFolderVotes)
+            && folder.joined_cluster().is_none()
+            && (size_of::<T>() == size_of::<Frame>() || self.consensus.progress().term > 0)
+        {
+            return Ok(request.into_inner());
+        }
         let joined = folder
             .joined_cluster()
             .ok_or_else(|| stopped("the cluster has not formed here yet"))?;
@@ -120,6 +127,14 @@ impl Peer for Server {
 
     async fn introduce(&self, _: Request<Frame>) -> Answer<Frame> {
         Ok(Response::new(Frame::of(&self.consensus.introduction())))
+    }
+
+    async fn survey(&self, _: Request<Frame>) -> Answer<Frame> {
+        Ok(Response::new(Frame::of(&self.consensus.presence())))
+    }
+
+    async fn enlist(&self, request: Request<Frame>) -> Answer<Frame> {
+        Ok(Response::new(Frame::of(&self.consensus.enlist(request.get_ref().read()?).await?)))
     }
 
     async fn members(&self, request: Request<Frame>) -> Answer<Frame> {

@@ -6,6 +6,7 @@ use quorlock_core::{Change, Command, Name, Operation, Reader, State, Step};
 use quorlock_proto::host::now;
 
 use super::Hub;
+use crate::service::watches::Firing;
 use crate::service::{Closed, Notice};
 
 /// This many events take about as long as one node does.
@@ -99,14 +100,15 @@ impl Hub {
     }
 
     pub(super) fn announce(&mut self, change: Change, state: &State) {
-        for (id, event, acl) in self.watches.fire(&change) {
+        for Firing { to: id, event, acl, is_last } in self.watches.fire(&change) {
             let Some(client) = self.clients.get(id) else { continue };
             if !self.events.admit(&mut client.events, now) {
                 let why = "this node's watches bring more events than it can send; watch less";
                 tracing::warn!("closed a connection: {why}");
                 self.disconnect(id, Some(Closed::Unavailable(why.into())));
             } else if let Some(session) = client.session()
-                && Reader::new(state, session).may_see(&event.path, acl)
+                && let reader = Reader::new(state, session)
+                && (reader.may_see(&event.path, acl) || is_last && reader.may_be_woken(acl))
             {
                 self.send(id, Notice::Event(event));
             }

@@ -7,7 +7,7 @@ mod history;
 mod kinds;
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap, HashSet, hash_set};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, hash_set};
 use std::sync::Arc;
 
 use quorlock_core::{Acl, Change, ConnectionId, Reader};
@@ -63,6 +63,15 @@ fn of_connection(
     id: ConnectionId,
 ) -> impl Iterator<Item = Watch> {
     all.range((id, Watch::LOWEST)..).map_while(move |(owner, it)| (*owner == id).then_some(*it))
+}
+
+/// An event, before it is known whether its connection may have it.
+pub(super) struct Firing<'a> {
+    pub to: ConnectionId,
+    pub event: Event,
+    pub acl: &'a Acl,
+    /// It ends a one-shot watch.
+    pub is_last: bool,
 }
 
 impl Watches {
@@ -188,7 +197,7 @@ impl Watches {
     }
 
     /// The events of a change, each with the list that guards it. One-shot triggers are used up.
-    pub fn fire<'a>(&mut self, change: &'a Change) -> Vec<(ConnectionId, Event, &'a Acl)> {
+    pub fn fire<'a>(&mut self, change: &'a Change) -> Vec<Firing<'a>> {
         if self.len == 0 {
             return Vec::new();
         }
@@ -197,24 +206,30 @@ impl Watches {
         let itself = is_watched(0).then(|| (0, change.node.text()));
         let above = (1..).zip(change.node.ancestors()).filter(|(levels, _)| is_watched(*levels));
         // Sorted and without repeats, triggers get the node's event and then its parent's, once each.
-        let (mut numbered, mut triggered, mut used_up) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let (mut numbered, mut triggered, mut used_up) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (levels, path) in itself.into_iter().chain(above.map(|(at, it)| (at, Cow::from(it)))) {
             let Some((path, all)) = self.by_path.get_key_value(&*path) else { continue };
             for &(id, watch) in all {
                 let Some(aspect) = watch.sees(levels, change.kind) else { continue };
                 match watch.number() {
-                    Some(number) => numbered.push((aspect, id, Some(number))),
-                    None => _ = triggered.insert((aspect, id, None)),
+                    Some(number) => numbered.push(((aspect, id, Some(number)), false)),
+                    None => *triggered.entry((aspect, id, None)).or_default() |= watch.fires_once(),
                 }
                 used_up.extend(watch.fires_once().then(|| (id, path.clone(), watch)));
             }
         }
         used_up.into_iter().for_each(|(id, path, watch)| self.remove(id, &path, watch));
         let mut path = None;
-        let events = numbered.into_iter().chain(triggered).map(|(aspect, id, number)| {
-            let path = path.get_or_insert_with(|| change.node.text().into());
-            (id, Event::new(number, aspect, change, path), aspect.acl(change))
-        });
+        let events =
+            numbered.into_iter().chain(triggered).map(|((aspect, to, number), is_last)| {
+                let path = path.get_or_insert_with(|| change.node.text().into());
+                Firing {
+                    to,
+                    event: Event::new(number, aspect, change, path),
+                    acl: aspect.acl(change),
+                    is_last,
+                }
+            });
         events.collect()
     }
 
