@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorlock_client::{Member, NodeStatus};
+use quorlock_client::{Error, Member, NodeStatus};
 use serde_json::{Value, json};
 
 use crate::connection::Administrator;
@@ -28,6 +28,8 @@ pub struct Args {
 enum Action {
     /// Show the members as the leader sees them
     List,
+    /// Exit with 69 unless one member can be stopped now: there are three or more, and all vote and answer
+    Check,
     /// Add a node that runs with `serve --join`, or change a member's peer address
     Add {
         /// An id that the cluster has never had
@@ -48,6 +50,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.nodes.admin()?.timeout(args.timeout);
     let (json, line) = match args.action {
         Action::List => return Ok(list(&admin.status().await?, args.format)?),
+        Action::Check => {
+            let count = check(&admin.status().await?).map_err(Error::Unavailable)?;
+            (json!({"members": count}), format!("all {count} members vote and answer"))
+        }
         Action::Add { id, peer_address } => {
             admin.add_member(id, peer_address).await?;
             (json!({"added": id}), format!("node {id} is a voting member"))
@@ -62,6 +68,24 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     Ok(args.format.print(json, [line])?)
+}
+
+/// Many heartbeats.
+const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+
+fn check(NodeStatus { id, leader, members, .. }: &NodeStatus) -> Result<usize, String> {
+    let is_silent = |member: &&Member| member.silence.is_none_or(|it| it > LONGEST_SILENCE);
+    if *leader != Some(*id) {
+        Err("the leader is out of reach".into())
+    } else if let Some(Member { id, peer_address, .. }) = members.iter().find(is_silent) {
+        Err(format!("node {id} at {peer_address} does not answer the leader"))
+    } else if let Some(Member { id, peer_address, .. }) = members.iter().find(|it| it.is_learner) {
+        Err(format!("node {id} at {peer_address} does not vote yet"))
+    } else if members.len() < 3 {
+        Err("with fewer than three members, a majority needs them all".into())
+    } else {
+        Ok(members.len())
+    }
 }
 
 pub fn json(member: &Member) -> Value {

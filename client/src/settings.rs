@@ -126,10 +126,11 @@ impl Settings {
             (Some(_), _) => Err(invalid("a CA needs the feature \"tls\" of quorlock-client")),
             #[cfg(feature = "tls")]
             (Some(ca), cert) => {
-                // So that a missing file is an `Error::File`.
+                // So that a missing file is an `Error::File`. A pipe can be read only once.
                 std::iter::once(ca)
                     .chain(cert)
                     .chain(cert.as_ref().and(self.key.as_ref()))
+                    .filter(|it| it.is_file() || !it.exists())
                     .try_for_each(|it| read(it).map(drop))?;
                 let with = |tls: crate::Tls, it| {
                     tls.identity_from_files(it, self.key.as_ref().unwrap_or(it))

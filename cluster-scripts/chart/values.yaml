@@ -40,7 +40,7 @@ tls:
   # A ConfigMap whose ca.crt has the authorities to trust. Without one, each secret's own ca.crt counts.
   authorities: ""
 
-# A pod for `kubectl exec`, which has the certificate of the user admin.
+# A pod for `kubectl exec`, and a check before each upgrade. Both have the certificate of the user admin.
 admin:
   enabled: true
   # Mounts the backups at /backups, for a restore. On a volume that one host has at a time, that can block new ones.

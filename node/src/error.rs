@@ -29,7 +29,8 @@ pub enum Error {
     /// A stored file is missing or fails its checks. Starting without it could lose writes.
     #[error(
         "{} is damaged: {problem}. This node has stopped, and has rolled nothing back. \
-         The other members hold the data; replace this one with `quorlock member remove` and `add`",
+         The other members hold the data; replace this one with `quorlock member remove` and `add`, \
+         or with --peers just start it on an empty folder",
         file.display()
     )]
     #[non_exhaustive]
@@ -47,7 +48,7 @@ pub enum Error {
     #[error(
         "the state in {} differed from that of the other members at log entry {index}, so this \
          node has stopped. They hold the data; replace this one with `quorlock member remove` and \
-         `add`, and keep its folder for a bug report",
+         `add`, or with --peers just start it on an empty folder. Keep this one for a bug report",
         folder.display()
     )]
     #[non_exhaustive]

@@ -222,7 +222,7 @@ class Site:
         images = {"/usr": "/usr", "/bin": "/bin", "/lib": "/lib", "/lib64": "/lib64"}
         images |= {str(PROGRAM): "/image/quorlock", str(self.folder / "hosts"): "/etc/hosts"}
         mounts = [("--ro-bind-try", source, target) for source, target in images.items()]
-        for mount in container["volumeMounts"]:
+        for mount in container.get("volumeMounts", []):
             kind = "--ro-bind" if mount.get("readOnly") else "--bind"
             mounts.append((kind, str(self._volume(pod, mount["name"])), mount["mountPath"]))
         for kind, source, target in mounts:

@@ -122,15 +122,27 @@ def test_with_cert_manager_from_the_first_day_to_a_restore(site_of, tmp_path):
         )
         return Process(command, tmp_path / f"{name}.log")
 
+    def sales():
+        return [int(line) for line in operator("cat /tmp/sales").split()]
+
+    def sales_go_on():
+        goal = len(sales()) + 5
+        until("more sales", lambda: len(sales()) >= goal)
+
+    operator("touch /tmp/sales")
     hold = "echo held; until [ -e /tmp/stop ]; do sleep 0.1; done"
     clients = [client("holder", "quorlock", "lock", "held", "--", "sh", "-c", hold)]
     clients += [client(f"buyer{number}", "sh", "-c", BUYER) for number in range(2)]
     try:
         clients[0].expect("held")
+        check = site.create("check", site.release.spec("Job")["template"])
         for ordinal in range(3):
             site.delete(f"{RELEASE}-{ordinal}", with_volume=True)
+            until("an upgrade is refused", lambda: site.run(check).returncode == 69)
             site.create_member(ordinal)
             second = operator.until_members(3)
+            until("an upgrade may begin", lambda: site.run(check).returncode == 0)
+            sales_go_on()
             issue_all(site, issuer, days=2 + ordinal)
             for pod in (site.pods[name] for name in second):
                 until(
@@ -141,17 +153,19 @@ def test_with_cert_manager_from_the_first_day_to_a_restore(site_of, tmp_path):
         for ordinal in (3, 4):
             site.create_member(ordinal)
         five = operator.until_members(5)
+        sales_go_on()
         for name in (f"{RELEASE}-4", f"{RELEASE}-3"):
             operator(f"quorlock member remove {five[name]}")
             site.delete(name, with_volume=True)
         assert operator.until_members(3) == second
+        sales_go_on()
         operator("touch /tmp/stop")
         assert [it.wait() for it in clients] == [0, 0, 0]
     finally:
         for each in clients:
             each.kill()
-    tokens = [int(line) for line in operator("cat /tmp/sales").split()]
-    assert len(tokens) > 10 and tokens == sorted(set(tokens))
+    tokens = sales()
+    assert tokens == sorted(set(tokens))
 
     job = site.create("backup", site.release.spec("CronJob")["jobTemplate"]["spec"]["template"])
     backups = tmp_path / f"{RELEASE}-backups"

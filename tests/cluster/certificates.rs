@@ -194,3 +194,14 @@ async fn an_expired_certificate_shows_in_readiness_and_to_clients_until_it_is_re
         .await;
     assert!(guard.is_held());
 }
+
+#[tokio::test]
+async fn files_can_come_through_pipes() {
+    let mounted = Mounted::start().await;
+    let mut shell = tokio::process::Command::new("bash");
+    shell.args(["-c", r#""$0" ls --ca <(cat live/ca.pem) --cert <(cat live/admin.pem)"#, PROGRAM]);
+    shell
+        .env("QUORLOCK_ENDPOINTS", mounted.cluster.endpoints())
+        .current_dir(&mounted.cluster.folder);
+    run(&mut shell).await.succeeded();
+}

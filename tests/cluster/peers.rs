@@ -181,6 +181,21 @@ async fn losing_the_majority_or_all_founds_nothing_and_a_backup_is_restored_with
 }
 
 #[tokio::test]
+async fn init_founds_nothing_while_a_member_that_is_not_among_the_peers_lives() {
+    let mut cluster = start().await;
+    let survivor = cluster.start_newcomer();
+    until_voters_are(&cluster, &[1, 2, 3, survivor]).await;
+    until("all answer", async || cluster.run_line("member check").await.status.success()).await;
+    (1..=3).for_each(|node| cluster.kill(node));
+    (1..=3).for_each(|node| lose_folder(&mut cluster, node));
+    for node in 1..=3 {
+        until_it_says(&cluster, node, "a member of a cluster calls this node").await;
+    }
+    let at_first = format!("init --timeout 1s --endpoints {}", cluster.address(1));
+    cluster.run_line(&at_first).await.failed(69, "stop every old node");
+}
+
+#[tokio::test]
 async fn a_cluster_with_an_initial_list_moves_to_peers_a_node_at_a_time() {
     let mut cluster = Cluster::start().await;
     let load = Load::start(&cluster.endpoints()).await;

@@ -88,11 +88,13 @@ def test_a_kazoo_lock_moves_on_when_its_holder_and_waiter_lose_their_grant(
                 client.start(PATIENCE)
             holder, waiter, other = (getattr(it, recipe)("/shop/stock") for it in clients)
             holder.acquire()
-            waiting = pool.submit(waiter.acquire)
+            waiting = pool.submit(lambda: waiter.acquire() and waiter.release())
             until("it waits", lambda: clients[1]._data_watchers or clients[1]._child_watchers)
             run(cluster, "user", "revoke", "shop", "shop", *as_admin)
             assert holder.release()
-            assert isinstance(waiting.exception(PATIENCE), NoAuthError)
+            # A semaphore's waiter has no place in a queue there, so it may not look at it.
+            failure = waiting.exception(PATIENCE)
+            assert failure is None if recipe == "Lock" else isinstance(failure, NoAuthError)
             assert other.acquire(timeout=PATIENCE)
         finally:
             for client in clients:

@@ -16,7 +16,7 @@
 {{- end -}}
 {{- end }}
 
-{{/* Each of the rest takes the chart's context and a component: member, admin, backup or metrics. */}}
+{{/* Each of the rest takes the chart's context and a component, such as member or admin. */}}
 {{- define "quorlock.labels" -}}
 app.kubernetes.io/name: quorlock
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}

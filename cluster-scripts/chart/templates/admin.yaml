@@ -35,4 +35,31 @@ spec:
         {{- if .Values.admin.mountBackups }}
         {{- include "quorlock.backupsVolume" $admin | nindent 8 }}
         {{- end }}
+{{- $check := list . "upgrade-check" }}
+---
+# A rolling update heeds no disruption budget, and would stop a member while another is down.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ include "quorlock.name" . }}-upgrade-check
+  labels: {{- include "quorlock.labels" $check | nindent 4 }}
+  annotations: { helm.sh/hook: pre-upgrade, helm.sh/hook-delete-policy: "before-hook-creation,hook-succeeded" }
+spec:
+  backoffLimit: 1
+  activeDeadlineSeconds: 240
+  template:
+    metadata:
+      labels: {{- include "quorlock.labels" $check | nindent 8 }}
+    spec:
+      {{- include "quorlock.pod" $check | nindent 6 }}
+      restartPolicy: Never
+      containers:
+        - {{ include "quorlock.container" $check | indent 10 | trim }}
+          command: [quorlock, member, check]
+          env: {{- include "quorlock.clientVariables" $check | nindent 12 }}
+          resources: { requests: { cpu: 10m, memory: 16Mi }, limits: { memory: 128Mi } }
+          {{- if .Values.tls.enabled }}
+          volumeMounts: {{- include "quorlock.tlsMount" $admin | nindent 12 }}
+      volumes: {{- include "quorlock.tlsVolume" $admin | nindent 8 }}
+          {{- end }}
 {{- end }}

@@ -15,8 +15,6 @@ spec:
   serviceName: {{ $name }}-members
   # No pod is ready until a majority is up, so none may wait for another.
   podManagementPolicy: Parallel
-  # A member that has replaced itself is ready a moment before it votes.
-  minReadySeconds: 10
   selector:
     matchLabels: {{- include "quorlock.labels" $member | nindent 6 }}
   template:
@@ -92,6 +90,8 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
+            # Name servers can have a pod's old address for 30 s. Until then, the next pod must not go.
+            initialDelaySeconds: 30
             periodSeconds: 2
             timeoutSeconds: 2
           resources: {{ toJson .Values.resources }}

@@ -86,6 +86,12 @@ impl Consensus {
         metrics.membership_config.nodes().map(member).collect()
     }
 
+    /// Whether every majority counts this node. Until then, stopping another member may cost the quorum.
+    pub fn votes(&self) -> bool {
+        let stored = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        stored.membership().get_joint_config().iter().all(|voters| voters.contains(&self.id()))
+    }
+
     pub async fn members_as_seen_by(&self, id: u64) -> Option<BTreeMap<u64, Member>> {
         if id == self.id() {
             return Some(self.members());

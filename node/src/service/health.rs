@@ -48,7 +48,9 @@ impl Readiness {
             Self::Ready => "ready",
             Self::NoQuorum => "no quorum",
             Self::CannotCommit => "cannot commit: a majority has not stored the latest entries",
-            Self::Behind => "behind: this node has not applied what the cluster has committed",
+            Self::Behind => {
+                "behind: this node has not applied what the cluster has committed, or does not vote yet"
+            }
             Self::Recovering => "recovering: locks are refused for a while after a restore",
             Self::CertificateExpired => "certificate expired: no new connection to this node works",
         }
@@ -105,6 +107,7 @@ impl Service {
                 match health.applying.is_late(applied, committed, limit) {
                     _ if is_stuck => Readiness::CannotCommit,
                     true => Readiness::Behind,
+                    false if !self.consensus.votes() => Readiness::Behind,
                     false if self.replica.is_recovering() => Readiness::Recovering,
                     false => Readiness::Ready,
                 }

@@ -89,8 +89,6 @@ struct Credentials {
     trusted: Authorities,
     identity: Option<Identity>,
     config: Arc<ClientConfig>,
-    /// If so, a renewed one must be too. Otherwise the users have an authority that only the nodes know.
-    is_signed_by_trusted: bool,
 }
 
 impl Credentials {
@@ -98,15 +96,16 @@ impl Credentials {
     fn new(files: &[Pem]) -> Result<Self, String> {
         let trusted = files[0].authorities()?;
         let identity = files.get(1).map(|chain| chain.identity(&files[2])).transpose()?;
-        let is_signed_by_trusted = identity.iter().any(|it| trusted.check_client(&it.cert).is_ok());
         let config = client_config(&trusted, identity.clone());
-        Ok(Self { trusted, identity, config, is_signed_by_trusted })
+        Ok(Self { trusted, identity, config })
     }
 
+    /// The users may have an authority that only the nodes know. So an unknown one is taken for a mistake only
+    /// while the old certificate is valid, and from a known one.
     fn renewed(files: &[Pem], old: &Self) -> Result<Self, String> {
         let new = Self::new(files)?;
         match new.check() {
-            Err(cause) if old.is_signed_by_trusted || !is_of_unknown_issuer(&cause) => {
+            Err(cause) if old.check().is_ok() || !is_of_unknown_issuer(&cause) => {
                 Err(files[1].unusable("this client's certificate", cause))
             }
             _ => Ok(new),

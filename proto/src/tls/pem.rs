@@ -56,9 +56,7 @@ impl Pem {
     pub fn authorities(&self) -> Result<Authorities, String> {
         let unusable = |cause: &dyn Display| self.unusable("an authority", cause);
         let mut roots = RootCertStore::empty();
-        for certificate in self.all("a certificate")? {
-            roots.add(certificate).map_err(|it| unusable(&it))?;
-        }
+        roots.add_parsable_certificates(self.all("a certificate")?);
         let roots = Arc::new(roots);
         // A client may show a secret in its place, and the peers' port checks by itself.
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider());

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Pem;
 
 /// Where a certificate or a key comes from.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Input {
     /// It never changes.
     Given(Pem),
@@ -47,12 +47,27 @@ fn read(files: &[Input]) -> Result<Vec<Pem>, String> {
     files.iter().map(Input::read).collect()
 }
 
+/// What a shell gives for `<(command)` can be read only once.
+fn without_pipes(mut files: Vec<Input>) -> Result<Vec<Input>, String> {
+    for at in 0..files.len() {
+        if matches!(&files[at], Input::File(path) if !path.is_file()) {
+            let (pipe, content) = (files[at].clone(), files[at].read()?);
+            files
+                .iter_mut()
+                .filter(|it| **it == pipe)
+                .for_each(|it| *it = Input::Given(content.clone()));
+        }
+    }
+    Ok(files)
+}
+
 impl<T> Renewable<T> {
     /// `make` gets the files in their order.
     pub fn new(
         files: Vec<Input>,
         make: impl FnOnce(&[Pem]) -> Result<T, String>,
     ) -> Result<Self, String> {
+        let files = without_pipes(files)?;
         let contents = read(&files)?;
         let value = Arc::new(make(&contents)?).into();
         Ok(Self { files, contents: contents.into(), value, problem: None.into() })

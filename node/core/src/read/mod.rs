@@ -63,9 +63,25 @@ impl<'a> Reader<'a> {
         self.caller.principals
     }
 
-    /// Refuses unless its user may read `path`.
+    /// Refuses unless it may read `path`.
     pub fn check_granted(self, path: &str) -> Result<(), Refusal> {
-        Ok(self.caller.rights.require(path, Access::Read)?)
+        let denied = self.caller.rights.require(path, Access::Read).err();
+        Ok(denied.filter(|_| !self.stands_in_queue_at(path)).map_or(Ok(()), Err)?)
+    }
+
+    /// Whether `path` is a lock at which it has a plain entry, or perhaps another entry there. Its recipe must read those to
+    /// take its turn and leave, even after its grant has been taken back.
+    fn stands_in_queue_at(self, path: &str) -> bool {
+        let parent =
+            path.rsplit_once('/').map(|(parent, _)| if parent.is_empty() { "/" } else { parent });
+        let is_stored = |path| self.peek(&path).is_some_and(|stat| stat.owner.is_none());
+        let parent = parent.filter(|_| !Path::well_formed(path).is_ok_and(is_stored));
+        let locks = [Some(path), parent].into_iter().flatten().flat_map(Path::well_formed);
+        let mut locks = locks.filter(|lock| self.state.znodes.locks.queues.get(lock).is_some());
+        self.caller.rights.user().is_some()
+            && locks.any(|lock| {
+                self.state.znodes.plain_places_of(self.caller.id).any(|it| it.lock == lock)
+            })
     }
 
     /// Whether it may hear of a change at `path`, which this list guards.

@@ -87,9 +87,10 @@ impl Server {
         {
             return Ok(request.into_inner());
         }
-        let joined = folder
-            .joined_cluster()
-            .ok_or_else(|| stopped("the cluster has not formed here yet"))?;
+        let Some(joined) = folder.joined_cluster() else {
+            self.consensus.peering.iter().for_each(|it| it.note_call());
+            return Err(stopped("the cluster has not formed here yet"));
+        };
         let problem = if to.cluster != joined.cluster {
             "is in another cluster"
         } else if to.node != folder.node() {

@@ -186,6 +186,10 @@ impl Consensus {
             Some((own, _)) if own != address => Err(NotYet(format!(
                 "the node at {address} has the --peer-advertise {own}; spell each as in --peers"
             ))),
+            _ if presence.is_called => Err(NotYet(format!(
+                "a member of an existing cluster still calls {address}; stop every old node, also those that \
+                 are not among the peers"
+            ))),
             _ if is_rival => Err(NotYet(format!("the node at {address} is founding the cluster"))),
             _ => Ok(()),
         }

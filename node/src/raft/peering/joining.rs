@@ -19,6 +19,12 @@ const NO_CLUSTER: &str = "no peer that answers has a cluster, and nodes never fo
     first start, run `quorlock init`. If the data was lost, run `quorlock init --from-backup FILE`: an empty \
     cluster would repeat tokens, and grant locks that old holders still have";
 
+const UNLISTED: &str = "a member of a cluster calls this node, but no peer that answers has one; if that cluster has \
+    a majority left, add one of its members to --peers";
+
+const STILLBORN: &str = "its peers have a cluster, but none that answers has its first entry; if the founder has lost \
+    its folder, start all on empty ones and run `quorlock init` again";
+
 impl Consensus {
     /// Asks to be added whenever this node's log does not have it as a member.
     pub(in crate::raft) async fn stay_enlisted(&self, peering: &Peering) -> Error {
@@ -76,6 +82,10 @@ impl Consensus {
         let failures: String = failures.map(|failure| format!("; {failure}")).collect();
         let mut reason = match present().flat_map(Presence::cluster).collect::<BTreeSet<_>>().len()
         {
+            0 if peering.is_called() => return Ok(format!("{UNLISTED}{failures}")),
+            1 if present().all(|it| it.introduction.folders.is_empty()) => {
+                return Ok(format!("{STILLBORN}{failures}"));
+            }
             0 => return Ok(format!("{NO_CLUSTER}{failures}")),
             1 => format!(
                 "its peers have no leader, and a majority of the old members must take this node{failures}"
@@ -95,6 +105,10 @@ impl Consensus {
                 }
                 Err(problem) => reason = problem,
             }
+        }
+        if reason == peering.waits_for() {
+            // Each try can cost the leader an entry.
+            sleep(5 * PAUSE).await;
         }
         Ok(reason)
     }

@@ -9,11 +9,13 @@ mod founding;
 mod joining;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use quorlock_proto::{DEFAULT_PEER_PORT, address};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 pub(super) use self::enlisting::Applicant;
 pub(crate) use self::founding::Founded;
@@ -22,6 +24,9 @@ use super::formation::Introduction;
 use crate::config::Naming;
 use crate::{Config, Error};
 
+/// A member calls one that is silent each second.
+const CALL_MEMORY: Duration = Duration::from_secs(5);
+
 pub(super) struct Peering {
     /// Sorted, and in lower case, as is `own_address`.
     pub peers: Vec<String>,
@@ -29,6 +34,8 @@ pub(super) struct Peering {
     /// Held from the decision to found or join a cluster until the folder has it.
     entering: tokio::sync::Mutex<()>,
     waits_for: Mutex<String>,
+    /// When a member of some cluster last took this node, which has none, for one of its own.
+    called: Mutex<Option<Instant>>,
 }
 
 impl Peering {
@@ -38,7 +45,22 @@ impl Peering {
         peers.sort();
         let own_address = address::parse(&own_address.to_lowercase(), DEFAULT_PEER_PORT)?;
         let waits_for = Mutex::new("this node has not heard from its peers yet".into());
-        Ok(Some(Arc::new(Self { peers, own_address, entering: <_>::default(), waits_for })))
+        Ok(Some(Arc::new(Self {
+            peers,
+            own_address,
+            entering: <_>::default(),
+            called: None.into(),
+            waits_for,
+        })))
+    }
+
+    pub fn note_call(&self) {
+        *self.called.lock() = Some(Instant::now());
+    }
+
+    /// If so, a cluster lives on, although perhaps on none of the peers.
+    fn is_called(&self) -> bool {
+        self.called.lock().is_some_and(|at| at.elapsed() < CALL_MEMORY)
     }
 
     /// Why this node is no member yet.
@@ -52,6 +74,7 @@ impl Peering {
 pub(super) struct Presence {
     introduction: Introduction,
     is_entering: bool,
+    is_called: bool,
     /// Its own address and its peers, if it has `--peers` too.
     settings: Option<(String, Vec<String>)>,
     /// The peer address of the last leader that it knows.
@@ -73,6 +96,7 @@ impl Consensus {
         Presence {
             introduction: self.introduction(),
             is_entering,
+            is_called: peering.is_some_and(|it| it.is_called()),
             settings: peering.map(|it| (it.own_address.clone(), it.peers.clone())),
             leader: leader.map(|it| it.host_port),
         }
