@@ -3,6 +3,7 @@
 mod allocator;
 mod bench;
 mod certs;
+mod compare;
 mod config_file;
 mod connection;
 mod contenders;
@@ -14,6 +15,7 @@ mod evict;
 mod exit;
 mod file_limit;
 mod get;
+mod import;
 mod init;
 mod local_cluster;
 mod lock;
@@ -23,6 +25,7 @@ mod output;
 mod rm;
 mod serve;
 mod serve_tls;
+mod serve_zookeeper;
 mod sessions;
 mod set;
 mod signals;
@@ -69,6 +72,7 @@ enum Command {
     User(user::Args),
     Certs(certs::Args),
     Snapshot(snapshot::Args),
+    Compare(compare::Args),
     Bench(bench::Args),
     /// Print a script that completes quorlock's arguments in a shell
     Completions {
@@ -129,6 +133,7 @@ impl Command {
             Self::User(args) => user::run(args).await,
             Self::Certs(args) => certs::run(args),
             Self::Snapshot(args) => snapshot::run(args).await,
+            Self::Compare(args) => compare::run(args).await,
             Self::Bench(args) => bench::run(args).await,
             Self::Completions { shell } => {
                 // The generator panics if its writer fails, as a closed pipe does.

@@ -16,8 +16,8 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::serve_tls;
 use crate::signals::Signals;
+use crate::{serve_tls, serve_zookeeper};
 
 /// How long standard error may hold up a node that has a fault.
 const LOG_PATIENCE: Duration = Duration::from_secs(2);
@@ -120,6 +120,8 @@ pub struct Args {
     log_format: LogFormat,
 
     #[command(flatten)]
+    zookeeper: serve_zookeeper::Args,
+    #[command(flatten)]
     tls: serve_tls::Args,
 }
 
@@ -194,6 +196,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     config = args.advertise.into_iter().fold(config, Config::advertise);
     config = args.zookeeper_listen.into_iter().fold(config, Config::zookeeper_listen);
     config = args.http_listen.into_iter().fold(config, Config::http_listen);
+    config = args.zookeeper.apply(config);
     config = args.tls.settings()?.into_iter().fold(config, Config::tls);
     crate::file_limit::raise();
     quorlock_node::quiet_storage_panics();

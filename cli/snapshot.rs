@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::connection::Administrator;
 use crate::output::{Format, unix_ms};
 
-/// Save, inspect and restore backups
+/// Save, import, inspect and restore backups
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -35,6 +35,8 @@ enum Action {
         #[command(flatten)]
         nodes: Administrator,
     },
+    /// Write a backup from the files of a ZooKeeper server that has stopped
+    Import(crate::import::Args),
     /// Check a backup, and say what is in it
     Inspect { file: PathBuf },
     /// Make the first node of a new cluster from a backup. The old cluster must have stopped for good
@@ -89,6 +91,7 @@ pub async fn run(Args { action, format }: Args) -> anyhow::Result<()> {
             };
             describe(&backup, format)
         }
+        Action::Import(args) => crate::import::run(args, format),
         Action::Inspect { file } => describe(&Backup::read(file)?, format),
         Action::Restore {
             file,

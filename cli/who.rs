@@ -90,7 +90,7 @@ impl Args {
         if self.format.json {
             let each =
                 |entries: &[Contender]| entries.iter().map(contenders::json).collect::<Value>();
-            let lock = |it: &Queue| json!({"path": it.path, "reads_as": readable(&it.path), "holders": each(&it.holders), "waiters": each(&it.waiters)});
+            let lock = |it: &Queue| json!({"path": it.path, "reads_as": readable(&it.path), "rival_recipes": has_rival_holders(it), "holders": each(&it.holders), "waiters": each(&it.waiters)});
             let locks: Value = locks.iter().map(lock).collect();
             let history: Value = history.iter().map(incident_json).collect();
             let deadlocks: Value = deadlocks.iter().map(deadlock_json).collect();
@@ -107,6 +107,9 @@ impl Args {
         if !escaped.is_empty() {
             lines.extend(table(once("\nLOCK\tREADS AS".into()).chain(escaped))?);
         }
+        for Queue { path, .. } in locks.iter().filter(|it| has_rival_holders(it)) {
+            lines.push(format!("\nSeveral hold {path}, because their recipes do not exclude each other. Use only one."));
+        }
         for Deadlock { waits, .. } in deadlocks {
             lines.push("\nPossible deadlock: these clients wait for one another.".into());
             let heading = "HOST\tPID\tWAITS FOR\tAGE\tBEHIND HOST\tPID\tTOKEN".into();
@@ -122,6 +125,10 @@ impl Args {
         }
         Ok(())
     }
+}
+
+fn has_rival_holders(lock: &Queue) -> bool {
+    lock.holders.len() > 1 && lock.holders.iter().any(|it| contenders::mode(it).0 == "exclusive")
 }
 
 /// Each names its lock, so that `grep` finds whole rows.

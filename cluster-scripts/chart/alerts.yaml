@@ -97,6 +97,12 @@ groups:
         annotations:
           summary: Clients {{ $labels.clients }} wait for one another's locks {{ $labels.locks }}. `quorlock who` shows more.
 
+      - alert: QuorlockLockHasRivalRecipes
+        expr: max(increase(quorlock_rival_recipes_total[10m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: Two ZooKeeper recipes that do not exclude each other share a lock, so both can hold it. The log names it.
+
       - alert: QuorlockSessionsAreExpiring
         expr: max(increase(quorlock_incidents_total{kind="expiry"}[10m])) > 10
         labels: { severity: warning }

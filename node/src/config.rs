@@ -1,11 +1,14 @@
 //! What a node is told at its start.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use quorlock_core::Quotas;
+use quorlock_proto::limits::{MAX_SESSION_TIMEOUT, MAX_TIMER};
 use quorlock_proto::{DEFAULT_PEER_PORT, Refusal, address};
 
+use crate::service::MIN_LASTING_TIMEOUT;
 use crate::tls::Tls;
 use crate::{Error, Members};
 
@@ -38,6 +41,11 @@ pub struct Config {
     pub(crate) quotas: Quotas,
     pub(crate) max_client_bytes: u64,
     pub(crate) min_election_timeout: Duration,
+    pub(crate) container_linger: Duration,
+    pub(crate) super_user: Option<String>,
+    pub(crate) zookeeper_jaas: Option<PathBuf>,
+    pub(crate) zookeeper_timeouts: RangeInclusive<Duration>,
+    pub(crate) zookeeper_frame_bytes: u64,
 }
 
 /// Where a node's id comes from.
@@ -66,6 +74,14 @@ impl Config {
     pub const DEFAULT_MAX_CLIENT_BYTES: u64 = 512 << 20;
     /// The default of [`Config::min_election_timeout`], which is also the least.
     pub const DEFAULT_MIN_ELECTION_TIMEOUT: Duration = Duration::from_millis(550);
+    /// The default of [`Config::container_linger`].
+    pub const DEFAULT_CONTAINER_LINGER: Duration = Duration::from_secs(60);
+    /// The default of [`Config::zookeeper_session_timeouts`], which is also the widest.
+    pub const DEFAULT_ZOOKEEPER_SESSION_TIMEOUTS: RangeInclusive<Duration> =
+        MIN_LASTING_TIMEOUT..=MAX_SESSION_TIMEOUT;
+    /// The default of [`Config::zookeeper_max_frame_bytes`], which is ZooKeeper's.
+    pub const DEFAULT_ZOOKEEPER_MAX_FRAME_BYTES: u64 =
+        quorlock_proto::jute::DEFAULT_FRAME_BYTES as u64;
 
     /// A one-node cluster on loopback, which keeps its data in `data_dir`.
     pub fn new(id: u64, data_dir: impl Into<PathBuf>) -> Self {
@@ -89,6 +105,11 @@ impl Config {
             },
             max_client_bytes: Self::DEFAULT_MAX_CLIENT_BYTES,
             min_election_timeout: Self::DEFAULT_MIN_ELECTION_TIMEOUT,
+            container_linger: Self::DEFAULT_CONTAINER_LINGER,
+            super_user: None,
+            zookeeper_jaas: None,
+            zookeeper_timeouts: Self::DEFAULT_ZOOKEEPER_SESSION_TIMEOUTS,
+            zookeeper_frame_bytes: Self::DEFAULT_ZOOKEEPER_MAX_FRAME_BYTES,
         }
     }
 
@@ -199,6 +220,41 @@ impl Config {
         Self { min_election_timeout: timeout, ..self }
     }
 
+    /// Removes a ZooKeeper container this long after its last child has gone. The leader's setting counts.
+    pub fn container_linger(self, linger: Duration) -> Self {
+        Self { container_linger: linger, ..self }
+    }
+
+    /// The one whom no access list binds, as a rule would name it: `sasl:NAME`, `digest:USER:HASH` or `x509:SUBJECT`.
+    /// Grants still do.
+    pub fn super_user(self, name: impl Into<String>) -> Self {
+        Self { super_user: Some(name.into()), ..self }
+    }
+
+    /// Lets ZooKeeper clients log in with SASL, as the users in the `Server` section of this JAAS file.
+    pub fn zookeeper_jaas(self, file: impl Into<PathBuf>) -> Self {
+        Self { zookeeper_jaas: Some(file.into()), ..self }
+    }
+
+    /// A ZooKeeper client that asks for a timeout outside this range gets the nearest one in it.
+    pub fn zookeeper_session_timeouts(self, range: RangeInclusive<Duration>) -> Self {
+        Self { zookeeper_timeouts: range, ..self }
+    }
+
+    /// The largest request of a ZooKeeper client, from 256 KiB to 2 MiB. A value can have 1 MiB whatever this is.
+    pub fn zookeeper_max_frame_bytes(self, bytes: u64) -> Self {
+        Self { zookeeper_frame_bytes: bytes, ..self }
+    }
+
+    pub(crate) fn super_user_name(&self) -> Result<Option<(String, String)>, Error> {
+        let Some(name) = &self.super_user else { return Ok(None) };
+        match name.trim().split_once(':') {
+            Some((scheme @ "digest", id)) if id.contains(':') && id.ends_with('=') => Ok(Some((scheme.into(), id.into()))),
+            Some((scheme @ ("sasl" | "x509"), id)) if !id.is_empty() => Ok(Some((scheme.into(), id.into()))),
+            _ => Err(Error::Config("write the --super-user as sasl:NAME, x509:SUBJECT, or digest:USER:HASH with the hash in Base64".into())),
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let timeouts = Self::DEFAULT_MIN_ELECTION_TIMEOUT..=Duration::from_secs(60);
         let problem = if !timeouts.contains(&self.min_election_timeout) {
@@ -211,6 +267,10 @@ impl Config {
             && (self.join.is_some() || self.initial_cluster.is_some())
         {
             "--peers takes the place of --initial-cluster and --join; give only one of them".into()
+        } else if self.container_linger > MAX_TIMER {
+            "choose a shorter --container-linger".into()
+        } else if self.zookeeper_jaas.is_some() && self.zookeeper_listen.is_none() {
+            "--zookeeper-jaas needs an address; give --zookeeper-listen too".into()
         } else if self.http_locks && self.http_listen.is_none() {
             "--http-locks needs an address; give --http-listen too".into()
         } else if self.max_client_bytes < 32 << 20 {

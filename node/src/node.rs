@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::budgets::{Budgets, Visitors};
 use crate::lifecycle::Lifecycle;
 use crate::raft::{Consensus, Surroundings};
-use crate::service::{Replica, Service, Settings};
+use crate::service::{Leading, Replica, Service, Settings};
 use crate::threads::{Thread, Threads};
 use crate::tls::Doors;
 use crate::transport::{Calls, Listener};
@@ -80,6 +80,10 @@ impl Node {
         let doors = config.tls.as_ref().map(Doors::open).transpose()?;
         let door = |port| doors.as_ref().map(|doors| doors.of(port));
 
+        let super_user = config.super_user_name()?;
+        #[cfg(feature = "zookeeper")]
+        let zookeeper_settings = front::zookeeper::Settings::of(&config)?;
+
         let shed = Arc::new(threads.shed());
         // Half of it is for watches, and half for what is on its way in or out.
         let half = usize::try_from(config.max_client_bytes / 2).unwrap_or(usize::MAX);
@@ -94,7 +98,11 @@ impl Node {
         let service = threads.service.enter(|| {
             let budgets = Budgets::start(Visitors::Clients, half, &shed, &lifecycle);
             let settings = Settings {
-                quotas: config.quotas,
+                leading: Leading {
+                    quotas: config.quotas,
+                    container_linger: config.container_linger,
+                },
+                super_user,
                 client_address,
                 advertise,
                 doors: doors.clone(),
@@ -109,7 +117,7 @@ impl Node {
                     listener,
                     address,
                     door,
-                    &config,
+                    zookeeper_settings,
                     service.clone(),
                     &budgets,
                 );

@@ -11,8 +11,8 @@ pub(crate) enum Shown {
     /// No certificate. It may still send a secret.
     #[default]
     Nothing,
-    /// A valid certificate, with the user that it names.
-    Certificate(Result<String, Refusal>),
+    /// A valid certificate, with the user that it names and its subject.
+    Certificate(Arc<(Result<String, Refusal>, String)>),
     /// It has no TLS, although its node has.
     Plain(Arc<PlainConnection>),
 }

@@ -11,6 +11,9 @@ pub mod failure;
 #[doc(hidden)]
 pub mod host;
 mod ids;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod jute;
 pub mod limits;
 mod path;
 mod refusal;

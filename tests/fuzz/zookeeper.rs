@@ -5,7 +5,7 @@
 #![no_main]
 
 #[expect(dead_code, reason = "replies are not fuzzed")]
-#[path = "../../node/src/front/zookeeper/jute.rs"]
+#[path = "../../proto/src/jute.rs"]
 mod jute;
 #[expect(dead_code, reason = "nothing reads the parsed fields")]
 #[path = "../../node/src/front/zookeeper/request.rs"]
@@ -18,7 +18,7 @@ fn frames(stream: &[u8], piece: usize) -> (Vec<Bytes>, bool) {
     let (mut input, mut frames) = (BytesMut::new(), Vec::new());
     for bytes in stream.chunks(piece) {
         input.extend_from_slice(bytes);
-        while let Some(frame) = jute::take_frame(&mut input).transpose() {
+        while let Some(frame) = jute::take_frame(&mut input, jute::DEFAULT_FRAME_BYTES).transpose() {
             let Ok(frame) = frame else { return (frames, true) };
             frames.push(frame);
         }

@@ -3,6 +3,7 @@
 import random
 import re
 import socket
+import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -118,17 +119,20 @@ class Cluster(ABC):
 
 
 class Quorlock(Cluster):
-    def __init__(self, folder: Path, program: Path) -> None:
+    def __init__(self, folder: Path, program: Path, *flags: str | Path) -> None:
         super().__init__(folder)
         self.program = program
-        self._flags: Sequence[str | Path] = []
+        self._flags: Sequence[str | Path] = flags
+
+    def _membership(self, node: Node) -> Sequence[str]:
+        members = ",".join(f"{peer.id}={peer.peer_address}" for peer in self.nodes)
+        return "--id", str(node.id), "--initial-cluster", members
 
     def _command(self, node: Node) -> Sequence[str | Path]:
-        members = ",".join(f"{peer.id}={peer.peer_address}" for peer in self.nodes)
         return [
-            *(self.program, "serve", "--id", str(node.id), "--data-dir", node.folder),
+            *(self.program, "serve", "--data-dir", node.folder),
             *("--listen", node.other_address, "--peer-listen", node.peer_address),
-            *("--initial-cluster", members, "--zookeeper-listen", node.address),
+            *(*self._membership(node), "--zookeeper-listen", node.address),
             *("--http-listen", node.http_address, "--until-stdin-closes", *self._flags),
         ]
 
@@ -145,6 +149,25 @@ class Quorlock(Cluster):
 
     def command(self, verb: str, *arguments: str | Path) -> list[str | Path]:
         return [self.program, verb, "--endpoints", self.endpoints, *arguments]
+
+
+class Restored(Quorlock):
+    """It begins with a backup."""
+
+    def __init__(self, folder: Path, program: Path, backup: Path, *flags: str | Path) -> None:
+        super().__init__(folder, program, *flags)
+        self._backup = backup
+
+    def _membership(self, node: Node) -> Sequence[str]:
+        peers = ",".join(peer.peer_address for peer in self.nodes)
+        return "--peers", peers, "--peer-advertise", node.peer_address
+
+    def start(self, *nodes: Node) -> None:
+        for node in nodes:
+            self._launch(node)
+        init = self.command("init", "--from-backup", self._backup, "--no-holder-left")
+        subprocess.run(init, check=True, timeout=2 * PATIENCE)
+        self.leader()
 
 
 class ZooKeeper(Cluster):

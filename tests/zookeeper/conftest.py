@@ -25,6 +25,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=HERE.parents[1] / "target/debug/quorlock",
         help="the program under test",
     )
+    parser.addoption(
+        "--applications", action="store_true", help="also ClickHouse, Patroni and Solr"
+    )
     parser.addoption("--seeds", help="N, or FIRST-LAST: the differential test's seeds")
     parser.addoption(
         "--zookeeper-jars", default=DEBIAN_ZOOKEEPER, help="the class path of that back end"
@@ -32,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--reference-jars",
         default=DEBIAN_ZOOKEEPER,
-        help="the class path of the differential test's reference: ZooKeeper 3.8.0, or 3.9",
+        help="the class path of the ZooKeeper to compare with (3.8.0 or 3.9) and to import from",
     )
 
 
@@ -53,6 +56,13 @@ def new_cluster(pytestconfig: pytest.Config, tmp_path: Path) -> Callable[..., Cl
             next(folders), zookeeper_size, option.zookeeper_jars
         )
     return lambda **_: Quorlock(next(folders), option.quorlock.resolve())
+
+
+@pytest.fixture
+def program(pytestconfig: pytest.Config) -> Path:
+    if pytestconfig.option.backend != "quorlock":
+        pytest.skip("needs quorlock")
+    return Path(pytestconfig.option.quorlock).resolve()
 
 
 @pytest.fixture

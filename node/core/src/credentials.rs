@@ -23,7 +23,7 @@ pub enum Login {
     Unchecked,
     /// Nothing so far. A ZooKeeper client sends its secret only once it has a session.
     Deferred,
-    /// A valid certificate with this name.
+    /// A name that its node has checked, as that of a valid certificate.
     Certificate(String),
     /// A name and a secret.
     Secret(String, SecretHash),
@@ -92,6 +92,20 @@ pub enum Principal {
     Address(IpAddr),
     /// `user:hash`, from a password that never reaches the log.
     Digest(String),
+    /// One that its node has checked, in the words of a [`Rule`]. Access lists do not bind a super user.
+    #[allow(missing_docs, reason = "explained above")]
+    Named { scheme: String, id: String, is_super: bool },
+}
+
+impl Principal {
+    /// The scheme and the id by which a rule names it. An address has none.
+    pub fn name(&self) -> Option<(&str, &str)> {
+        match self {
+            Self::Address(_) => None,
+            Self::Digest(id) => Some(("digest", id)),
+            Self::Named { scheme, id, .. } => Some((scheme, id)),
+        }
+    }
 }
 
 /// One line of an access list.
@@ -99,7 +113,7 @@ pub enum Principal {
 pub struct Rule {
     /// The bits of the [`Permission`]s that it gives.
     pub permissions: u32,
-    /// `world`, `digest` or `ip`; or, in a request, `auth` for each digest of the caller.
+    /// `world`, `digest`, `ip`, `sasl` or `x509`; or, in a request, `auth` for each name of the caller.
     pub scheme: String,
     /// Whom it names, in that scheme.
     pub id: String,

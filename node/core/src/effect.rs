@@ -49,6 +49,8 @@ pub enum Effect {
     StartTimer(Timer, Duration),
     /// The timer no longer matters.
     StopTimer(Timer),
+    /// This lock now has entries of two recipes that do not wait for each other.
+    RivalRecipes(Path),
 }
 
 /// A session, as its new connection finds it.

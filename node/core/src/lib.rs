@@ -73,11 +73,11 @@ pub use read::{
     SessionSummary, Viewer, Wait, waits,
 };
 pub use reasons::Reason;
-pub use records::{Inconsistent, Loader, Record, StateInFormat1, records};
+pub use records::{ForeignNode, Inconsistent, Loader, Record, StateInFormat1, import, records};
 pub use state::{Counters, State};
 pub use timers::{Deadlines, running_timers};
 pub use tree::NodeName;
 pub use version::{
-    FIRST_VERSION, FOLLOWER_HINTS_VERSION, LATEST_VERSION, LEASES_VERSION, RECORDS_VERSION,
-    UNLOGGED_READS_VERSION, first_release_with,
+    FIRST_VERSION, FOLLOWER_HINTS_VERSION, LATEST_VERSION, LEASES_VERSION, NAMES_VERSION,
+    RECORDS_VERSION, UNLOGGED_READS_VERSION, first_release_with,
 };

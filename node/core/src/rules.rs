@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::footprint::Footprint;
 use crate::limits::Limits;
 use crate::reasons::{Millis, Reason};
-use crate::version::FIRST_VERSION;
+use crate::version::{FIRST_VERSION, NAMES_VERSION};
 
 /// The wait after a restore is logged in steps, so that a new leader starts only one of them again.
 const QUARANTINE_STEP_MS: u64 = 5000;
@@ -44,6 +44,11 @@ impl Rules {
         let [used, more] = [used, more].map(|it| it.counted(self.version));
         let most = self.quotas.data_bytes;
         if more == 0 || used + more <= most { Ok(()) } else { Err(Reason::DataQuota(most)) }
+    }
+
+    /// What an access list is held against.
+    pub fn for_lists(&self) -> (&Limits, bool) {
+        (&self.limits, self.version >= NAMES_VERSION)
     }
 
     pub fn check_not_quarantined(&self) -> Result<(), Reason> {

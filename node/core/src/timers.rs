@@ -82,16 +82,36 @@ pub struct Deadlines {
     /// Both clocks, as they were at the restart.
     restarted: (Duration, u64),
     is_postponed: bool,
+    /// In place of the time that the state gives.
+    container_linger: Option<Duration>,
 }
 
 impl Deadlines {
+    /// Those of a leader that removes an emptied container after this long. No replica depends on when.
+    pub fn with_container_linger(linger: Duration) -> Self {
+        Self { container_linger: Some(linger), ..Self::default() }
+    }
+
+    fn length_of(&self, timer: &Timer, given: Duration) -> Duration {
+        self.container_linger.filter(|_| matches!(timer, Timer::Sweep(..))).unwrap_or(given)
+    }
+
     /// Starts all timers afresh. Call it when an entry of this leadership has just been applied.
     ///
     /// It returns the old ones, which may be too many to drop on a thread that must not pause.
     pub fn restart(&mut self, state: &State, now: Duration, unix_ms: u64) -> Self {
         let (loaded, restarted) = (Some(Loaded::Session(SessionId::default())), (now, unix_ms));
         let decided = std::mem::take(&mut self.decided);
-        let old = std::mem::replace(self, Self { decided, loaded, restarted, ..Self::default() });
+        let old = std::mem::replace(
+            self,
+            Self {
+                decided,
+                loaded,
+                restarted,
+                container_linger: self.container_linger,
+                ..Self::default()
+            },
+        );
         if let Some((timer, left_ms)) = state.rules.quarantine_timer() {
             self.start(timer, now + Duration::from_millis(left_ms));
         }
@@ -112,7 +132,8 @@ impl Deadlines {
                     _ => left_ms,
                 };
                 if !self.running.contains_key(&timer) {
-                    self.start(timer, now + Duration::from_millis(left_ms));
+                    let left = self.length_of(&timer, Duration::from_millis(left_ms));
+                    self.start(timer, now + left);
                 }
             }
             self.loaded = (count == LOADED_PER_ENTRY).then_some(loaded);
@@ -124,7 +145,9 @@ impl Deadlines {
     /// Follows an effect of an applied command.
     pub fn observe(&mut self, effect: &Effect, now: Duration) {
         match effect {
-            Effect::StartTimer(timer, after) => self.start(timer.clone(), now + *after),
+            Effect::StartTimer(timer, after) => {
+                self.start(timer.clone(), now + self.length_of(timer, *after))
+            }
             Effect::StopTimer(timer) => self.stop(timer),
             _ => {}
         }

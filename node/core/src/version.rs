@@ -6,10 +6,10 @@
 //! | Version | First release | What it adds |
 //! |---|---|---|
 //! | 1 | 0.1.0 | |
-//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, hints from followers, reads that are not logged, extending a maximum hold, the cause of a revocation, leases, sessions that outlast turning TLS on, a grant for backups, and giving up an ephemeral node without a grant |
+//! | 2 | 0.2.0 | limits in the log, digests, snapshots as records, a bound on the work of an entry, a data quota that counts memory, hints from followers, reads that are not logged, extending a maximum hold, the cause of a revocation, leases, sessions that outlast turning TLS on, a grant for backups, SASL and x509 names, a super user, and giving up an ephemeral node without a grant |
 
 use crate::command::{Command, Operation};
-use crate::credentials::{Access, UserChange};
+use crate::credentials::{Access, Principal, UserChange};
 use crate::footprint::Footprint;
 use crate::limits::{Limit, Limits};
 
@@ -41,6 +41,12 @@ pub(crate) const MIXED_TLS_VERSION: u32 = 2;
 /// From this version on, a session needs no grant to delete its own ephemeral node.
 pub(crate) const GIVING_UP_VERSION: u32 = 2;
 
+/// From this version on, there are [`Principal::Named`], and the `sasl` and `x509` rules.
+pub const NAMES_VERSION: u32 = 2;
+
+/// From this version on, there is [`Effect::RivalRecipes`](crate::Effect::RivalRecipes).
+pub(crate) const RIVALS_VERSION: u32 = 2;
+
 /// The first release that supports `version`, if this build knows it.
 pub fn first_release_with(version: u32) -> Option<&'static str> {
     const RELEASES: [&str; LATEST_VERSION as usize] = ["0.1.0", "0.2.0"];
@@ -51,9 +57,10 @@ impl Command {
     /// The version that a member must support to read this command.
     pub fn since(&self) -> u32 {
         match self {
-            Self::Open { .. }
-            | Self::Resume { .. }
-            | Self::KeepAlive { .. }
+            Self::Open { principals, .. } | Self::Resume { principals, .. } => {
+                principals.iter().map(Principal::since).max().unwrap_or(1)
+            }
+            Self::KeepAlive { .. }
             | Self::Fire(_)
             | Self::Configure(_)
             | Self::HandOff(..)
@@ -86,11 +93,17 @@ impl Operation {
             | Self::Release { .. }
             | Self::Downgrade { .. }
             | Self::Transact { .. }
-            | Self::Authenticate(..)
             | Self::Evict { .. }
             | Self::ChangeUser { .. } => 1,
             Self::Extend { .. } => 2,
+            Self::Authenticate(principal, _) => principal.since(),
         }
+    }
+}
+
+impl Principal {
+    fn since(&self) -> u32 {
+        if let Self::Named { .. } = self { NAMES_VERSION } else { 1 }
     }
 }
 

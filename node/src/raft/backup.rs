@@ -141,6 +141,18 @@ impl Backup {
         Self::decode(Cursor::new(bytes), Path::new(SENT))
     }
 
+    /// That of a cluster which has never run.
+    #[doc(hidden)]
+    pub fn of_state(state: State) -> Self {
+        let head = Head {
+            cluster: crate::host::random(),
+            taken_ms: unix_ms(),
+            last: None,
+            peer_addresses: Vec::new(),
+        };
+        Self { head, state }
+    }
+
     /// Checks what an operator has sent to a node.
     pub(crate) fn received(mut file: File) -> Result<Self, Error> {
         let name = Path::new("what the node was sent");

@@ -1,6 +1,6 @@
 //! Who a caller is, and the calls that run the cluster. Those need no session.
 
-use quorlock_core::{Command, Login, access_for_call};
+use quorlock_core::{Command, Login, NAMES_VERSION, Principal, access_for_call};
 use quorlock_proto::{Code, Refusal};
 
 use super::{Readiness, Service};
@@ -46,6 +46,24 @@ impl Service {
             }
             (outcome, _) => outcome,
         }
+    }
+
+    /// Marks the super user. None for a name that the cluster version does not have yet.
+    pub fn for_the_log(&self, principal: Principal) -> Option<Principal> {
+        match &self.settings.super_user {
+            _ if !self.has_names() => {
+                Some(principal).filter(|it| !matches!(it, Principal::Named { .. }))
+            }
+            Some((scheme, id)) if principal.name() == Some((scheme, id)) => {
+                Some(Principal::Named { scheme: scheme.clone(), id: id.clone(), is_super: true })
+            }
+            _ => Some(principal),
+        }
+    }
+
+    /// Whether the cluster version has SASL's and certificates' names.
+    pub fn has_names(&self) -> bool {
+        self.replica.version() >= NAMES_VERSION
     }
 
     /// For what shows users' data with no word from the log. A copy that is out of date may still

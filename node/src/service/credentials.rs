@@ -15,6 +15,17 @@ pub(crate) fn address(peer: SocketAddr) -> Principal {
     Principal::Address(peer.ip().to_canonical())
 }
 
+/// What access lists know a connection by, before it has sent anything.
+pub(crate) fn principals(peer: SocketAddr, shown: &Shown) -> impl Iterator<Item = Principal> {
+    let subject = if let Shown::Certificate(names) = shown { Some(&names.1) } else { None };
+    let subject = subject.filter(|it| (1..=MAX_LABEL_BYTES).contains(&it.len()));
+    std::iter::once(address(peer)).chain(subject.map(|it| named("x509", it)))
+}
+
+pub(crate) fn named(scheme: &str, id: &str) -> Principal {
+    Principal::Named { scheme: scheme.into(), id: id.into(), is_super: false }
+}
+
 /// ZooKeeper's digest of `user:password`.
 pub(crate) fn digest(credentials: &[u8]) -> Result<Principal, Refusal> {
     // All of it would be taken for the name, which is stored as it is. It may well be a secret.
@@ -58,7 +69,7 @@ fn refuse(message: &str) -> Refusal {
 pub(crate) fn of_connection(shown: &Shown) -> Option<Result<Login, Refusal>> {
     let user = match shown {
         Shown::Nothing => return None,
-        Shown::Certificate(user) => user.clone(),
+        Shown::Certificate(names) => names.0.clone(),
         Shown::Plain(plain) => plain
             .user
             .clone()

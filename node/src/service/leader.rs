@@ -17,15 +17,22 @@ use crate::raft::{Batch, Consensus, Leadership, NotCommitted};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
 
+/// The settings that count only on the leader.
+#[derive(Clone, Copy)]
+pub(crate) struct Leading {
+    pub quotas: Quotas,
+    pub container_linger: Duration,
+}
+
 /// Proposes under `leadership` until dropped.
 pub(super) async fn lead(
     consensus: &Consensus,
     leadership: Leadership,
     replica: &Replica,
-    quotas: Quotas,
+    Leading { quotas, container_linger }: Leading,
     routing: &watch::Sender<Routing>,
 ) -> Infallible {
-    let timing = replica.start_timing();
+    let timing = replica.start_timing(container_linger);
     let commit = async |commands| {
         #[cfg(simulation)]
         super::planted::forward_expiries(timing.decided(), routing);

@@ -12,6 +12,9 @@ const SECONDS_KEPT: usize = 120;
 const BUCKETS: [f64; 14] =
     [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3600.0];
 
+/// A busy lock can get its second recipe anew in each cycle.
+const RIVALRY_LOG_PAUSE_MS: u64 = 10_000;
+
 /// The grants of one second.
 #[derive(Clone, Copy, Default, serde::Serialize)]
 pub(crate) struct Second {
@@ -27,6 +30,9 @@ pub(crate) struct LockMetrics {
     pub holds: Histogram,
     /// By [`IncidentKind`].
     pub incidents: [u64; IncidentKind::ALL.len()],
+    /// How often a lock has got entries of a second recipe.
+    pub rivalries: u64,
+    rivalry_logged_ms: u64,
     /// Only seconds that had a grant.
     pub recent: VecDeque<Second>,
 }
@@ -34,7 +40,15 @@ pub(crate) struct LockMetrics {
 impl Default for LockMetrics {
     fn default() -> Self {
         let [waits, holds] = [BUCKETS; 2].map(Histogram::new);
-        Self { grants: 0, waits, holds, incidents: <_>::default(), recent: VecDeque::new() }
+        Self {
+            grants: 0,
+            waits,
+            holds,
+            incidents: <_>::default(),
+            rivalries: 0,
+            rivalry_logged_ms: 0,
+            recent: VecDeque::new(),
+        }
     }
 }
 
@@ -52,6 +66,16 @@ impl LockMetrics {
             Effect::Incident(incident) => {
                 self.incidents[incident.kind as usize] += 1;
                 log(incident);
+            }
+            Effect::RivalRecipes(lock) => {
+                self.rivalries += 1;
+                if now_ms >= self.rivalry_logged_ms + RIVALRY_LOG_PAUSE_MS {
+                    self.rivalry_logged_ms = now_ms;
+                    tracing::warn!(
+                        lock = lock.as_str(),
+                        "two recipes that do not exclude each other share this lock, so both can hold it; use only one"
+                    );
+                }
             }
             _ => {}
         }

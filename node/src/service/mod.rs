@@ -43,8 +43,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use quorlock_core::{
-    Command, ConnectionId, Counters, Directory, Identity, Login, Pass, Principal, Quotas, Secret,
-    State,
+    Command, ConnectionId, Counters, Directory, Identity, Login, Pass, Principal, Secret, State,
 };
 use quorlock_proto::{SessionId, Zxid};
 use tokio::sync::{Semaphore, watch};
@@ -53,8 +52,9 @@ pub(crate) use self::admin::Denied;
 use self::confirmation::SessionlessRounds;
 use self::health::Health;
 pub(crate) use self::health::Readiness;
-pub(crate) use self::hub::WakeupsSent;
+pub(crate) use self::hub::{WakeupsSent, Watchers};
 pub(crate) use self::lasting_channel::LastingChannel;
+pub(crate) use self::leader::Leading;
 pub(crate) use self::lock_metrics::LockMetrics;
 pub(crate) use self::outbox::{Answer, Notice};
 pub(crate) use self::reads::{Awaited, Found, Read, locate};
@@ -120,7 +120,9 @@ pub(crate) struct Status {
 }
 
 pub(crate) struct Settings {
-    pub quotas: Quotas,
+    pub leading: Leading,
+    /// Its scheme and its id.
+    pub super_user: Option<(String, String)>,
     pub client_address: SocketAddr,
     pub advertise: Option<String>,
     pub doors: Option<Arc<Doors>>,
@@ -151,7 +153,7 @@ impl Service {
         lifecycle.spawn(routing::maintain(
             consensus.clone(),
             replica.clone(),
-            settings.quotas,
+            settings.leading,
             publish,
         ));
         let service = Arc::new(Self {
@@ -232,6 +234,7 @@ impl Service {
         self.wait_for_route(ROUTE_PATIENCE).await;
         let (_, route) = self.route().map_err(Closed::Unavailable)?;
 
+        let principals = principals.into_iter().filter_map(|it| self.for_the_log(it)).collect();
         let connection = ConnectionId(random());
         let command = match hello {
             Hello::Open { timeout_ms, identity } => {
@@ -273,6 +276,10 @@ impl Service {
             client_bytes: (watch_bytes + self.settings.budgets.bytes_used()) as u64,
             shed: self.settings.shed.clone(),
         }
+    }
+
+    pub fn watchers(&self, limit: usize) -> Watchers {
+        self.replica.hub().watchers(limit)
     }
 
     pub fn lock_metrics(&self) -> LockMetrics {

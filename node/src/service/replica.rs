@@ -125,8 +125,8 @@ impl Replica {
         self.inner.lock().lock_metrics.clone()
     }
 
-    pub(super) fn start_timing(&self) -> Timing<'_> {
-        self.inner.lock().deadlines = Some(Deadlines::default());
+    pub(super) fn start_timing(&self, container_linger: Duration) -> Timing<'_> {
+        self.inner.lock().deadlines = Some(Deadlines::with_container_linger(container_linger));
         Timing(self)
     }
 }

@@ -5,7 +5,6 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorlock_core::Quotas;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -37,7 +36,7 @@ impl Routing {
 pub(super) async fn maintain(
     consensus: Consensus,
     replica: Arc<Replica>,
-    quotas: Quotas,
+    leading: leader::Leading,
     routing: watch::Sender<Routing>,
 ) {
     let mut leaderships = consensus.leaderships();
@@ -47,7 +46,7 @@ pub(super) async fn maintain(
             match leadership {
                 Some(mine) if mine.leader == consensus.id() => {
                     tracing::info!(term = mine.term, "leading");
-                    leader::lead(&consensus, mine, &replica, quotas, &routing).await
+                    leader::lead(&consensus, mine, &replica, leading, &routing).await
                 }
                 Some(theirs) => {
                     tracing::info!(term = theirs.term, "following node {}", theirs.leader);

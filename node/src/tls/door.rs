@@ -16,6 +16,7 @@ use tokio_rustls::server::TlsStream;
 use super::Tls;
 use super::keys::Keys;
 use super::names::{Names, Patterns};
+use super::subject::subject_of;
 use crate::shown::{PlainConnection, Shown};
 use crate::{Error, Port};
 
@@ -131,7 +132,9 @@ impl Door {
                 checked.map_err(|it| io::Error::new(io::ErrorKind::InvalidData, refusal(it)))?;
                 Shown::Nothing
             }
-            Some(names) => Shown::Certificate(all.users.user(&names)),
+            Some(names) => Shown::Certificate(
+                (all.users.user(&names), subject_of(own.map_or(&[], |it| it))).into(),
+            ),
             None => Shown::Nothing,
         };
         Ok((Entered::Tls(stream.into()), shown))

@@ -3,6 +3,7 @@
 mod door;
 mod keys;
 mod names;
+mod subject;
 
 use std::path::PathBuf;
 

@@ -98,7 +98,9 @@ def event(reader: Reader) -> Event:
 
 def reply(op: Op, reader: Reader) -> Reply:
     zxid, code = reader.int64(), Code(reader.int32())
-    return Reply(op, code, _body(op, reader) if code == Code.OK else (), zxid)
+    # A refused login alone has a body beside its error.
+    has_body = code == Code.OK or (op == Op.SASL and not reader.exhausted)
+    return Reply(op, code, _body(op, reader) if has_body else (), zxid)
 
 
 def _body(op: Op, reader: Reader) -> tuple[Any, ...]:

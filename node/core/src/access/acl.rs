@@ -25,23 +25,24 @@ impl Rule {
         self.scheme == "world" && self.id == "anyone"
     }
 
-    fn is_valid(&self, limits: &Limits) -> bool {
+    fn is_valid(&self, limits: &Limits, has_names: bool) -> bool {
         self.id.len() as u64 <= limits[Limit::AclIdBytes]
             && match self.scheme.as_str() {
                 "digest" => self.id.trim_end_matches(':').split(':').count() == 2,
                 "ip" => network(&self.id).is_some(),
+                "sasl" => has_names && !self.id.is_empty(),
+                "x509" => has_names && self.id.contains('='),
                 _ => self.is_for_anyone(),
             }
     }
 
     fn names(&self, principal: &Principal) -> bool {
         match (self.scheme.as_str(), principal) {
-            ("digest", Principal::Digest(id)) => self.id == *id,
             ("ip", Principal::Address(address)) => network(&self.id).is_some_and(|(base, bits)| {
                 base.is_ipv4() == address.is_ipv4()
                     && (from_the_top(base) ^ from_the_top(*address)).leading_zeros() >= bits
             }),
-            _ => false,
+            (scheme, _) => principal.name() == Some((scheme, &self.id)),
         }
     }
 }
@@ -70,11 +71,11 @@ impl Acl {
     /// The default, for nodes that store none.
     pub(crate) const OPEN: &Self = &Self(None);
 
-    /// Checks the rules that a caller with these principals asks for.
+    /// Checks the rules that a caller with these principals asks for. `has_names` allows `sasl` and `x509`.
     pub(crate) fn new(
         asked: Option<&[Rule]>,
         caller: &[Principal],
-        limits: &Limits,
+        (limits, has_names): (&Limits, bool),
     ) -> Result<Self, Reason> {
         let Some(asked) = asked.filter(|rules| !Rule::are_default(rules)) else {
             return Ok(Self::default());
@@ -85,16 +86,16 @@ impl Acl {
                 // It says nothing new.
             } else if rule.scheme == "auth" {
                 let before = rules.len();
-                rules.extend(caller.iter().filter_map(|principal| match principal {
-                    Principal::Digest(id) => {
-                        Some(Rule { scheme: "digest".into(), id: id.clone(), ..*rule })
-                    }
-                    Principal::Address(_) => None,
+                let names = caller.iter().filter_map(Principal::name);
+                rules.extend(names.map(|(scheme, id)| Rule {
+                    scheme: scheme.into(),
+                    id: id.into(),
+                    ..*rule
                 }));
                 if rules.len() == before {
                     return Err(Reason::AuthWithoutDigest());
                 }
-            } else if rule.is_valid(limits) {
+            } else if rule.is_valid(limits, has_names) {
                 rules.push(rule.clone());
             } else {
                 return Err(Reason::RuleNamesNobody(at as u64));
@@ -115,8 +116,12 @@ impl Acl {
 
     pub(crate) fn allows(&self, caller: &[Principal], permission: Permission) -> bool {
         let applies = |rule: &Rule| rule.is_for_anyone() || caller.iter().any(|it| rule.names(it));
+        let is_super = |it: &Principal| matches!(it, Principal::Named { is_super: true, .. });
         self.0.as_ref().is_none_or(|rules| {
-            rules.iter().any(|rule| rule.permissions & permission as u32 != 0 && applies(rule))
+            caller.iter().any(is_super)
+                || rules
+                    .iter()
+                    .any(|rule| rule.permissions & permission as u32 != 0 && applies(rule))
         })
     }
 
@@ -158,7 +163,7 @@ mod tests {
     use super::*;
 
     fn list(rules: &[Rule], caller: &[Principal]) -> Result<Acl, Reason> {
-        Acl::new(Some(rules), caller, &Limits::of_this_build())
+        Acl::new(Some(rules), caller, (&Limits::of_this_build(), true))
     }
 
     fn rule(scheme: &str, id: &str) -> Rule {
@@ -185,6 +190,18 @@ mod tests {
     }
 
     #[test]
+    fn a_name_counts_in_its_own_scheme_and_a_super_user_passes_every_list() {
+        let named = |scheme: &str, is_super| {
+            [Principal::Named { scheme: scheme.into(), id: "CN=a".into(), is_super }]
+        };
+        let acl = list(&[rule("auth", "")], &named("sasl", false)).unwrap();
+        assert_eq!(acl.rules(), [rule("sasl", "CN=a")]);
+        assert!(acl.allows(&named("sasl", false), Permission::Read));
+        assert!(!acl.allows(&named("x509", false), Permission::Read));
+        assert!(acl.allows(&named("x509", true), Permission::Admin));
+    }
+
+    #[test]
     fn auth_rules_expand_only_up_to_the_size_limit() {
         let caller = vec![Principal::Digest("x".repeat(MAX_ACL_BYTES / 32)); 16];
         let asked = [1, 2, 4].map(|permissions| Rule { permissions, ..rule("auth", "") });
@@ -195,7 +212,8 @@ mod tests {
     #[test]
     fn a_list_that_names_nobody_is_refused() {
         let bad = [("world", "all"), ("ip", "10.0.0.0/33"), ("ip", "host"), ("digest", "me:")];
-        let lists = bad.into_iter().chain([("auth", ""), ("sasl", "me")]);
+        let lists =
+            bad.into_iter().chain([("auth", ""), ("sasl", ""), ("x509", "me"), ("own", "me")]);
         let too_long = vec![rule("world", "anyone"); MAX_ACL_RULES + 1];
         for rules in lists.map(|(scheme, id)| vec![rule(scheme, id)]).chain([vec![], too_long]) {
             assert_eq!(list(&rules, &[]).unwrap_err().code(), Code::InvalidAcl);

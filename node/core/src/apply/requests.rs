@@ -8,6 +8,7 @@ use super::{ending, revocation};
 use crate::backlog::End;
 use crate::command::{AcquisitionId, Command, Operation};
 use crate::context::Context;
+use crate::credentials::Login;
 use crate::effect::{Effect, Outcome};
 use crate::locks::Heir;
 use crate::reasons::{Reason, Refused};
@@ -86,6 +87,13 @@ fn perform(
             znodes.locks.extend(named(acquisition), length_ms, &rules.limits, cx)?;
         }
         Operation::Authenticate(principal, login) => {
+            // Only SASL gives a name without a secret.
+            let is_by_sasl = principal.name().is_some_and(|(scheme, _)| scheme == "sasl");
+            let login = if is_by_sasl || matches!(login, Login::Secret(..)) {
+                login
+            } else {
+                Login::Deferred
+            };
             sessions.log_in(session, &login, users, cx)?.add_principal(principal, &rules.limits)?;
         }
         Operation::Evict { lock, token, reason } => {

@@ -3,7 +3,7 @@
 use quorlock_proto::Path;
 use triomphe::Arc;
 
-use super::recipes::{Recipe, is_reader};
+use super::recipes::{Family, Recipe, is_reader};
 use crate::command::{AcquisitionId, Mode};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +55,10 @@ impl Entry {
 
     pub fn recipe(&self) -> Recipe {
         self.as_plain().map_or(Recipe::Native, |plain| Recipe::of_plain(&plain.path))
+    }
+
+    pub fn family(&self) -> Option<Family> {
+        Family::of_plain(&self.as_plain()?.path)
     }
 
     /// Whether it is a reader of kazoo's or Curator's read/write lock.

@@ -14,7 +14,7 @@ use triomphe::Arc;
 
 use super::checks::check_same_kind;
 use super::entry::{Entry, Origin};
-use super::recipes::Recipe;
+use super::recipes::{Family, Recipe};
 use super::slots::Slots;
 use crate::command::{AcquisitionId, Mode};
 use crate::context::Context;
@@ -37,7 +37,9 @@ pub(crate) struct Queue {
 struct Rest {
     entries: Map<u64, Entry>,
     /// How many of those there are of each [`Recipe`].
-    recipes: [u64; 3],
+    recipes: [u32; 3],
+    /// And of each [`Family`].
+    families: [u32; Family::ALL.len()],
     first_waiter: Option<u64>,
     waiters: u64,
     /// The writers that have a reader right behind them.
@@ -48,11 +50,15 @@ struct Rest {
 impl Rest {
     fn add(&mut self, entry: Entry) -> bool {
         self.recipes[entry.recipe() as usize] += 1;
+        entry.family().into_iter().for_each(|it| self.families[it as usize] += 1);
         self.entries.add(&entry.number.clone(), entry)
     }
 
     fn remove(&mut self, number: u64) -> Option<Entry> {
-        self.entries.remove(&number).inspect(|entry| self.recipes[entry.recipe() as usize] -= 1)
+        let entry = self.entries.remove(&number)?;
+        self.recipes[entry.recipe() as usize] -= 1;
+        entry.family().into_iter().for_each(|it| self.families[it as usize] -= 1);
+        Some(entry)
     }
 }
 
@@ -121,6 +127,42 @@ impl Queue {
             Mode::Permits { .. } if rest.first_waiter == Some(entry.number) => None,
             _ => self.ahead_of(entry.number).map(|ahead| ahead.number),
         }
+    }
+
+    fn families(&self) -> impl Iterator<Item = Family> {
+        let (head, counts) =
+            (self.head.family(), self.rest().map(|rest| rest.families).unwrap_or_default());
+        Family::ALL.into_iter().filter(move |it| head == Some(*it) || counts[*it as usize] > 0)
+    }
+
+    /// Whether a plain entry at `path` would be the first of its family, beside another's.
+    pub fn gains_a_rival_in(&self, path: &Path) -> bool {
+        Family::of_plain(path).is_some_and(|new| {
+            self.families().all(|it| it != new) && self.families().next().is_some()
+        })
+    }
+
+    /// Those who hold because they ignore all that is ahead of them. It is empty, and costs nothing, unless there are
+    /// several families. Each that a native entry mixes with waits for that.
+    pub fn rival_holders(&self) -> Vec<u64> {
+        let mut open: Vec<_> = self.families().map(|family| (family, false)).collect();
+        let mut holders = Vec::new();
+        let entries = (open.len() > 1).then(|| self.starting_at(0)).into_iter().flatten();
+        for entry in entries.take_while(|it| it.acquisition().is_none()) {
+            let Some(at) = open.iter().position(|(family, _)| entry.family() == Some(*family))
+            else {
+                continue;
+            };
+            let has_readers = std::mem::replace(&mut open[at].1, true);
+            holders.extend((entry.is_plain_reader() || !has_readers).then_some(entry.number));
+            if !entry.is_plain_reader() {
+                open.swap_remove(at);
+            }
+            if open.is_empty() {
+                break;
+            }
+        }
+        holders
     }
 
     /// Plain readers with only readers ahead. They all hold, though only the first is admitted.

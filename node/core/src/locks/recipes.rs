@@ -41,3 +41,32 @@ impl Recipe {
         Self::of_plain(path) == Self::Friendly || is_named(path, "", 32, "__rlock__")
     }
 }
+
+/// Recipes that see each other's entries. One family ignores another's, here as on ZooKeeper, so both can hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Family {
+    CuratorMutex,
+    CuratorReadWrite,
+    CuratorLatch,
+    Kazoo,
+}
+
+impl Family {
+    pub const ALL: [Self; 4] =
+        [Self::CuratorMutex, Self::CuratorReadWrite, Self::CuratorLatch, Self::Kazoo];
+
+    /// None for a name that no known recipe gives.
+    pub fn of_plain(path: &Path) -> Option<Self> {
+        let marks: &[_] = match path.name().starts_with("_c_") {
+            true => &[
+                ("-lock-", Self::CuratorMutex),
+                ("-__READ__", Self::CuratorReadWrite),
+                ("-__WRIT__", Self::CuratorReadWrite),
+                ("-latch-", Self::CuratorLatch),
+            ],
+            false => &[("__lock__", Self::Kazoo), ("__rlock__", Self::Kazoo)],
+        };
+        let stem = path.name().trim_end_matches(|c: char| c.is_ascii_digit());
+        marks.iter().find(|(mark, _)| stem.ends_with(mark)).map(|(_, family)| *family)
+    }
+}

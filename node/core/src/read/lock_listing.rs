@@ -105,8 +105,9 @@ pub struct QueueSummary {
     pub waiting_since_ms: Option<u64>,
 }
 
-/// For each lock that has been looked at, the number of the last reader with only readers ahead.
-pub(super) type Readers = BTreeMap<Path, Option<u64>>;
+/// For each lock that has been looked at, the plain entries that hold although the queue has not admitted them:
+/// readers up to the last with only readers ahead, and those of rival recipes.
+pub(super) type Readers = BTreeMap<Path, (Option<u64>, Vec<u64>)>;
 
 /// The locks and sessions that grants and access lists show to one caller.
 #[derive(Clone, Copy, Debug)]
@@ -129,6 +130,24 @@ impl<'a> Viewer<'a> {
 
     pub(super) fn may_see(self, path: &str, acl: &Acl) -> bool {
         self.rights.allow(path, Access::Read) && acl.allows(self.principals, Permission::Read)
+    }
+
+    /// Whether it could learn that name by listing its parent. There need be no such node.
+    pub fn may_know_of(self, path: &str) -> bool {
+        let parent = Path::well_formed(path).ok().and_then(|it| it.parent());
+        let parent = parent.and_then(|it| self.state.znodes.get(&it));
+        self.may_see(path, parent.map_or(Acl::OPEN, |node| node.acl()))
+    }
+
+    /// Each session, with those of its plain ephemeral nodes that it may know of. None for one that it may not.
+    pub fn ephemerals(
+        self,
+    ) -> impl Iterator<Item = (SessionId, impl Iterator<Item = Option<&'a Path>>)> {
+        let sessions = self.rights.allow("/", Access::Read).then(|| self.state.sessions.iter());
+        sessions.into_iter().flatten().map(move |(id, _)| {
+            let theirs = self.state.znodes.ephemerals(id);
+            (id, theirs.map(move |(path, _)| self.may_know_of(path.as_str()).then_some(path)))
+        })
     }
 
     pub(super) fn may_see_lock(self, lock: &Path) -> bool {
@@ -285,11 +304,14 @@ impl<'a> Viewer<'a> {
         let Some(plain) = entry.as_plain() else { return shown };
         // To the queue every plain entry is exclusive, but these recipes let their readers share.
         if entry.is_plain_reader() {
-            let leading = || queue.leading_readers().last().map(|reader| reader.number);
-            let last = *readers.entry(lock.clone()).or_insert_with(leading);
             shown.mode = Mode::Shared;
-            shown.watches.take_if(|_| last >= Some(entry.number));
         }
+        shown.watches.take_if(|_| {
+            let look =
+                || (queue.leading_readers().last().map(|it| it.number), queue.rival_holders());
+            let (last_reader, rivals) = readers.entry(lock.clone()).or_insert_with(look);
+            *last_reader >= Some(entry.number) || rivals.binary_search(&entry.number).is_ok()
+        });
         if shown.watches.is_none() {
             let is_blocked = owner.is_some_and(|it| it.block.is_some());
             shown.phase = if is_blocked { Phase::Revoked } else { Phase::Granted };

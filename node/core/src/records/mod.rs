@@ -4,6 +4,7 @@
 //! and worked out again on loading. The order of fields and variants here is a file format.
 
 mod format_1;
+mod import;
 mod load;
 mod save;
 
@@ -14,6 +15,7 @@ use quorlock_proto::{Refusal, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 
 pub use self::format_1::StateInFormat1;
+pub use self::import::{ForeignNode, import};
 pub use self::load::{Inconsistent, Loader};
 pub use self::save::records;
 use crate::access::{Acl, User};

@@ -68,7 +68,7 @@ fn nodes(znodes: &Znodes) -> impl Iterator<Item = Node> {
 }
 
 impl Cluster {
-    fn of(state @ State { rules, znodes, .. }: &State) -> Self {
+    pub(super) fn of(state @ State { rules, znodes, .. }: &State) -> Self {
         Self {
             version: rules.version,
             limits: rules.limits.to_list(rules.version),

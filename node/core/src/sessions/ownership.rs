@@ -80,14 +80,16 @@ impl Ownership {
         Ok(Self::new(owner.clone(), login))
     }
 
-    /// Takes a ZooKeeper digest as a deferred login. One that names no user is for access lists only.
+    /// Takes a ZooKeeper digest, or a name from SASL, as a deferred login. One that names no user is for access lists only.
     pub(super) fn log_in(
         &mut self,
         login: &Login,
         users: &Users,
         now_ms: u64,
     ) -> Result<(), Reason> {
-        if self.is_proven || !matches!(login, Login::Secret(name, _) if users.knows(name)) {
+        if self.is_proven
+            || !matches!(login, Login::Secret(name, _) | Login::Certificate(name) if users.knows(name))
+        {
             return Ok(());
         }
         let actor = users.identify(login, now_ms)?;

@@ -8,13 +8,13 @@ use crate::access::Acl;
 use crate::command::{AcquisitionId, Create, Lifetime, Mode, Name, Step, Version};
 use crate::context::Context;
 use crate::credentials::{Access, Permission};
-use crate::effect::Applied;
+use crate::effect::{Applied, Effect};
 use crate::footprint;
 use crate::limits::{Limit, Limits};
 use crate::locks::{Recipe, check_timer};
 use crate::reasons::{Reason, Refused};
 use crate::tree::{Content, Kind, Position, is_built_in};
-use crate::version::GIVING_UP_VERSION;
+use crate::version::{GIVING_UP_VERSION, RIVALS_VERSION};
 
 impl Lifetime {
     /// Refuses a time to live that is out of this build's range.
@@ -105,7 +105,7 @@ impl Znodes {
         {
             return Err(denied);
         }
-        let (caller, limits) = (by.caller.principals, &by.rules.limits);
+        let (caller, limits) = (by.caller.principals, by.rules.for_lists());
         match step {
             Step::Create(create) => self.create(by, create, cx),
             Step::Set { path, value, version } => {
@@ -169,7 +169,7 @@ impl Znodes {
     ) -> Result<Applied, Reason> {
         let Admission { caller, rules, .. } = by;
         lifetime.check_against(&rules.limits)?;
-        let acl = Acl::new(acl.as_deref(), caller.principals, &rules.limits)?;
+        let acl = Acl::new(acl.as_deref(), caller.principals, rules.for_lists())?;
         let (parent, lock) = match &name {
             Name::Exact(path) => (Position::at(path).parent(), None),
             Name::Sequential(prefix) => (Position::at(prefix.parent()), Some(prefix.parent())),
@@ -222,6 +222,9 @@ impl Znodes {
         if let Some(lock) = lock {
             if let Some(queue) = self.locks.queues.get(lock) {
                 queue.check_mixes(lock, Mode::Exclusive, Recipe::of_plain(&path))?;
+                if rules.version >= RIVALS_VERSION && queue.gains_a_rival_in(&path) {
+                    cx.emit(Effect::RivalRecipes(lock.clone()));
+                }
             }
             self.locks.join_plain(lock, &path, cx);
         }

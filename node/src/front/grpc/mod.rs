@@ -89,7 +89,9 @@ impl Front {
         let first = tokio::time::timeout(HELLO_PATIENCE, frames.message()).await;
         let first = first.unwrap_or(Ok(None)).map_err(unreadable)?;
         let (hello, mut principals) = inbound::hello(first.unwrap_or_default())?;
-        principals.extend(caller.map(|it| credentials::address(it.address)));
+        principals.extend(
+            caller.into_iter().flat_map(|it| credentials::principals(it.address, &it.shown)),
+        );
         self.service.connect(hello, login, principals, budget).await
     }
 }

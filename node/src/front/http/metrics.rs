@@ -180,6 +180,11 @@ fn traffic(registry: &mut Registry, status: &Status, locks: LockMetrics) {
     for (name, help, value) in [
         ("grants", "The cluster's grants since this node started", locks.grants),
         (
+            "rival_recipes",
+            "Times that a lock has had two recipes that do not exclude each other",
+            locks.rivalries,
+        ),
+        (
             "wakeups_sent",
             "Grants that this node has sent to its native clients after a wait",
             status.wakeups_sent.all,

@@ -5,18 +5,20 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use quorlock_core::{Operation, Outcome};
+use quorlock_core::{Login, Operation, Outcome};
 use quorlock_proto::Code;
 use quorlock_proto::host::now;
 
+use super::Front;
 use super::inbound::{self, Ask};
-use super::jute::{self, MAX_FRAME_BYTES, Malformed, Parsed};
+use super::jute::{self, Malformed, Parsed};
 use super::outbound::{self, Asked, Form};
-use super::request::{Request, opcode};
+use super::request::{Body, Request, opcode};
+use super::sasl::{Exchange, Step};
 use super::socket::Socket;
 use super::traffic::ConnectionTraffic;
 use crate::budgets::Charge;
-use crate::service::{Answer, Closed, LastingChannel, Notice, Service};
+use crate::service::{Answer, Closed, LastingChannel, Notice, credentials};
 
 /// Unanswered requests. Further ones wait in the input.
 const MAX_ASKED: usize = 1024;
@@ -37,9 +39,6 @@ fn read_share(opcode: i32) -> usize {
 
 /// No further request is taken while this much waits to be written.
 const OUTPUT_FILL_BYTES: usize = 1 << 20;
-
-/// Nor is the socket read while this much waits to be taken.
-const INPUT_FILL_BYTES: usize = 2 * MAX_FRAME_BYTES;
 
 const READ_BYTES: usize = 4096;
 
@@ -71,8 +70,10 @@ enum Stage {
 pub(super) struct ZooKeeperConnection<'a> {
     socket: &'a mut Socket,
     traffic: &'a ConnectionTraffic,
-    /// Until it has shown a credential that this service knows.
-    stranger_to: Option<&'a Service>,
+    front: &'a Front,
+    /// Until it has shown a credential that the cluster knows.
+    is_stranger: bool,
+    sasl: Exchange,
     channel: LastingChannel,
     stage: Stage,
     input: BytesMut,
@@ -93,14 +94,16 @@ impl<'a> ZooKeeperConnection<'a> {
         socket: &'a mut Socket,
         traffic: &'a ConnectionTraffic,
         channel: LastingChannel,
-        stranger_to: Option<&'a Service>,
+        (front, is_stranger): (&'a Front, bool),
         [input, output]: [BytesMut; 2],
         memory: Charge,
     ) -> Self {
         Self {
             socket,
             traffic,
-            stranger_to,
+            front,
+            is_stranger,
+            sasl: Exchange::default(),
             channel,
             stage: Stage::Open,
             input,
@@ -132,7 +135,7 @@ impl<'a> ZooKeeperConnection<'a> {
                 }
                 _ => {}
             }
-            let to_read = self.stage == Stage::Open && self.input.len() < INPUT_FILL_BYTES;
+            let to_read = self.stage == Stage::Open && !self.is_input_full();
             if self.stage == Stage::Open && !to_read && !has_output {
                 // Its pings wait behind requests that this node is slow to take.
                 self.channel.heard();
@@ -151,8 +154,13 @@ impl<'a> ZooKeeperConnection<'a> {
         }
     }
 
+    /// The socket is not read then.
+    fn is_input_full(&self) -> bool {
+        self.input.len() >= 2 * self.front.settings.frame_bytes
+    }
+
     fn read(&mut self) -> Option<()> {
-        if self.stage > Stage::Open || self.input.len() >= INPUT_FILL_BYTES {
+        if self.stage > Stage::Open || self.is_input_full() {
             return Some(());
         }
         shrink(&mut self.input);
@@ -195,7 +203,7 @@ impl<'a> ZooKeeperConnection<'a> {
     fn can_take(&self) -> bool {
         self.has_room()
             && !self.channel.is_backed_up()
-            && jute::frame_length(&self.input) != Ok(None)
+            && jute::frame_length(&self.input, self.front.settings.frame_bytes) != Ok(None)
     }
 
     /// Passes requests on to the service, and takes the notices that are ready.
@@ -204,7 +212,8 @@ impl<'a> ZooKeeperConnection<'a> {
             (now(), !self.channel.is_backed_up(), self.asked.len());
         while was_clear
             && self.has_room()
-            && let Some(frame) = jute::take_frame(&mut self.input).transpose()
+            && let Some(frame) =
+                jute::take_frame(&mut self.input, self.front.settings.frame_bytes).transpose()
         {
             match frame.and_then(|frame| self.parse(frame)) {
                 Ok(request) => self.enqueue(request, taken_at),
@@ -235,17 +244,27 @@ impl<'a> ZooKeeperConnection<'a> {
 
     /// With whether it is refused unread.
     fn parse(&self, frame: Bytes) -> Parsed<(Request, bool)> {
-        let is_refused = self.stranger_to.is_some() && frame.len() > MAX_STRANGERS_FRAME_BYTES;
+        let is_refused = self.is_stranger && frame.len() > MAX_STRANGERS_FRAME_BYTES;
         let frame = if is_refused { frame.slice(..HEADER_BYTES) } else { frame };
         Ok((Request::parse(frame)?, is_refused))
     }
 
     fn enqueue(&mut self, (request, is_refused): (Request, bool), taken_at: Duration) {
         let Request { xid, opcode, .. } = request;
-        let (ask, form) = match is_refused {
-            true => inbound::answer(Form::Failed(outbound::error::NOT_PERMITTED)),
-            false => self.screen(inbound::request(request)),
+        let translated = match &request.body {
+            _ if is_refused => inbound::answer(Form::Failed(outbound::error::NOT_PERMITTED)),
+            // A refusal would end the client for good, and a new cluster gains that version within moments.
+            Ok(Body::Sasl(_))
+                if self.front.settings.passwords.is_some() && !self.front.service.has_names() =>
+            {
+                tracing::warn!(client = %self.traffic.peer, "SASL needs cluster version 2; upgrade every member");
+                self.stage = if self.asked.is_empty() { Stage::Answered } else { Stage::Closing };
+                return;
+            }
+            Ok(Body::Sasl(token)) => self.log_in(token),
+            _ => inbound::request(request),
         };
+        let (ask, form) = self.screen(translated);
         if opcode == opcode::CLOSE_SESSION || matches!(form, Form::Fatal(_)) {
             self.stage = Stage::Closing;
         }
@@ -259,18 +278,36 @@ impl<'a> ZooKeeperConnection<'a> {
         }
     }
 
-    /// The core would refuse a stranger's writes too, but only once they were in the log.
-    fn screen(&mut self, request: (Ask, Form)) -> (Ask, Form) {
-        match (self.stranger_to, &request.0) {
-            (Some(service), Ask::Write(Operation::Authenticate(_, login))) => {
-                self.stranger_to.take_if(|_| service.admit(|| Ok(login.clone())).is_ok());
+    /// With TLS, a name that is also a user's logs in as that user.
+    fn log_in(&mut self, token: &[u8]) -> (Ask, Form) {
+        match self.sasl.step(token, self.front.settings.passwords.as_ref()) {
+            Ok(Step { token, user: None }) => inbound::answer(Form::Echo(token)),
+            Ok(Step { token, user: Some(user) }) => {
+                let (principal, login) =
+                    (credentials::named("sasl", &user), Login::Certificate(user));
+                (Ask::Write(Operation::Authenticate(principal, login)), Form::Echo(token))
             }
-            (Some(_), Ask::Write(Operation::Transact { .. })) => {
+            Err(problem) => {
+                tracing::warn!(client = %self.traffic.peer, "refused a SASL login: {problem}");
+                inbound::answer(Form::Fatal(outbound::error::AUTH_FAILED))
+            }
+        }
+    }
+
+    /// The core would refuse a stranger's writes too, but only once they were in the log.
+    fn screen(&mut self, (mut ask, form): (Ask, Form)) -> (Ask, Form) {
+        let service = &self.front.service;
+        match &mut ask {
+            Ask::Write(Operation::Authenticate(principal, login)) => {
+                self.is_stranger &= service.admit(|| Ok(login.clone())).is_err();
+                service.for_the_log(principal.clone()).into_iter().for_each(|it| *principal = it);
+            }
+            Ask::Write(Operation::Transact { .. }) if self.is_stranger => {
                 return inbound::answer(Form::Failed(outbound::error::NOT_PERMITTED));
             }
             _ => {}
         }
-        request
+        (ask, form)
     }
 
     fn take(&mut self, notice: Result<Notice, Closed>) -> Option<()> {

@@ -1,16 +1,16 @@
 //! From a request to what the service is asked, and to the form that its answer must take.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 use quorlock_core::{Identity, Operation, Secret};
-use quorlock_proto::limits::MAX_SESSION_TIMEOUT;
 use quorlock_proto::{Path, SessionId};
 
 use super::outbound::{Form, error};
 use super::request::opcode::*;
 use super::request::{Body, Handshake, Request};
 use super::steps::step;
-use crate::service::{
-    Awaited, Hello, MIN_LASTING_TIMEOUT, Read, Trigger, Watch, credentials, locate,
-};
+use crate::service::{Awaited, Hello, Read, Trigger, Watch, credentials, locate};
 
 pub(super) enum Ask {
     Write(Operation),
@@ -18,10 +18,13 @@ pub(super) enum Ask {
 }
 
 /// None if the password cannot be that of any session.
-pub(super) fn hello(handshake: &Handshake, host: String) -> Option<Hello> {
+pub(super) fn hello(
+    handshake: &Handshake,
+    host: String,
+    timeouts: &RangeInclusive<Duration>,
+) -> Option<Hello> {
     if handshake.session == 0 {
-        let [least, most] =
-            [MIN_LASTING_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis() as i32);
+        let [least, most] = [timeouts.start(), timeouts.end()].map(|it| it.as_millis() as i32);
         let timeout_ms = handshake.timeout_ms.clamp(least, most).cast_unsigned();
         return Some(Hello::Open {
             timeout_ms,
@@ -144,12 +147,11 @@ pub(super) fn request(Request { opcode, body, .. }: Request) -> (Ask, Form) {
                     let login = credentials::secret(&credentials);
                     (Ask::Write(Operation::Authenticate(principal, login)), Form::Plain)
                 }
-                // Every connection has its address already.
-                ("ip", _) => answer(Form::Plain),
+                // Every connection has its address and its certificate already.
+                ("ip" | "x509", _) => answer(Form::Plain),
                 _ => answer(Form::Fatal(error::AUTH_FAILED)),
             }
         }
-        (SASL, _) => answer(Form::Fatal(error::AUTH_FAILED)),
         (RECONFIG, _) => answer(Form::Failed(error::RECONFIG_DISABLED)),
         (_, body) => match step(opcode, body).filter(|_| opcode != CHECK) {
             Some(step) => (transact(vec![step]), Form::Plain),

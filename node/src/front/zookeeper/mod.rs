@@ -1,13 +1,16 @@
-//! The client protocol of ZooKeeper 3.9, without SASL, read-only mode or reconfiguration.
+//! The client protocol of ZooKeeper 3.9, without Kerberos, read-only mode or reconfiguration.
 //!
 //! A request is parsed by [`request`], translated by [`inbound`] and [`steps`], and answered through
 //! [`outbound`]. Writes go through the log, and reads run on this node's replica.
 
 mod connection;
 mod inbound;
-mod jute;
+mod jaas;
+mod listings;
 mod outbound;
 mod request;
+mod sasl;
+mod settings;
 #[cfg_attr(simulation, path = "../../simulated/zookeeper_socket.rs")]
 mod socket;
 mod steps;
@@ -18,21 +21,20 @@ mod words;
 mod tests;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use quorlock_core::{Login, Operation};
-use quorlock_proto::{Code, host};
+use quorlock_proto::{Code, host, jute};
 use tokio::time::timeout;
 
 use self::connection::ZooKeeperConnection;
 use self::request::Handshake;
+pub(crate) use self::settings::Settings;
 use self::socket::Socket;
 use self::traffic::Traffic;
 use super::HELLO_PATIENCE;
-use crate::Config;
 use crate::budgets::{Budgets, ConnectionBudget};
 use crate::service::{Closed, Denied, LastingChannel, Request, Service, credentials};
 use crate::tls::Door;
@@ -49,7 +51,7 @@ struct Front {
     service: Arc<Service>,
     traffic: Traffic,
     port: u16,
-    data_dir: PathBuf,
+    settings: Settings,
     started: Instant,
 }
 
@@ -57,12 +59,12 @@ pub(crate) fn serve(
     listener: Listener,
     address: SocketAddr,
     door: Option<Door>,
-    config: &Config,
+    settings: Settings,
     service: Arc<Service>,
     budgets: &Budgets,
 ) {
-    let (port, data_dir, traffic) = (address.port(), config.data_dir.clone(), Traffic::default());
-    let front = Arc::new(Front { service, traffic, port, data_dir, started: Instant::now() });
+    let (port, traffic) = (address.port(), Traffic::default());
+    let front = Arc::new(Front { service, traffic, port, settings, started: Instant::now() });
     socket::listen(listener, door, budgets, move |mut socket, peer, budget| {
         let front = front.clone();
         async move {
@@ -87,7 +89,9 @@ impl Front {
     ) -> Option<()> {
         let traffic = self.traffic.register(peer);
         let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
-        let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input)).await.ok()??;
+        let handshake = timeout(HELLO_PATIENCE, self.greet(socket, &mut input, (peer, budget)))
+            .await
+            .ok()??;
         let arrived = host::now();
         let host = traffic.peer.ip().to_canonical().to_string();
         let login = self.admit(socket).inspect_err(|denied| {
@@ -96,13 +100,10 @@ impl Front {
             }
         });
         let login = login.ok()?;
-        let stranger_to = (login == Login::Deferred).then_some(&*self.service);
-        let connected = match inbound::hello(&handshake, host) {
-            Some(hello) => self
-                .service
-                .connect(hello, login, vec![credentials::address(traffic.peer)], budget)
-                .await
-                .map(Some),
+        let is_stranger = login == Login::Deferred;
+        let principals = credentials::principals(peer, socket.shown()).collect();
+        let connected = match inbound::hello(&handshake, host, &self.settings.timeouts) {
+            Some(hello) => self.service.connect(hello, login, principals, budget).await.map(Some),
             None => Ok(None),
         };
         let session = match connected {
@@ -125,28 +126,35 @@ impl Front {
             let unused = (handshake.session == 0).then_some(Request::Write(1, Operation::Close));
             return session.submitter.submit(None, 0, unused.into_iter().collect()).await;
         }
+        traffic.attach(session.welcome.attachment);
         let channel = LastingChannel::new(&self.service, session, arrived);
         let (buffers, memory) = ([input, output], budget.charge(0));
-        ZooKeeperConnection::new(socket, &traffic, channel, stranger_to, buffers, memory)
+        ZooKeeperConnection::new(socket, &traffic, channel, (self, is_stranger), buffers, memory)
             .run()
             .await
     }
 
     /// Reads the handshake, or answers a four-letter word.
-    async fn greet(&self, socket: &mut Socket, input: &mut BytesMut) -> Option<Handshake> {
+    async fn greet(
+        &self,
+        socket: &mut Socket,
+        input: &mut BytesMut,
+        (peer, budget): (SocketAddr, &ConnectionBudget),
+    ) -> Option<Handshake> {
         loop {
             socket.read(input).await?;
-            let is_known = || self.admit(socket).is_ok_and(|login| login != Login::Deferred);
-            if let Some(text) =
-                input.get(..4).and_then(|first| words::answer(first, self, is_known))
-            {
+            let caller = || {
+                let login = self.admit(socket).ok().filter(|login| *login != Login::Deferred)?;
+                Some((login, credentials::principals(peer, socket.shown()).collect()))
+            };
+            if let Some(word) = input.get(..4).and_then(words::recognise) {
+                let text = words::answer(word, self, caller()).await;
+                let _memory = budget.charge(2 * text.len());
                 socket.write_all(text.as_bytes().into()).await;
                 return None;
             }
-            if let Some(frame) = jute::take_frame(input).ok()? {
+            if let Some(frame) = jute::take_frame(input, MAX_HANDSHAKE_BYTES).ok()? {
                 return Handshake::parse(frame).ok();
-            } else if input.len() > MAX_HANDSHAKE_BYTES {
-                return None;
             }
         }
     }

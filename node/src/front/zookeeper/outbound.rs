@@ -51,6 +51,7 @@ fn code(refusal: &Refusal) -> i32 {
 /// What a reply needs beyond the opcode and the service's answer.
 pub(super) enum Form {
     Plain,
+    /// The path of a sync, or the token of a SASL step.
     Echo(String),
     /// With the opcode of each operation.
     Multi(Vec<i32>),
@@ -106,6 +107,9 @@ impl Asked {
             header(out, self.xid, zxid, error);
             if error == error::NONE {
                 body(out);
+            } else if self.opcode == SASL {
+                // The Java client reads a token whatever the error, and only a null one stops it.
+                out.put_buffer(None);
             }
         });
     }
@@ -153,8 +157,9 @@ impl Asked {
             (Err(refusal), _) => code(refusal),
             (Ok(_), _) => error::NONE,
         };
-        self.reply(out, zxid, error, |out| {
-            found.iter().for_each(|it| findings(out, self.opcode, it))
+        self.reply(out, zxid, error, |out| match &self.form {
+            Form::Echo(text) => out.put_text(text),
+            _ => found.iter().for_each(|it| findings(out, self.opcode, it)),
         });
     }
 }
@@ -197,7 +202,12 @@ fn findings(out: &mut BytesMut, opcode: i32, found: &Found) {
         Found::Principals(principals) => out.put_list(principals, |out, principal| {
             let (scheme, user) = match principal {
                 Principal::Address(address) => ("ip", address.to_string()),
-                Principal::Digest(id) => ("digest", id.split(':').take(1).collect()),
+                Principal::Named { scheme, id, .. } if scheme != "digest" => {
+                    (&**scheme, id.clone())
+                }
+                Principal::Digest(id) | Principal::Named { id, .. } => {
+                    ("digest", id.split(':').take(1).collect())
+                }
             };
             out.put_text(scheme);
             out.put_text(&user);

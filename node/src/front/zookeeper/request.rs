@@ -105,6 +105,7 @@ pub enum Body {
         scheme: String,
         credentials: Bytes,
     },
+    Sasl(Bytes),
     /// Data, exist, child, persistent and recursive watches, or the first three.
     SetWatches {
         seen: i64,
@@ -146,6 +147,7 @@ fn body(opcode: i32, fields: &mut Fields) -> Parsed<Body> {
             let _kind = fields.int()?;
             Body::Auth { scheme: fields.text()?, credentials: fields.buffer()?.unwrap_or_default() }
         }
+        SASL => Body::Sasl(fields.buffer()?.unwrap_or_default()),
         SET_WATCHES | SET_WATCHES_2 => {
             let (seen, count) = (fields.long()?, if opcode == SET_WATCHES { 3 } else { 5 });
             let lists = (0..count).map(|_| Ok(fields.list(Fields::text)?.unwrap_or_default()));

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use quorlock_core::{Create, Lifetime, Name, Permission, Rule, Step, Version};
+use quorlock_proto::limits::{MAX_VALUE_BYTES, check_size};
 use quorlock_proto::{Code, Path, Refusal, SequencePrefix};
 
 use super::request::opcode::*;
@@ -14,6 +15,13 @@ pub(super) fn step(opcode: i32, body: Body) -> Option<Step> {
         _ => Version::Low32(seen.cast_unsigned()),
     };
     let step = match (opcode, body) {
+        (
+            _,
+            Body::Create { value: Some(ref value), .. }
+            | Body::SetData { value: Some(ref value), .. },
+        ) if let Err(refusal) = check_size("the value", value.len(), MAX_VALUE_BYTES) => {
+            Err(refusal)
+        }
         (_, Body::Create { path, value, acl, flags, ttl_ms }) => lifetime(opcode, flags, ttl_ms)
             .and_then(|(lifetime, sequential)| create(&path, value, acl, lifetime, sequential)),
         (DELETE, Body::Numbered(text, seen)) => parent_of(&text).map(|parent| match path(&text) {

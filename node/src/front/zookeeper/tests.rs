@@ -4,7 +4,7 @@ use bytes::{BufMut, BytesMut};
 use proptest::prelude::*;
 
 use super::inbound::{self, Ask};
-use super::jute::{self, MAX_FRAME_BYTES, Malformed, Put, put_frame};
+use super::jute::{self, DEFAULT_FRAME_BYTES, Malformed, Put, put_frame};
 use super::outbound::Asked;
 use super::request::opcode::*;
 use super::request::{Handshake, Request};
@@ -52,10 +52,13 @@ fn sample() -> Vec<u8> {
 
 #[test]
 fn a_claimed_length_allocates_nothing() {
-    let mut input = BytesMut::from(&(MAX_FRAME_BYTES as u32).to_be_bytes()[..]);
-    assert_eq!((jute::take_frame(&mut input), input.capacity()), (Ok(None), 4));
-    for length in [MAX_FRAME_BYTES as i32 + 1, i32::MAX, -1] {
-        assert_eq!(jute::frame_length(&length.to_be_bytes()), Err(Malformed));
+    let mut input = BytesMut::from(&(DEFAULT_FRAME_BYTES as u32).to_be_bytes()[..]);
+    assert_eq!(
+        (jute::take_frame(&mut input, DEFAULT_FRAME_BYTES), input.capacity()),
+        (Ok(None), 4)
+    );
+    for length in [DEFAULT_FRAME_BYTES as i32 + 1, i32::MAX, -1] {
+        assert_eq!(jute::frame_length(&length.to_be_bytes(), DEFAULT_FRAME_BYTES), Err(Malformed));
         let fields = || jute::Fields(length.max(5).to_be_bytes().to_vec().into());
         assert_eq!((fields().text(), fields().list(|_| Ok(()))), (Err(Malformed), Err(Malformed)));
     }
@@ -67,8 +70,8 @@ proptest! {
     #[test]
     fn any_write_gets_one_whole_reply(bytes in bytes_like(vec![sample()])) {
         let (mut input, mut writes) = (BytesMut::from(&bytes[..]), Vec::new());
-        while let Ok(Some(frame)) = jute::take_frame(&mut input) {
-            _ = Handshake::parse(frame.clone()).map(|it| inbound::hello(&it, "host".into()));
+        while let Ok(Some(frame)) = jute::take_frame(&mut input, DEFAULT_FRAME_BYTES) {
+            _ = Handshake::parse(frame.clone()).map(|it| inbound::hello(&it, "host".into(), &crate::Config::DEFAULT_ZOOKEEPER_SESSION_TIMEOUTS));
             let Ok(request @ Request { xid, opcode, .. }) = Request::parse(frame) else { break };
             if let (Ask::Write(operation), form) = inbound::request(request) {
                 writes.push((Asked { xid, opcode, form }, operation));
@@ -78,7 +81,7 @@ proptest! {
         for (asked, outcome) in asked.iter().zip(outcomes(operations)) {
             let mut output = BytesMut::new();
             asked.written(&mut output, <_>::default(), &outcome);
-            let reply = jute::take_frame(&mut output).unwrap().unwrap();
+            let reply = jute::take_frame(&mut output, usize::MAX).unwrap().unwrap();
             prop_assert!(output.is_empty() && reply.starts_with(&asked.xid.to_be_bytes()));
         }
     }

@@ -6,6 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use quorlock_core::Attachment;
+use quorlock_proto::SessionId;
+
+use crate::host::unix_ms;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
@@ -13,6 +17,8 @@ pub(super) struct Tally {
     /// Replies and events.
     pub sent: u64,
     pub outstanding: u64,
+    /// Of one connection: its session, the timeout in milliseconds, and the Unix time at which it got that.
+    pub session: Option<(SessionId, u64, u64)>,
 }
 
 #[derive(Clone, Default)]
@@ -48,6 +54,11 @@ pub(super) struct ConnectionTraffic {
 impl ConnectionTraffic {
     fn count(&self, totals: &mut Totals, change: impl Fn(&mut Tally)) {
         totals.clients.get_mut(&self.peer).into_iter().chain([&mut totals.all]).for_each(change);
+    }
+
+    pub fn attach(&self, Attachment { session, timeout, .. }: Attachment) {
+        let known = Some((session, timeout.as_millis() as u64, unix_ms()));
+        self.traffic.0.lock().clients.entry(self.peer).and_modify(|tally| tally.session = known);
     }
 
     pub fn received(&self, requests: usize) {

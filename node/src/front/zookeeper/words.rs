@@ -1,10 +1,11 @@
 //! The four-letter words, by which scripts and monitors ask a ZooKeeper server how it is.
 
-use quorlock_proto::limits::MAX_SESSION_TIMEOUT;
+use quorlock_core::{Login, Principal};
 
-use super::Front;
 use super::traffic::{Tally, Totals};
-use crate::service::{MIN_LASTING_TIMEOUT, Status};
+use super::{Front, listings};
+use crate::raft::Member;
+use crate::service::Status;
 
 /// Clients choose features by the leading numbers. Some monitors parse the date, which a build
 /// that can be reproduced does not have.
@@ -13,43 +14,51 @@ const VERSION: &str =
 
 const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
 
+const ANSWERED: [&str; 12] = [
+    "conf", "cons", "dump", "envi", "isro", "mntr", "ruok", "srvr", "stat", "wchc", "wchp", "wchs",
+];
+
 /// Those that ZooKeeper knows and this does not.
-const OTHERS: [&str; 11] =
-    ["cons", "crst", "dirs", "dump", "gtmk", "hash", "srst", "stmk", "wchc", "wchp", "wchs"];
+const OTHERS: [&str; 6] = ["crst", "dirs", "gtmk", "hash", "srst", "stmk"];
 
 /// The root and the other built-in nodes.
 const UNCOUNTED_NODES: u64 = 4;
 
-/// None if these bytes spell no word.
-pub(super) fn answer(
-    first_bytes: &[u8],
+pub(super) fn recognise(first_bytes: &[u8]) -> Option<&'static str> {
+    ANSWERED.into_iter().chain(OTHERS).find(|word| word.as_bytes() == first_bytes)
+}
+
+/// `caller` is None for one that has shown no credential, if it needs one.
+pub(super) async fn answer(
+    word: &str,
     front: &Front,
-    is_known: impl Fn() -> bool,
-) -> Option<String> {
-    let word = str::from_utf8(first_bytes).ok()?;
-    let serving = || Some(front.service.status()).filter(|status| status.leader.is_ok());
-    let report = |write: fn(&str, &Front, Status) -> String| {
-        serving().map_or(NOT_SERVING.into(), |status| write(word, front, status))
-    };
-    Some(match word {
-        "ruok" => "imok".into(),
-        "isro" => serving().map_or("null", |_| "rw").into(),
-        "envi" | "srvr" | "stat" | "mntr" | "conf" if !is_known() => {
+    caller: Option<(Login, Vec<Principal>)>,
+) -> String {
+    let status = Some(front.service.status()).filter(|status| status.leader.is_ok());
+    match (word, caller, status) {
+        ("ruok", ..) => "imok".into(),
+        ("isro", _, status) => status.map_or("null", |_| "rw").into(),
+        _ if OTHERS.contains(&word) => {
+            format!("{word} is not executed because it is not in the whitelist.\n")
+        }
+        (_, None, _) => {
             format!("{word} is not executed because it needs a user's client certificate.\n")
         }
-        "envi" => format!(
+        ("envi", ..) => format!(
             "Environment:\nzookeeper.version={VERSION}\nos.name={}\nos.arch={}\n",
             std::env::consts::OS,
             std::env::consts::ARCH
         ),
-        "srvr" | "stat" => report(summary),
-        "mntr" => report(metrics),
-        "conf" => report(settings),
-        _ if OTHERS.contains(&word) => {
-            format!("{word} is not executed because it is not in the whitelist.\n")
-        }
-        _ => return None,
-    })
+        (.., None) => NOT_SERVING.into(),
+        ("mntr", _, Some(status)) => metrics(front, status),
+        ("conf", _, Some(status)) => settings(front, status),
+        ("srvr" | "stat", _, Some(status)) => summary(word, front, status),
+        ("cons", ..) => listings::connections(&front.traffic.totals(), true),
+        ("wchs", ..) => listings::watch_counts(front),
+        _ if front.service.check_users_are_current().is_err() => NOT_SERVING.into(),
+        ("dump", Some(caller), _) => listings::ephemerals(front, caller).await,
+        (_, Some(caller), _) => listings::watches(front, caller, word == "wchp").await,
+    }
 }
 
 fn mode(status: &Status) -> &'static str {
@@ -69,14 +78,11 @@ fn latencies(totals: &Totals) -> [String; 3] {
 
 fn summary(word: &str, front: &Front, status: Status) -> String {
     let totals = front.traffic.totals();
-    let client = |(peer, Tally { received, sent, outstanding }): (&_, &Tally)| {
-        format!(" /{peer}[1](queued={outstanding},recved={received},sent={sent})\n")
-    };
     let clients = match word {
-        "stat" => format!("Clients:\n{}\n", totals.clients.iter().map(client).collect::<String>()),
+        "stat" => format!("Clients:\n{}", listings::connections(&totals, false)),
         _ => String::new(),
     };
-    let Tally { received, sent, outstanding } = totals.all;
+    let Tally { received, sent, outstanding, .. } = totals.all;
     format!(
         "Zookeeper version: {VERSION}\n{clients}Latency min/avg/max: {}\nReceived: {received}\n\
          Sent: {sent}\nConnections: {}\nOutstanding: {outstanding}\nZxid: {:#x}\nMode: {}\n\
@@ -89,7 +95,7 @@ fn summary(word: &str, front: &Front, status: Status) -> String {
     )
 }
 
-fn metrics(_: &str, front: &Front, status: Status) -> String {
+fn metrics(front: &Front, status: Status) -> String {
     let (totals, counters) = (front.traffic.totals(), status.counters);
     let [lowest, mean, highest] = latencies(&totals);
     let metrics: [(_, &dyn std::fmt::Display); _] = [
@@ -109,13 +115,56 @@ fn metrics(_: &str, front: &Front, status: Status) -> String {
         ("global_sessions", &counters.sessions),
         ("uptime", &front.started.elapsed().as_millis()),
     ];
-    metrics.map(|(key, value)| format!("zk_{key}\t{value}\n")).concat()
+    let more = ensemble(&status).into_iter().chain(open_files());
+    let all = metrics.map(|(key, value)| (key, value.to_string())).into_iter().chain(more);
+    all.map(|(key, value)| format!("zk_{key}\t{value}\n")).collect()
+}
+
+/// Only a leader tells of its followers, under the keys of 3.5 and of later releases.
+fn ensemble(status: &Status) -> Vec<(&'static str, String)> {
+    let members = &status.progress.members;
+    let voters = ("quorum_size", members.values().filter(|it| !it.is_learner).count().to_string());
+    let answering = |is_counted: fn(&Member) -> bool| {
+        let others = members.iter().filter(|(id, _)| **id != status.id);
+        others.filter(|(_, it)| it.is_answering() && is_counted(it)).count().to_string()
+    };
+    match mode(status) {
+        "leader" => vec![
+            voters,
+            ("peer_state", "leading - broadcast".into()),
+            ("followers", answering(|_| true)),
+            ("learners", answering(|_| true)),
+            ("synced_followers", answering(|it| !it.is_learner)),
+            ("synced_non_voting_followers", answering(|it| it.is_learner)),
+            ("synced_observers", "0".into()),
+            ("pending_syncs", "0".into()),
+        ],
+        "follower" => vec![voters, ("peer_state", "following - broadcast".into())],
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_files() -> [(&'static str, String); 0] {
+    []
+}
+
+/// From Linux 6.2 on, the size of that folder is the count, so they need not be listed.
+#[cfg(target_os = "linux")]
+fn open_files() -> impl Iterator<Item = (&'static str, String)> {
+    let open =
+        std::fs::metadata("/proc/self/fd").ok().map(|it| it.len()).filter(|count| *count > 0);
+    let open = open.or_else(|| Some(std::fs::read_dir("/proc/self/fd").ok()?.count() as u64));
+    let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let both = [("open_file_descriptor_count", open), ("max_file_descriptor_count", most)];
+    both.into_iter().filter_map(|(key, count)| Some((key, count?.to_string())))
 }
 
 /// ZooKeeper's shortest session is two ticks.
-fn settings(_: &str, front: &Front, status: Status) -> String {
-    let [least, most] = [MIN_LASTING_TIMEOUT, MAX_SESSION_TIMEOUT].map(|it| it.as_millis());
-    let folder = front.data_dir.display();
+fn settings(front: &Front, status: Status) -> String {
+    let [least, most] =
+        [front.settings.timeouts.start(), front.settings.timeouts.end()].map(|it| it.as_millis());
+    let folder = front.settings.data_dir.display();
     format!(
         "clientPort={}\ndataDir={folder}\ndataLogDir={folder}\ntickTime={}\nmaxClientCnxns=0\n\
          minSessionTimeout={least}\nmaxSessionTimeout={most}\nserverId={}\n",

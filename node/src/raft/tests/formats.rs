@@ -1,6 +1,6 @@
 //! Golden bytes. bincode names no fields, so only these notice that a stored type has changed.
 //!
-//! A change here is a new format, which needs a new cluster version: see docs/maintaining.md.
+//! A change here is a new format, which needs a new cluster version: see docs/maintainers/maintaining.md.
 
 use quorlock_core::*;
 use quorlock_proto::{Code, Path, Refusal, SequencePrefix, SessionId, Token, Zxid};
@@ -210,7 +210,11 @@ pub(super) fn commands_of_version_2() -> Vec<Command> {
             timeout_ms: 10_000,
             identity: Default::default(),
             login: Login::Unchecked,
-            principals: vec![],
+            principals: vec![Principal::Named {
+                scheme: "sasl".into(),
+                id: "ann".into(),
+                is_super: true,
+            }],
         },
         Command::SetLimits(vec![(Limit::WorkPerEntry, 1)]),
     ];

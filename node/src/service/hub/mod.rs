@@ -27,6 +27,14 @@ use super::watches::Watches;
 use super::{Closed, Notice, Welcome};
 use crate::budgets::ConnectionBudget;
 
+/// The watches of this node.
+pub(crate) struct Watchers {
+    pub some: Vec<(Arc<str>, SessionId)>,
+    pub connections: usize,
+    pub paths: usize,
+    pub watches: usize,
+}
+
 pub(super) struct Hub {
     clients: Clients,
     watches: Watches,
@@ -87,6 +95,15 @@ impl Hub {
         self.wakeups_sent
     }
 
+    /// Of at most `limit` watches, their paths and sessions. With how many connections and paths have any.
+    pub fn watchers(&mut self, limit: usize) -> Watchers {
+        let some = self.watches.iter().take(limit);
+        let some =
+            some.filter_map(|(path, id)| Some((path.clone(), self.clients.get(id)?.session()?)));
+        let (connections, paths) = self.watches.spread();
+        Watchers { some: some.collect(), connections, paths, watches: self.watches.len() }
+    }
+
     /// With their bytes.
     pub fn watches(&self) -> (usize, usize) {
         (self.watches.len(), self.watches.bytes())
@@ -127,6 +144,7 @@ impl Hub {
             | Effect::StopTimer(_)
             | Effect::Waited(_)
             | Effect::Held(_)
+            | Effect::RivalRecipes(_)
             | Effect::Incident(_) => {}
         }
     }

@@ -98,6 +98,15 @@ impl Watches {
         self.len
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, ConnectionId)> {
+        self.by_path.iter().flat_map(|(path, all)| all.iter().map(move |(id, _)| (path, *id)))
+    }
+
+    /// How many connections have any, and on how many paths.
+    pub fn spread(&self) -> (usize, usize) {
+        (self.by_connection.values().filter(|it| !it.paths.is_empty()).count(), self.by_path.len())
+    }
+
     /// A numbered watch replaces any other of its number.
     pub fn add(&mut self, id: ConnectionId, path: &str, watch: Watch) -> Result<(), Refusal> {
         watch.number().into_iter().for_each(|number| self.remove_numbered(id, number));

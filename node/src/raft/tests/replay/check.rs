@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use quorlock_core::{Command, Limit, Limits, LogEntry, Operation, State, records};
+use quorlock_core::{
+    Command, Create, Effect, Limit, Limits, LogEntry, Login, Operation, State, Step, records,
+};
 
 use super::random_commands::RandomCommands;
 use super::{Heard, Recording, Stretch, apply};
@@ -77,16 +79,51 @@ fn each_state_with_a_backlog_comes_back_whole_from_its_records() {
     }
 }
 
+/// The recordings have `sasl` for a scheme that must be refused, and version 2 knows that one.
+fn keep_schemes_unknown(command: &mut Command) {
+    let Command::Request { operation: Operation::Transact { steps, .. }, .. } = command else {
+        return;
+    };
+    let lists = steps.iter_mut().filter_map(|step| match step {
+        Step::Create(Create { acl, .. }) | Step::Refuse { acl, .. } => acl.as_mut(),
+        Step::SetAcl { acl, .. } => Some(acl),
+        _ => None,
+    });
+    lists
+        .flatten()
+        .filter(|rule| rule.scheme == "sasl")
+        .for_each(|rule| rule.scheme = "mine".into());
+}
+
 #[test]
 fn version_2_answers_the_commands_of_version_1_alike() {
     // The second meets its data quota, which version 2 counts in another way.
     for (_, recording) in recordings_of(1).into_iter().enumerate().filter(|(at, _)| *at != 1) {
-        let Recording { first_snapshot, stretches } = recording;
+        let Recording { first_snapshot, mut stretches } = recording;
+        let batches = stretches.iter_mut().flat_map(|it| &mut it.entries);
+        batches.flat_map(|(batch, _)| &mut batch.commands).for_each(keep_schemes_unknown);
         let mut state = state_in(&first_snapshot).unwrap();
         for command in [Command::Upgrade(2), Command::SetLimits(Limits::default().to_list(2))] {
             LogEntry::new(0).apply(&mut state, command);
         }
-        stretches.iter().for_each(|stretch| replay(&mut state, stretch));
+        // Version 2 lets a user take over a session from before TLS. Version 1 refused, which changed nothing.
+        let mut from_before_tls = BTreeSet::new();
+        for (batch, heard) in stretches.iter().flat_map(|it| &it.entries) {
+            if let [Command::Resume { session, login, .. }] = &batch.commands[..]
+                && from_before_tls.contains(session)
+                && *login != Login::Unchecked
+            {
+                continue;
+            }
+            let effects = apply(&mut state, batch);
+            assert_eq!(Heard::of(&effects), *heard, "{batch:#?} gave {effects:#?}");
+            if let [Command::Open { login: Login::Unchecked, .. }] = &batch.commands[..] {
+                from_before_tls.extend(effects.iter().filter_map(|effect| match effect {
+                    Effect::Attached(_, it) => Some(it.session),
+                    _ => None,
+                }));
+            }
+        }
     }
 }
 

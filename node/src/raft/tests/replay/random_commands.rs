@@ -251,7 +251,7 @@ impl RandomCommands {
             [("world", "anyone"), ("auth", ""), ("digest", "user0:hash"), ("ip", "10.0.0.0/8")];
         let rules = (0..self.rarely(1, [0, 2])).map(|_| {
             let usual = self.pick(names);
-            let (scheme, id) = self.rarely(usual, [("sasl", "x")]);
+            let (scheme, id) = self.rarely(usual, [("mine", "x")]);
             Rule {
                 permissions: self.pick([31, 31, 31, 1, 21]),
                 scheme: scheme.into(),

@@ -1,10 +1,10 @@
-//! ZooKeeper's encoding: frames, and big-endian fields with no tags. Nothing is allocated on the
+//! ZooKeeper's encoding, on the wire and in its files: frames, and big-endian fields with no tags. Nothing is allocated on the
 //! strength of a length that the input claims.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-/// ZooKeeper's `jute.maxbuffer`.
-pub const MAX_FRAME_BYTES: usize = (1 << 20) - 1;
+/// ZooKeeper's default for `jute.maxbuffer`.
+pub const DEFAULT_FRAME_BYTES: usize = (1 << 20) - 1;
 
 #[derive(Debug, PartialEq)]
 pub struct Malformed;
@@ -12,16 +12,16 @@ pub struct Malformed;
 pub type Parsed<T> = Result<T, Malformed>;
 
 /// The length of the first frame in `input`, if all of it is there.
-pub fn frame_length(input: &[u8]) -> Parsed<Option<usize>> {
+pub fn frame_length(input: &[u8], most: usize) -> Parsed<Option<usize>> {
     let Some((prefix, rest)) = input.split_first_chunk() else { return Ok(None) };
     match u32::from_be_bytes(*prefix) as usize {
-        length if length > MAX_FRAME_BYTES => Err(Malformed),
+        length if length > most => Err(Malformed),
         length => Ok((length <= rest.len()).then_some(length)),
     }
 }
 
-pub fn take_frame(input: &mut BytesMut) -> Parsed<Option<Bytes>> {
-    Ok(frame_length(input)?.map(|length| input.split_to(4 + length).freeze().slice(4..)))
+pub fn take_frame(input: &mut BytesMut, most: usize) -> Parsed<Option<Bytes>> {
+    Ok(frame_length(input, most)?.map(|length| input.split_to(4 + length).freeze().slice(4..)))
 }
 
 /// Appends a frame of whatever `fill` writes.
