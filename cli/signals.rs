@@ -3,10 +3,15 @@
 use std::ffi::c_int;
 use std::io;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tokio::sync::mpsc;
+
+const STOPS: [c_int; 4] = [SIGTERM, SIGHUP, SIGINT, SIGQUIT];
+
+/// These mean what a job makes of them.
+const MESSAGES: [c_int; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
 
 #[derive(Clone, Copy)]
 pub struct Received {
@@ -15,15 +20,22 @@ pub struct Received {
     pub typed: bool,
 }
 
-/// Catches TERM, HUP, INT and QUIT from its creation on.
+/// Catches signals from its creation on. One that was ignored from the start, as under `nohup`, stays
+/// ignored, for children too.
 pub struct Signals(mpsc::UnboundedReceiver<Received>);
 
 impl Signals {
-    /// A signal that was ignored from the start, as under `nohup`, stays ignored, for children too.
     pub fn catch() -> io::Result<Self> {
+        Self::of(STOPS)
+    }
+
+    pub fn catch_for_a_job() -> io::Result<Self> {
+        Self::of(STOPS.into_iter().chain(MESSAGES))
+    }
+
+    fn of(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
         let ignored = ignored_mask();
-        let wanted =
-            [SIGTERM, SIGHUP, SIGINT, SIGQUIT].into_iter().filter(|s| ignored >> (s - 1) & 1 == 0);
+        let wanted = signals.into_iter().filter(|s| ignored >> (s - 1) & 1 == 0);
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
         let (sender, receiver) = mpsc::unbounded_channel();
         std::thread::Builder::new().name("signals".into()).spawn(move || {
@@ -55,9 +67,16 @@ impl Signals {
 }
 
 impl Received {
+    pub fn asks_to_stop(self) -> bool {
+        STOPS.contains(&self.signal)
+    }
+
     /// Ends this process as the signal would have, so that a calling shell stops its loop too.
     pub fn die(self) -> ! {
-        _ = signal_hook::low_level::emulate_default_handler(self.signal);
+        // The first process of a container cannot die of its own signal, and the emulation would then abort.
+        if std::process::id() != 1 {
+            _ = signal_hook::low_level::emulate_default_handler(self.signal);
+        }
         std::process::exit(128 + self.signal)
     }
 }

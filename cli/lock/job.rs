@@ -3,15 +3,18 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use quorlock_client::{Error, Guard, Loss, Revocation};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::net::UnixListener;
 use tokio::process::{Child, Command};
 
 use super::orders::{self, Line, Order, Report};
 use super::process_tree::ProcessTree;
+use super::{child_socket, nesting};
+use crate::output::note;
 use crate::signals::{Received, Signals};
+
+const MOST_NAMED: usize = 10;
 
 pub enum Ending {
     Status(u8),
@@ -26,10 +29,16 @@ pub struct Timing {
     margin: Duration,
     /// Between two orders to the supervisor.
     period: Duration,
+    /// Between the end of the job's own process and TERM for the others.
+    linger: Duration,
 }
 
 impl Timing {
-    pub fn new(session_timeout: Duration, grace: Option<Duration>) -> anyhow::Result<Self> {
+    pub fn new(
+        session_timeout: Duration,
+        grace: Option<Duration>,
+        linger: Duration,
+    ) -> anyhow::Result<Self> {
         let grace = grace.unwrap_or(session_timeout / 5);
         // A healthy guard is reserved for three quarters of the timeout or more.
         ensure!(
@@ -38,7 +47,7 @@ impl Timing {
              shorten it, or raise --session-timeout to twice as much"
         );
         let margin = (session_timeout / 10).min(Duration::from_secs(2));
-        Ok(Self { grace, margin, period: margin / 4 })
+        Ok(Self { grace, margin, period: margin / 4, linger })
     }
 
     fn kill_by(self, guard: &Guard) -> Duration {
@@ -47,116 +56,142 @@ impl Timing {
     }
 }
 
-/// Returns when every process of the job is dead.
-pub async fn run(
-    command: &[OsString],
-    guard: &Guard,
+pub struct Job<'a> {
+    command: &'a [OsString],
     timing: Timing,
-    signals: &mut Signals,
-) -> anyhow::Result<Ending> {
-    // A grant can come at the very end of a lease. The job would be stopped as it started.
-    let has_time = guard.while_held(async {
-        while timing.kill_by(guard) <= orders::now() + timing.grace + timing.period {
-            tokio::time::sleep(timing.period).await;
-        }
-    });
-    match signals.or(has_time).await {
-        Ok(held) => held?,
-        Err(received) => return Ok(Ending::Interrupted(received)),
-    }
-    let mut orphans = ProcessTree::adopt()?;
-    let (mut supervisor, mut line) = start_supervisor(command, guard, timing).await?;
-    let (mut typed, mut lost) = (None, None);
-    let mut stop = None;
-    let report = loop {
-        let kill_by = timing.kill_by(guard);
-        // A stopped supervisor would never read the order.
-        if stop.is_some()
-            && let Some(pid) = supervisor.id().and_then(|id| Pid::from_raw(id.cast_signed()))
-        {
-            _ = kill_process(pid, Signal::CONT);
-        }
-        for order in std::iter::once(Order::KillBy(kill_by)).chain(stop.take().map(Order::Stop)) {
-            // A supervisor that has gone or is frozen is noticed below.
-            _ = tokio::time::timeout(timing.period, line.send(&order)).await;
-        }
-        let is_overdue = orders::now() >= kill_by + timing.period;
-        tokio::select! {
-            biased;
-            report = line.receive::<Report>() => break report,
-            loss = guard.lost(), if lost.is_none() => {
-                (lost, stop) = (Some(loss), Some(Signal::TERM.as_raw()));
-            }
-            () = std::future::ready(()), if is_overdue => {
-                lost.get_or_insert(Loss::Lapsed);
-                supervisor.start_kill()?;
-                break None;
-            }
-            received = signals.next() => match received.typed {
-                // The job has it too, and may well carry on, as an editor or a shell does.
-                true => typed = Some(received),
-                false => stop = Some(received.signal),
-            },
-            () = tokio::time::sleep(timing.period) => {}
-        }
-    };
-    supervisor.wait().await?;
-    if report.is_none() {
-        orphans.end(Signal::TERM, timing.kill_by(guard).min(orders::now() + timing.grace)).await;
-    }
-
-    let ran_out = report.as_ref().is_some_and(|report| report.ran_out);
-    if let Some(loss) = lost.or(ran_out.then_some(Loss::Lapsed)) {
-        let after = match guard.revocation() {
-            Some(Revocation::Eviction) => " after an eviction",
-            Some(Revocation::MaximumHold) => " at its maximum hold",
-            _ => "",
-        };
-        return Err(Error::Lost(loss)).context(format!("the command was stopped{after}"));
-    }
-    let status = report.context("the job's supervisor was killed, so the job was stopped")?.status;
-    guard.check()?;
-    // The job's death can be reported a moment before the key that caused it is.
-    let keys = [Signal::INT, Signal::QUIT].map(|key| 128 + key.as_raw());
-    if typed.is_none() && keys.contains(&status.into()) {
-        let late = tokio::time::timeout(timing.period, signals.next()).await;
-        typed = late.ok().filter(|received| received.typed);
-    }
-    Ok(match typed {
-        Some(received) if i32::from(status) == 128 + received.signal => {
-            Ending::Interrupted(received)
-        }
-        _ => Ending::Status(status),
-    })
+    /// What falls to this process if the supervisor dies.
+    orphans: ProcessTree,
+    /// False only if it is certain that the command's program never ran.
+    pub may_have_started: bool,
+    /// True only if it is certain that the command's own process ended with another status than 0.
+    pub has_failed: bool,
 }
 
-async fn start_supervisor(
-    command: &[OsString],
-    guard: &Guard,
-    timing: Timing,
-) -> anyhow::Result<(Child, Line)> {
-    // Standard input and output are the job's, so the two need a socket, in a private folder.
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let folder = tempfile::Builder::new()
-        .permissions(private)
-        .tempdir()
-        .context("cannot make a temporary folder")?;
-    let socket = folder.path().join("s");
-    let listener = UnixListener::bind(&socket).with_context(|| {
-        format!("cannot listen on {}; set TMPDIR to a short path", socket.display())
-    })?;
-    let slots: Vec<_> = guard.slots().iter().map(u32::to_string).collect();
-    let mut supervisor = Command::from(super::own_program("supervise")?)
-        .arg(&socket)
-        .arg(timing.grace.as_millis().to_string())
-        .arg("--")
-        .args(command)
-        .env("QUORLOCK_TOKEN", guard.token().to_string())
-        .env("QUORLOCK_SLOTS", slots.join(","))
-        .spawn()
-        .context("cannot start the job's supervisor")?;
-    tokio::select! {
-        accepted = listener.accept() => Ok((supervisor, Line::new(accepted?.0))),
-        status = supervisor.wait() => bail!("the job's supervisor ended at its start ({})", status?),
+impl<'a> Job<'a> {
+    /// Fails if a job could not be stopped here, so it comes before the lock is asked for.
+    pub fn prepare(command: &'a [OsString], timing: Timing) -> anyhow::Result<Self> {
+        Ok(Self {
+            command,
+            timing,
+            orphans: ProcessTree::adopt()?,
+            may_have_started: false,
+            has_failed: false,
+        })
+    }
+
+    /// Returns when every process of the job is dead.
+    pub async fn run(&mut self, guard: &Guard, signals: &mut Signals) -> anyhow::Result<Ending> {
+        let timing = self.timing;
+        // A grant can come at the very end of a lease. The job would be stopped as it started.
+        let has_time = guard.while_held(async {
+            while timing.kill_by(guard) <= orders::now() + timing.grace + timing.period {
+                tokio::time::sleep(timing.period).await;
+            }
+        });
+        match signals.or(has_time).await {
+            Ok(held) => held?,
+            Err(received) => return Ok(Ending::Interrupted(received)),
+        }
+        let (mut supervisor, mut line) =
+            self.start_supervisor(guard).context("cannot start the job's supervisor")?;
+        self.may_have_started = true;
+        let (mut typed, mut lost, mut news) = (None, None, None);
+        let report = loop {
+            let kill_by = timing.kill_by(guard);
+            // A stopped supervisor would never read the order.
+            if news.is_some()
+                && let Some(pid) = supervisor.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+            {
+                _ = kill_process(pid, Signal::CONT);
+            }
+            for order in std::iter::once(Order::KillBy(kill_by)).chain(news.take()) {
+                // A supervisor that has gone or is frozen is noticed below.
+                _ = tokio::time::timeout(timing.period, line.send(&order)).await;
+            }
+            let is_overdue = orders::now() >= kill_by + timing.period;
+            tokio::select! {
+                biased;
+                report = line.receive::<Report>() => break report,
+                loss = guard.lost(), if lost.is_none() => {
+                    (lost, news) = (Some(loss), Some(Order::Stop(Signal::TERM.as_raw())));
+                }
+                () = std::future::ready(()), if is_overdue => {
+                    lost.get_or_insert(Loss::Lapsed);
+                    supervisor.start_kill()?;
+                    break None;
+                }
+                received = signals.next() => news = Some(match received.signal {
+                    // The job has it too, and may well carry on, as an editor or a shell does.
+                    _ if received.typed => Order::Typed(typed.insert(received).signal),
+                    signal if received.asks_to_stop() => Order::Stop(signal),
+                    signal => Order::Pass(signal),
+                }),
+                () = tokio::time::sleep(timing.period) => {}
+            }
+        };
+        supervisor.wait().await?;
+        match &report {
+            Some(report) => {
+                (self.may_have_started, self.has_failed) =
+                    (!report.never_started, report.status != 0);
+                name_the_stopped(&report.stopped);
+            }
+            None => {
+                let kill_at = timing.kill_by(guard).min(orders::now() + timing.grace);
+                self.orphans.end(Signal::TERM, kill_at).await;
+            }
+        }
+
+        let ran_out = report.as_ref().is_some_and(|report| report.ran_out);
+        if let Some(loss) = lost.or(ran_out.then_some(Loss::Lapsed)) {
+            let after = match guard.revocation() {
+                Some(Revocation::Eviction) => " after an eviction",
+                Some(Revocation::MaximumHold) => " at its maximum hold",
+                _ => "",
+            };
+            return Err(Error::Lost(loss)).context(format!("the command was stopped{after}"));
+        }
+        let status =
+            report.context("the job's supervisor was killed, so the job was stopped")?.status;
+        guard.check()?;
+        // The job's death can be reported a moment before the key that caused it is.
+        let keys = [Signal::INT, Signal::QUIT].map(|key| 128 + key.as_raw());
+        if typed.is_none() && keys.contains(&status.into()) {
+            let late = tokio::time::timeout(timing.period, signals.next()).await;
+            typed = late.ok().filter(|received| received.typed);
+        }
+        Ok(match typed {
+            Some(received) if i32::from(status) == 128 + received.signal => {
+                Ending::Interrupted(received)
+            }
+            _ => Ending::Status(status),
+        })
+    }
+
+    fn start_supervisor(&self, guard: &Guard) -> std::io::Result<(Child, Line)> {
+        let slots: Vec<_> = guard.slots().iter().map(u32::to_string).collect();
+        let ms = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX).to_string();
+        let mut command = super::own_program("supervise")?;
+        command
+            .args([ms(self.timing.grace), ms(self.timing.linger)])
+            .arg("--")
+            .args(self.command)
+            .env("QUORLOCK_TOKEN", guard.token().to_string())
+            .env("QUORLOCK_SLOTS", slots.join(","))
+            .env(nesting::VARIABLE, nesting::with(guard));
+        let line = Line::new(child_socket::attach(&mut command)?)?;
+        Ok((Command::from(command).spawn()?, line))
+    }
+}
+
+fn name_the_stopped(all: &[String]) {
+    let (named, others) = all.split_at(all.len().min(MOST_NAMED));
+    if !named.is_empty() {
+        let others =
+            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        let named = named.join(", ");
+        note(format_args!(
+            "stopped what the command left running: {named}{others}; --linger sets how long it may run"
+        ));
     }
 }

@@ -4,7 +4,9 @@
 //! [`supervisor`], starts the job and ends the job's whole [`process_tree`] before the lock can
 //! move, even if the wrapper is killed or frozen. If the supervisor is, the wrapper does it.
 
+mod child_socket;
 mod job;
+mod nesting;
 mod orders;
 mod process_tree;
 pub mod supervisor;
@@ -17,16 +19,25 @@ use std::process::{Command, ExitCode};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
+use anyhow::bail;
 use humantime::parse_duration;
 use quorlock_client::{Client, Error, Guard, Lock, Path};
 
-use self::job::{Ending, Timing};
+use tokio::time::timeout;
+
+use self::job::{Ending, Job, Timing};
 use crate::connection::Connection;
 use crate::output::note;
 use crate::signals::Signals;
 
 /// A wait this short is not worth a word.
 const QUIET_WAIT: Duration = Duration::from_millis(300);
+
+/// How long after `--wait` a cluster that does not answer is given up. A short wait needs it to connect.
+const OVERTIME: Duration = Duration::from_secs(1);
+
+/// Enough to send the end of a session, if not to hear of it.
+const FAREWELL: Duration = Duration::from_millis(250);
 
 /// Run a command under a lock
 ///
@@ -50,6 +61,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "wait")]
     no_wait: bool,
 
+    /// Exit with this status, not 75, when the lock is taken. With 0 nothing is printed
+    #[arg(long, value_name = "N")]
+    busy_status: Option<u8>,
+
     /// Share the lock with others that pass --shared
     #[arg(long, conflicts_with = "permits")]
     shared: bool,
@@ -62,6 +77,10 @@ pub struct Args {
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     at_least: Option<Duration>,
 
+    /// Give up --at-least if the command fails, so that a retry can run
+    #[arg(long, requires = "at_least")]
+    release_on_failure: bool,
+
     /// Stop the command after this long
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     at_most: Option<Duration>,
@@ -69,6 +88,10 @@ pub struct Args {
     /// Tell those who wait what the lock is held for [default: the command's name]
     #[arg(long)]
     label: Option<String>,
+
+    /// How long processes that the command leaves behind may go on, under the lock
+    #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "TIME")]
+    linger: Duration,
 
     /// The time between TERM and KILL, up to half the session timeout [default: a fifth of it]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
@@ -111,26 +134,70 @@ impl Args {
             None => lock,
         }
     }
+
+    /// `--busy-status` never hides a cluster that did not answer.
+    fn if_busy(&self, error: anyhow::Error, still_answers: bool) -> anyhow::Result<Ending> {
+        let is_busy = match error.downcast_ref() {
+            Some(Error::Busy(_)) => true,
+            Some(Error::TimedOut(_)) => still_answers,
+            _ => false,
+        };
+        let Some(status) = self.busy_status.filter(|_| is_busy) else { return Err(error) };
+        if status != 0 {
+            note(error);
+        }
+        Ok(Ending::Status(status))
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let timing = Timing::new(args.connection.session_timeout, args.grace)?;
-    let under_lock = async |client: &Client| {
-        let mut signals = Signals::catch()?;
-        let guard = match signals.or(acquire(client, &args)).await {
-            Ok(guard) => guard?,
-            Err(received) => return Ok(Ending::Interrupted(received)),
-        };
-        job::run(&args.command, &guard, timing, &mut signals).await
+    let started = Instant::now();
+    let mut signals = Signals::catch_for_a_job()?;
+    let timing = Timing::new(args.connection.session_timeout, args.grace, args.linger)?;
+    let mut job = Job::prepare(&args.command, timing)?;
+    let limit = args.wait.filter(|wait| !wait.is_zero()).map(|wait| wait.saturating_add(OVERTIME));
+    let time_left = || limit.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
+
+    let mut session = None;
+    let queueing =
+        async { acquire(session.insert(args.connection.connect().await?), &args, started).await };
+    let (ending, patience) = match signals.or(timeout(time_left(), queueing)).await {
+        Ok(Ok(Ok(guard))) => {
+            let ending = job.run(&guard, &mut signals).await;
+            if !job.may_have_started || args.release_on_failure && job.has_failed {
+                guard.drop_unused();
+            }
+            (ending, Duration::MAX)
+        }
+        Ok(Ok(Err(error))) => (Err(error), time_left()),
+        Ok(Err(_)) => {
+            (Err(Error::Unavailable("no answer within --wait".into()).into()), Duration::ZERO)
+        }
+        Err(received) => (Ok(Ending::Interrupted(received)), time_left()),
     };
-    match args.connection.session(under_lock).await? {
+    let is_closed = match session {
+        Some(client) => close(&client, patience, &mut signals).await,
+        None => false,
+    };
+    match ending.or_else(|error| args.if_busy(error, is_closed))? {
         Ending::Status(status) => Ok(status.into()),
         Ending::Interrupted(received) => received.die(),
     }
 }
 
-async fn acquire(client: &Client, args: &Args) -> Result<Guard, Error> {
-    let (limit, started) = (args.wait.or(args.no_wait.then_some(Duration::ZERO)), Instant::now());
+/// Says whether the cluster confirmed it. A session that cannot be closed expires, so a signal may end the wait.
+async fn close(client: &Client, patience: Duration, signals: &mut Signals) -> bool {
+    let mut closing = std::pin::pin!(client.close());
+    match timeout(FAREWELL, &mut closing).await {
+        Ok(outcome) => outcome.is_ok(),
+        Err(_) => matches!(signals.or(timeout(patience, closing)).await, Ok(Ok(Ok(())))),
+    }
+}
+
+async fn acquire(client: &Client, args: &Args, started: Instant) -> anyhow::Result<Guard> {
+    let name = &args.name;
+    let is_nested = !args.no_wait && nesting::runs_under(client, name).await;
+    let limit = if args.no_wait || is_nested { Some(Duration::ZERO) } else { args.wait };
     let acquiring = async {
         loop {
             let lock = match limit {
@@ -139,13 +206,16 @@ async fn acquire(client: &Client, args: &Args) -> Result<Guard, Error> {
             };
             match client.acquire(lock).await {
                 Err(Error::SessionExpired) => note("the session expired; queueing again"),
-                outcome => return outcome,
+                Err(Error::Busy(_)) if is_nested => {
+                    bail!("this command already runs under {name}, so it would wait for itself")
+                }
+                outcome => return Ok(outcome?),
             }
         }
     };
     tokio::select! {
         outcome = acquiring => outcome,
-        never = say_for_whom(client, &args.name), if std::io::stderr().is_terminal() => match never {},
+        never = say_for_whom(client, name), if std::io::stderr().is_terminal() => match never {},
     }
 }
 

@@ -25,15 +25,22 @@ pub enum Order {
     KillBy(Duration),
     /// Send the job's processes this signal now, and KILL after the grace.
     Stop(i32),
+    /// Send this signal to the job's own process.
+    Pass(i32),
+    /// This signal was typed on the terminal. If the job ends by it or has ended, its helpers get no more time.
+    Typed(i32),
 }
 
 /// Sent once nothing of the job is left.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Report {
     /// As a shell gives it: the exit code, or 128 plus the signal.
     pub status: u8,
     /// The job was stopped because no later [`Order::KillBy`] came.
     pub ran_out: bool,
+    pub never_started: bool,
+    /// The processes that outlived the job's own, and had to be stopped.
+    pub stopped: Vec<String>,
 }
 
 pub struct Line {
@@ -42,9 +49,9 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn new(stream: UnixStream) -> Self {
-        let (incoming, outgoing) = stream.into_split();
-        Self { incoming: BufReader::new(incoming).lines(), outgoing }
+    pub fn new(socket: std::os::unix::net::UnixStream) -> io::Result<Self> {
+        let (incoming, outgoing) = UnixStream::from_std(socket)?.into_split();
+        Ok(Self { incoming: BufReader::new(incoming).lines(), outgoing })
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {

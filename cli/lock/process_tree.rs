@@ -55,11 +55,31 @@ impl ProcessTree {
         Ok(())
     }
 
-    /// Waits for the job's own process. It is cancel safe.
-    pub async fn job_ended(&mut self) {
+    /// Waits for the job's own process, and gives its status. It is cancel safe.
+    pub async fn job_ended(&mut self) -> u8 {
         while self.reap() && self.job.is_some() {
             self.child_changed.recv().await;
         }
+        self.status
+    }
+
+    /// It is cancel safe.
+    pub async fn all_ended(&mut self) {
+        while self.reap() {
+            self.child_changed.recv().await;
+        }
+    }
+
+    pub fn signal_job(&mut self, signal: Signal) {
+        if let Some(job) = self.job {
+            _ = kill_process(job, signal);
+        }
+    }
+
+    /// Each living process, for a message.
+    pub fn names(&mut self) -> Vec<String> {
+        let all = if self.reap() { descendants(&self.children()) } else { Vec::new() };
+        all.into_iter().filter_map(name).collect()
     }
 
     /// Sends `signal` to all, and KILL from `kill_at` on. Returns the job's status once none is left.
@@ -137,6 +157,23 @@ fn descendants(known: &HashSet<Pid>) -> Vec<Pid> {
         next += 1;
     }
     members.split_off(1)
+}
+
+/// None for one that has ended.
+#[cfg(target_os = "linux")]
+fn name(pid: Pid) -> Option<String> {
+    let pid = pid.as_raw_nonzero().get();
+    match Process::new(pid).and_then(|it| it.stat()) {
+        Ok(stat) => {
+            (stat.state != 'Z').then(|| format!("{} (pid {pid})", stat.comm.escape_debug()))
+        }
+        Err(_) => Some(format!("pid {pid}")),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn name(pid: Pid) -> Option<String> {
+    Some(format!("pid {}", pid.as_raw_nonzero()))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::harness::*;
 
-fn job(cluster: &Cluster, flags: &[&str], script: &str) -> tokio::process::Command {
+pub fn job(cluster: &Cluster, flags: &[&str], script: &str) -> tokio::process::Command {
     let mut command = cluster.command(&["lock"]);
     command.args(flags).args(["--", "sh", "-c", script]);
     command
@@ -146,7 +146,7 @@ async fn a_process_that_proc_hides_is_stopped_and_a_foreign_proc_is_refused() {
     let script = r#"
         install -m 755 "$0" quorlock && install -m 711 "$(command -v sleep)" hidden && chmod 755 . &&
         mount -t proc -o hidepid=2 proc /proc &&
-        exec setpriv --reuid 65534 --regid 65534 --clear-groups ./quorlock lock x -- sh -c \
+        exec setpriv --reuid 65534 --regid 65534 --clear-groups ./quorlock lock --linger 0s x -- sh -c \
             './hidden 100 & while [ -e /proc/$!/stat ]; do sleep 0.01; done; kill -0 $!'"#;
     let unshare = async |arguments: &[&str]| {
         let mut command = tokio::process::Command::new("unshare");
@@ -174,8 +174,6 @@ async fn the_command_gets_its_token_and_input_and_gives_its_status() {
     let literal =
         cluster.run(&["lock", "x", "--", "printf", "%s|", "$HOME", "--", "a b", ""]).await;
     assert_eq!(literal.succeeded(), "$HOME|--|a b||");
-    // This returns only when the straggler, which has the output open, is dead.
-    run(&mut job(&cluster, &["x"], "sleep 1000 &")).await.succeeded();
 
     let mut cat = Running::start(job(&cluster, &["x"], "cat").stdin(Stdio::piped()));
     cat.child.stdin.take().unwrap().write_all(b"typed in").await.unwrap();

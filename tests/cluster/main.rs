@@ -13,6 +13,7 @@ mod eviction;
 mod examples;
 mod failover;
 mod flock;
+mod flock_scripts;
 mod guards;
 mod hand_off;
 mod harness;
