@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use quorlock_client::{
-    Client, Code, Contender, Deadlock, Error, Incident, IncidentKind, Path, Queue, Survey, Wait,
-    readable,
+    Client, Code, Contender, Deadlock, Error, Incident, IncidentKind, Mode, Path, Queue, Survey,
+    Wait, readable,
 };
 use serde_json::{Value, json};
 
@@ -107,6 +107,12 @@ impl Args {
         if !escaped.is_empty() {
             lines.extend(table(once("\nLOCK\tREADS AS".into()).chain(escaped))?);
         }
+        let leaders =
+            locks.iter().flat_map(|it| &it.holders).filter(|it| matches!(it.mode, Mode::Candidate));
+        let leaders: Vec<_> = leaders.map(leader_row).collect();
+        if !leaders.is_empty() {
+            lines.extend(table(once("\nELECTION\tLEADER'S VALUE".into()).chain(leaders))?);
+        }
         for Queue { path, .. } in locks.iter().filter(|it| has_rival_holders(it)) {
             lines.push(format!("\nSeveral hold {path}, because their recipes do not exclude each other. Use only one."));
         }
@@ -157,6 +163,14 @@ fn escaped_row(lock: &Queue) -> Option<String> {
     let each =
         shown.chars().map(|c| if is_plain(&c) { c.into() } else { c.escape_debug().to_string() });
     Some(format!("{}\t{}", lock.path.escape_debug(), each.collect::<String>()))
+}
+
+fn leader_row(Contender { holder, .. }: &Contender) -> String {
+    format!(
+        "{}\t{}",
+        holder.path.escape_debug(),
+        String::from_utf8_lossy(&holder.value).escape_debug()
+    )
 }
 
 fn wait_row(Wait { waiter, blocker, .. }: &Wait) -> String {

@@ -12,12 +12,14 @@ const COMMANDS: usize = 3000;
 /// All reads are compared after this many.
 const COMMANDS_PER_LOOK: usize = 10;
 
-/// The debug text of a value, with the present names for its types and fields.
+/// The debug text of a value, with the present names for its types and fields, and without new fields.
 macro_rules! text {
     ($value:expr) => {
         [("Standing", "AcquisitionStatus"), ("standing:", "status:"), ("Survey", "LockListing")]
             .into_iter()
-            .chain([("Crowd", "QueueSummary"), ("Barred", "Blocked"), ("is_barred", "is_blocked")])
+            .chain([("Barred", "Blocked"), ("is_barred", "is_blocked")])
+            .chain([(", revocation: None", ""), (", revocation: Some(Eviction)", "")])
+            .chain([(", revocation: Some(MaximumHold)", "")])
             .fold(format!("{:?}", $value), |text, (old, new)| text.replace(old, new))
     };
 }
@@ -43,16 +45,11 @@ macro_rules! heard {
 
 /// Every read of every one of `$paths`.
 macro_rules! seen {
-    ($proto:ident, $reader:expr, $locks:ident, $longest:ident, $name_of:expr, $paths:expr) => {{
+    ($proto:ident, $reader:expr, $locks:ident, $name_of:expr, $paths:expr) => {{
         let (reader, root) = ($reader, $proto::Path::root());
         let viewer = reader.viewer();
         let mut seen = vec![text!(viewer.sessions(<_>::default()))];
         seen.push(text!(reader.ephemerals().collect::<Vec<_>>()));
-        // Locks that one command made may come in either order.
-        let (longest, count) = viewer.$longest(&root, usize::MAX);
-        let mut each: Vec<_> = longest.iter().map(|it| text!(it)).collect();
-        each.sort();
-        seen.push(text!((count, longest.iter().map(|it| it.waiters).collect::<Vec<_>>(), each)));
         for text in $paths {
             let path = $proto::Path::well_formed(text).unwrap();
             let parent = path.parent().unwrap_or(root.clone());
@@ -110,8 +107,23 @@ fn run_seed(seed: u64) -> usize {
 
         let mut old_effects = Vec::new();
         old.apply(convert(&command), time_ms, &mut old_effects);
-        let ours = heard!(present, effects, |it: &Change| it.node.text().into_owned());
-        let theirs = heard!(released, old_effects, |it: &Change| it.path.to_string());
+        let mut ours = heard!(present, effects, |it: &Change| it.node.text().into_owned());
+        let mut theirs = heard!(released, old_effects, |it: &Change| it.path.to_string());
+        if version > 1 {
+            // It lets a session give up its own node without a grant, and the two states then part.
+            let lacks_grant = |path| {
+                theirs.iter().any(|it| it.contains(&format!("has no write access to {path};")))
+            };
+            if own_deletions(&before, &command).into_iter().any(lacks_grant) {
+                break;
+            }
+            // It adds a warning, and stops that timer at an eviction, where version 1 did at the release.
+            let is_common = |it: &String| {
+                !it.starts_with("RivalRecipes") && !it.starts_with("StopTimer(MaximumHold")
+            };
+            ours.retain(is_common);
+            theirs.retain(is_common);
+        }
         compared += assert_alike(ours, theirs, &context);
 
         for effect in &effects {
@@ -131,6 +143,47 @@ fn run_seed(seed: u64) -> usize {
     compared
 }
 
+fn own_deletions<'a>(
+    state: &present::State,
+    command: &'a Command,
+) -> Vec<&'a quorlock_proto::Path> {
+    let Command::Request { session, operation: present::Operation::Transact { steps, .. }, .. } =
+        command
+    else {
+        return Vec::new();
+    };
+    let owner = |path| present::Reader::new(state, *session).peek(path)?.owner;
+    let own = steps.iter().filter_map(|step| match step {
+        present::Step::Delete { path, .. } if owner(path) == Some(*session) => Some(path),
+        _ => None,
+    });
+    own.collect()
+}
+
+/// The first release showed only one of those who hold by recipes that ignore each other.
+fn locks_with_rival_holders(reader: present::Reader) -> Vec<String> {
+    let viewer = reader.viewer();
+    let has_rivals = |lock: &&quorlock_proto::Path| {
+        let [holders, _] = viewer.queue(lock, [0..usize::MAX, 0..0]).unwrap();
+        holders.total > 1 && holders.items.iter().any(|it| it.mode == present::Mode::Exclusive)
+    };
+    let all = viewer.longest_queues(|_| true, 0..usize::MAX).items;
+    all.into_iter()
+        .filter(has_rivals)
+        .map(|lock| format!("holder: Holder {{ lock: {lock:?}"))
+        .collect()
+}
+
+fn without_states_in(lock: &str, text: &str) -> String {
+    let each = text.split("Contender { ").map(|entry| match entry.split_once("phase: ") {
+        Some((start, rest)) if start.starts_with(lock) => {
+            [start, &rest[rest.find("session: ").unwrap()..]].concat()
+        }
+        _ => entry.into(),
+    });
+    each.collect::<Vec<_>>().join("Contender { ")
+}
+
 fn compare_reads(
     (new, old): (&present::State, &released::State),
     session: SessionId,
@@ -138,22 +191,32 @@ fn compare_reads(
     context: &dyn std::fmt::Debug,
 ) -> usize {
     let reader = present::Reader::new(new, session);
-    let mut ours = seen!(
-        quorlock_proto,
-        reader,
-        locks,
-        longest_queues,
-        |it: &present::NodeName| it.as_str().into(),
-        paths
-    );
+    let mut ours =
+        seen!(quorlock_proto, reader, locks, |it: &present::NodeName| it.as_str().into(), paths);
     let mut theirs = seen!(
         released_proto,
         old.reader(convert(&session)),
         survey,
-        crowds,
         |it: &released_proto::Path| it.name().into(),
         paths
     );
+    for lock in locks_with_rival_holders(reader) {
+        ours.iter_mut().chain(&mut theirs).for_each(|text| *text = without_states_in(&lock, text));
+    }
+    // Locks that one command made may come in either order.
+    let longest = reader.viewer().longest_queues(|_| true, 0..usize::MAX).items;
+    let crowds =
+        old.reader(convert(&session)).viewer().crowds(&released_proto::Path::root(), usize::MAX).0;
+    let mut names: [Vec<_>; 2] = [
+        longest.iter().map(|it| it.as_str()).collect(),
+        crowds.iter().map(|it| it.head.holder.lock.as_str()).collect(),
+    ];
+    names.iter_mut().for_each(|each| each.sort());
+    // The first release's page listed nothing if the root could not be read, although `who` did.
+    if reader.get(&quorlock_proto::Path::root()).is_ok() {
+        ours.push(text!(names[0]));
+        theirs.push(text!(names[1]));
+    }
     let mut counters = new.counters();
     if new.version() > 1 {
         counters.data_bytes = old.counters().data_bytes;

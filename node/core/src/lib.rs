@@ -69,8 +69,8 @@ pub use incident::{Holder, Incident, IncidentKind, Party};
 pub use limits::{Limit, Limits};
 pub use locks::Heir;
 pub use read::{
-    Bookmark, Contender, Deadlock, Deadlocks, LockListing, Page, QueueSummary, Reader,
-    SessionSummary, Viewer, Wait, waits,
+    Bookmark, Contender, Deadlock, Deadlocks, Excerpt, LockListing, Page, Reader, SessionSummary,
+    Viewer, Wait, waits,
 };
 pub use reasons::Reason;
 pub use records::{ForeignNode, Inconsistent, Loader, Record, StateInFormat1, import, records};

@@ -76,7 +76,10 @@ impl Consensus {
             let member = Member {
                 peer_address: address.host_port.clone(),
                 is_learner: !metrics.membership_config.voter_ids().any(|voter| voter == *id),
-                lag: matched.map(|matched| entries.saturating_sub(matched.next_index())),
+                // One that has never answered this leader may have any part of the log.
+                lag: matched
+                    .filter(|it| it.is_some() || heard.is_some() || leads)
+                    .map(|matched| entries.saturating_sub(matched.next_index())),
                 silence: leads
                     .then_some(Duration::ZERO)
                     .or(heard.map(|at| at.into_inner().elapsed())),

@@ -68,6 +68,16 @@ impl Consensus {
         }
     }
 
+    /// The members that answer this node within `patience`. Without a leader, nobody else keeps track.
+    pub async fn reachable_members(&self, patience: Duration) -> Vec<u64> {
+        let ask = async |(id, address)| {
+            tokio::time::timeout(patience, self.build_of(id, address)).await.ok()?.map(|_| id)
+        };
+        let answers =
+            join_all(self.member_addresses().into_iter().map(ask).collect::<Vec<_>>()).await;
+        answers.into_iter().flatten().collect()
+    }
+
     /// Asks all `addresses` now, and returns the highest version that all have said they support.
     async fn common_version(&self, addresses: &BTreeMap<u64, MemberAddress>) -> u32 {
         let ask = async |(id, address): (&u64, &MemberAddress)| {

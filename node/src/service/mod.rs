@@ -291,6 +291,10 @@ impl Service {
         self.consensus.members_as_seen_by(self.route().ok()?.0).await
     }
 
+    pub async fn reachable_members(&self, patience: Duration) -> Vec<u64> {
+        self.consensus.reachable_members(patience).await
+    }
+
     /// Runs `work` on a copy of this node's state, which may be stale, while the node goes on.
     pub async fn inspect<T: Send + 'static>(
         &self,

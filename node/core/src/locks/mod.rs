@@ -10,7 +10,7 @@ mod hand_off;
 mod holds;
 mod queue;
 mod queues;
-mod recipes;
+pub(crate) mod recipes;
 mod slots;
 mod stored;
 

@@ -21,6 +21,16 @@ pub(super) fn is_reader(path: &Path) -> bool {
     ["__rlock__", "__READ__"].iter().any(|mark| path.name().contains(mark))
 }
 
+/// Whether a plain entry is a permit of Curator's semaphore. They queue in `leases`, beside the mutex in `locks`.
+pub(crate) fn is_curator_lease(path: &Path) -> bool {
+    is_named(path, "_c_", 36, "-lease-")
+}
+
+/// Whether a node may be a permit of kazoo's semaphore, which has no sequence number and so is in no queue.
+pub(crate) fn is_kazoo_lease(name: &str) -> bool {
+    name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Recipe {
     Native,

@@ -1,6 +1,5 @@
 //! Who holds what, and who waits, as far as one caller may know.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -14,6 +13,7 @@ use crate::command::Mode;
 use crate::credentials::{Access, Login, Permission, Principal};
 use crate::effect::Phase;
 use crate::incident::{Holder, Incident, Party};
+use crate::locks::recipes::is_curator_lease;
 use crate::locks::{Entry, Queue};
 use crate::state::State;
 
@@ -92,17 +92,6 @@ pub struct SessionSummary {
     pub is_blocked: bool,
     pub contenders: Vec<Contender>,
     pub has_more: bool,
-}
-
-/// A queue in short.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct QueueSummary {
-    /// Its first entry.
-    pub head: Contender,
-    /// How many entries wait.
-    pub waiters: usize,
-    /// When the first of them asked.
-    pub waiting_since_ms: Option<u64>,
 }
 
 /// For each lock that has been looked at, the plain entries that hold although the queue has not admitted them:
@@ -186,6 +175,10 @@ impl<'a> Viewer<'a> {
         let history = if from.is_none() { self.history(path) } else { Vec::new() };
         let (mut page, mut readers, mut bytes) =
             (LockListing { history, ..LockListing::default() }, Readers::new(), 0);
+        if from.is_none() {
+            page.contenders.extend(self.kazoo_leases(path).take(limit));
+            bytes += page.contenders.iter().map(Contender::weight).sum::<usize>();
+        }
         for (seen, (lock, queue)) in queues.enumerate() {
             if !self.may_see_lock(lock) {
                 continue;
@@ -258,29 +251,6 @@ impl<'a> Viewer<'a> {
         (page, None)
     }
 
-    /// The `limit` longest queues at and below `path`, and how many locks are there. It visits every
-    /// lock, so it is for a copy of the state.
-    pub fn longest_queues(self, path: &Path, limit: usize) -> (Vec<QueueSummary>, usize) {
-        let znodes = &self.state.znodes;
-        if znodes.get(path).is_some_and(|top| !top.acl().allows(self.principals, Permission::Read))
-        {
-            return (Vec::new(), 0);
-        }
-        let all = znodes.locks.queues.under(path, path);
-        let mut queues: Vec<_> =
-            all.filter(|(lock, _)| self.rights.allow(lock.as_str(), Access::Read)).collect();
-        queues.sort_by_cached_key(|(lock, queue)| {
-            (Reverse(queue.waiters()), znodes.tree.get(lock).map(|node| node.stat().created_zxid))
-        });
-        let shown = queues.iter().filter(|(lock, _)| self.may_see_lock(lock)).take(limit);
-        let summaries = shown.map(|(lock, queue)| QueueSummary {
-            head: self.contender(lock, (queue, queue.head()), &mut Readers::new()),
-            waiters: queue.waiters() as usize,
-            waiting_since_ms: queue.first_waiter().map(|entry| znodes.since_ms(entry)),
-        });
-        (summaries.collect(), queues.len())
-    }
-
     pub(super) fn contender(
         self,
         lock: &Path,
@@ -290,38 +260,62 @@ impl<'a> Viewer<'a> {
         let State { znodes, sessions, .. } = self.state;
         let session = znodes.stat_of(entry).owner;
         let owner = session.and_then(|id| sessions.get(id));
+        let phase = self.phase(lock, (queue, entry), readers);
         let mut shown = Contender {
             holder: znodes.holder(lock, entry, sessions),
             number: entry.number,
             mode: entry.mode(),
-            phase: entry
-                .acquisition()
-                .map_or(Phase::Waiting, |id| znodes.locks.acquisition(id).phase),
-            watches: queue.watched_by(entry),
+            phase,
+            watches: queue
+                .watched_by(entry)
+                .filter(|_| entry.as_plain().is_none() || phase == Phase::Waiting),
             session,
             user: owner.and_then(|it| it.ownership.user()).map(Into::into),
         };
         let Some(plain) = entry.as_plain() else { return shown };
-        // To the queue every plain entry is exclusive, but these recipes let their readers share.
-        if entry.is_plain_reader() {
+        // To the queue every plain entry is exclusive, but these recipes let several share.
+        if entry.is_plain_reader() || is_curator_lease(&plain.path) {
             shown.mode = Mode::Shared;
         }
-        shown.watches.take_if(|_| {
+        shown.holder.label = self.label_in(&plain.path);
+        shown
+    }
+
+    /// Recipes put their holder's name in its node.
+    pub(super) fn label_in(self, path: &Path) -> String {
+        let node = self.state.znodes.access(path, self.principals, Permission::Read).ok();
+        let value = node.and_then(|node| node.value()).unwrap_or_default();
+        String::from_utf8_lossy(&value[..value.len().min(MAX_LABEL_BYTES)]).into()
+    }
+
+    pub(super) fn phase(
+        self,
+        lock: &Path,
+        (queue, entry): (&Queue, &Entry),
+        readers: &mut Readers,
+    ) -> Phase {
+        let Some(plain) = entry.as_plain() else {
+            let locks = &self.state.znodes.locks;
+            return entry.acquisition().map_or(Phase::Waiting, |id| locks.acquisition(id).phase);
+        };
+        let mut holds_by_its_recipe = || {
+            if is_curator_lease(&plain.path) {
+                return !self.curator_lease_waits(lock, entry);
+            }
             let look =
                 || (queue.leading_readers().last().map(|it| it.number), queue.rival_holders());
             let (last_reader, rivals) = readers.entry(lock.clone()).or_insert_with(look);
             *last_reader >= Some(entry.number) || rivals.binary_search(&entry.number).is_ok()
-        });
-        if shown.watches.is_none() {
-            let is_blocked = owner.is_some_and(|it| it.block.is_some());
-            shown.phase = if is_blocked { Phase::Revoked } else { Phase::Granted };
+        };
+        match queue.watched_by(entry).is_none() || holds_by_its_recipe() {
+            true => self.phase_of_plain_holder(self.state.znodes.stat_of(entry).owner),
+            false => Phase::Waiting,
         }
-        // Recipes put their holder's name there.
-        let node = znodes.access(&plain.path, self.principals, Permission::Read).ok();
-        let value = node.and_then(|node| node.value()).unwrap_or_default();
-        shown.holder.label =
-            String::from_utf8_lossy(&value[..value.len().min(MAX_LABEL_BYTES)]).into();
-        shown
+    }
+
+    pub(super) fn phase_of_plain_holder(self, owner: Option<SessionId>) -> Phase {
+        let session = owner.and_then(|id| self.state.sessions.get(id));
+        if session.is_some_and(|it| it.block.is_some()) { Phase::Revoked } else { Phase::Granted }
     }
 }
 

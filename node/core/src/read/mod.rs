@@ -2,15 +2,16 @@
 
 mod deadlocks;
 mod lock_listing;
+mod overview;
+mod semaphores;
 
 use bytes::Bytes;
 use quorlock_proto::limits::PAGE_FILL_BYTES;
 use quorlock_proto::{Path, Refusal, SessionId};
 
 pub use self::deadlocks::{Deadlock, Deadlocks, Wait};
-pub use self::lock_listing::{
-    Bookmark, Contender, LockListing, QueueSummary, SessionSummary, Viewer, waits,
-};
+pub use self::lock_listing::{Bookmark, Contender, LockListing, SessionSummary, Viewer, waits};
+pub use self::overview::Excerpt;
 use crate::access::{Acl, Users};
 use crate::command::Secret;
 use crate::credentials::{Access, Login, Permission, Principal, Rule};

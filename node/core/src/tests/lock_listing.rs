@@ -77,11 +77,13 @@ fn pages_of_any_size_show_each_entry_once_and_look_at_no_other_nodes() {
         assert!(text.parse::<Bookmark>().is_err(), "{text}");
     }
 
-    let (longest, locks) =
-        Reader::new(&bench.state, session).viewer().longest_queues(&path("a"), 2);
-    let longest: Vec<_> =
-        longest.iter().map(|it| (it.head.holder.lock.as_str(), it.waiters)).collect();
-    assert_eq!((longest, locks), (vec![("/a/b", 2), ("/a", 0)], 3));
+    let viewer = Reader::new(&bench.state, session).viewer();
+    let found = viewer.longest_queues(|lock| lock.is_within(&path("a")), 0..2);
+    assert_eq!((found.items, found.total), (vec![&path("a/b"), &path("a")], 3));
+    let lists = viewer.queue(&path("a/b"), [0..9, 1..9]).unwrap();
+    let numbers =
+        lists.map(|it| (it.items.iter().map(|it| it.number).collect::<Vec<_>>(), it.total));
+    assert_eq!(numbers, [(vec![0], 1), (vec![2], 2)]);
 }
 
 #[test]

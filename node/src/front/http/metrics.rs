@@ -86,9 +86,12 @@ fn raft(registry: &mut Registry, Status { id, leader, progress, .. }: &Status) {
         ],
     );
     let (lags, answering) = (Labelled::<Gauge>::default(), Labelled::<Gauge>::default());
-    for (id, member) in &progress.members {
-        let (label, Some(lag)) = ([("member", id.to_string())], member.lag) else { continue };
-        lags.get_or_create(&label).set(lag as i64);
+    let leads = progress.members.values().any(|member| member.lag.is_some());
+    for (id, member) in progress.members.iter().filter(|_| leads) {
+        let label = [("member", id.to_string())];
+        if let Some(lag) = member.lag {
+            lags.get_or_create(&label).set(lag as i64);
+        }
         answering.get_or_create(&label).set(member.is_answering().into());
     }
     registry.register("raft_lag_entries", "On the leader: the entries that a member lacks", lags);

@@ -1,6 +1,7 @@
-//! The live page: three files, and the JSON that its script asks for each second.
+//! The live page: a few files, and the JSON that its script asks for each second.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -11,8 +12,8 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use quorlock_core::{Contender, Deadlock, Holder, Incident, Login, Mode, Phase, Viewer};
-use quorlock_proto::{Path, Refusal};
+use quorlock_core::{Contender, Deadlock, Excerpt, Holder, Incident, Login, Mode, Phase, Viewer};
+use quorlock_proto::{Path, Refusal, readable};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -24,8 +25,14 @@ use crate::transport::Caller;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-const LOCKS_SHOWN: usize = 10;
-const ENTRIES_SHOWN: usize = 50;
+/// The rows of a list that are shown at once.
+const ROWS: usize = 20;
+
+/// How long a node without a leader waits for the other members.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// An election's value can be large, and comes with each refresh.
+const VALUE_BYTES: usize = 1024;
 
 pub(super) fn routes() -> Router<Arc<Service>> {
     let file = |kind, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
@@ -34,12 +41,11 @@ pub(super) fn routes() -> Router<Arc<Service>> {
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (CACHE_CONTROL, "no-store"),
     ];
+    let script = |text| file("text/javascript; charset=utf-8", text);
     Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
-        .route(
-            "/page/script.js",
-            file("text/javascript; charset=utf-8", include_str!("page/script.js")),
-        )
+        .route("/page/script.js", script(include_str!("page/script.js")))
+        .route("/page/elements.js", script(include_str!("page/elements.js")))
         .route("/page/style.css", file("text/css; charset=utf-8", include_str!("page/style.css")))
         .route("/page/overview", get(overview))
         .layer(map_response(move |response: Response| {
@@ -47,11 +53,15 @@ pub(super) fn routes() -> Router<Arc<Service>> {
         }))
 }
 
-#[derive(Deserialize)]
+/// What the page's address asks for. Each number is the first row of a list.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Focus {
-    under: Option<String>,
-    /// The most contended one by default.
+    search: String,
     lock: Option<String>,
+    locks: usize,
+    holders: usize,
+    waiters: usize,
 }
 
 async fn overview(
@@ -62,7 +72,7 @@ async fn overview(
 ) -> Response {
     let from = [credentials::address(caller.address)];
     let look = move |state: &quorlock_core::State| {
-        locks(Viewer::new(state, &login, &from, unix_ms())?, focus)
+        Viewer::new(state, &login, &from, unix_ms()).map(|viewer| locks(viewer, &focus))
     };
     match tokio::join!(service.inspect(look), cluster(&service)) {
         (Ok(locks), cluster) => Json(json!({"cluster": cluster, "locks": locks})).into_response(),
@@ -72,10 +82,13 @@ async fn overview(
 
 async fn cluster(service: &Service) -> Value {
     let (as_led, status) = (service.members_as_led().await, service.status());
+    let reachable =
+        if as_led.is_some() { Vec::new() } else { service.reachable_members(PATIENCE).await };
     let members = as_led.as_ref().unwrap_or(&status.progress.members).iter().map(|(id, member)| {
         let role = match as_led {
-            _ if status.leader == Ok(*id) => "leader",
-            None => "unknown",
+            None if reachable.contains(id) => "up",
+            None => "silent",
+            Some(_) if status.leader == Ok(*id) => "leader",
             Some(_) if !member.is_answering() => "silent",
             Some(_) if member.is_learner => "learner",
             Some(_) => "follower",
@@ -98,33 +111,60 @@ async fn cluster(service: &Service) -> Value {
     })
 }
 
-fn locks(viewer: Viewer, Focus { under, lock }: Focus) -> Result<Value, Refusal> {
-    let under = under.map_or(Ok(Path::root()), |text| text.parse())?;
-    let (longest, count) = viewer.longest_queues(&under, LOCKS_SHOWN);
-    let lock = lock.map(|text| text.parse::<Path>()).transpose()?;
-    let lock = lock.or_else(|| longest.first().map(|summary| summary.head.holder.lock.clone()));
-    let mut queue = match &lock {
-        Some(lock) => viewer.locks(lock, None, ENTRIES_SHOWN + 1)?.contenders,
-        None => Vec::new(),
+fn rows_from(first: usize) -> std::ops::Range<usize> {
+    first..first.saturating_add(ROWS)
+}
+
+fn list<T>(excerpt: &Excerpt<T>, first: usize, item: impl Fn(&T) -> Value) -> Value {
+    json!({"first": first, "step": ROWS, "total": excerpt.total, "items": excerpt.items.iter().map(item).collect::<Value>()})
+}
+
+fn locks(viewer: Viewer, focus: &Focus) -> Value {
+    let part = focus.search.to_lowercase();
+    let has_part = |name: &str| name.to_lowercase().contains(&part);
+    let matches = |lock: &Path| {
+        part.is_empty()
+            || has_part(lock.as_str())
+            || readable(lock.as_str()).is_some_and(|it| has_part(&it))
     };
-    queue.retain(|entry| Some(&entry.holder.lock) == lock.as_ref());
-    let longest = longest.iter().map(|summary| {
-        json!({"head": contender(&summary.head), "waiters": summary.waiters, "waiting_since_ms": summary.waiting_since_ms})
-    });
+    let summary = |lock: &&Path| {
+        let lists = viewer.queue(lock, [0..1, 0..1]).ok();
+        let [holders, waiters] =
+            [0, 1].map(|side| lists.as_ref().map(|it| list(&it[side], 0, contender)));
+        json!({"lock": name(lock), "holders": holders, "waiters": waiters})
+    };
+    let chosen = |text: &String| {
+        chosen(viewer, text, focus).unwrap_or_else(|refusal| json!({"problem": refusal.message()}))
+    };
+    let root = Path::root();
+    json!({
+        "found": list(&viewer.longest_queues(matches, rows_from(focus.locks)), focus.locks, summary),
+        "chosen": focus.lock.as_ref().map(chosen),
+        "deadlocks": viewer.deadlocks(&root, unix_ms()).shown.iter().map(deadlock).collect::<Value>(),
+        "history": history(viewer, &root),
+    })
+}
+
+fn chosen(viewer: Viewer, text: &str, focus: &Focus) -> Result<Value, Refusal> {
+    let lock: Path = text.parse()?;
+    let [holders, waiters] = viewer.queue(&lock, [focus.holders, focus.waiters].map(rows_from))?;
     Ok(json!({
-        "count": count,
-        "crowds": longest.collect::<Value>(),
-        "lock": lock,
-        "queue": queue.iter().take(ENTRIES_SHOWN).map(contender).collect::<Value>(),
-        "has_more": queue.len() > ENTRIES_SHOWN,
-        "deadlocks": viewer.deadlocks(&under, unix_ms()).shown.iter().map(deadlock).collect::<Value>(),
-        "history": viewer.history(&under).iter().rev().map(|it| incident(it)).collect::<Value>(),
+        "lock": name(&lock),
+        "holders": list(&holders, focus.holders, contender),
+        "waiters": list(&waiters, focus.waiters, contender),
+        "history": history(viewer, &lock),
     }))
 }
 
+fn name(lock: &Path) -> Value {
+    json!({"path": lock, "reads_as": readable(lock.as_str())})
+}
+
 /// A token can be past the integers of JavaScript.
-fn holder(Holder { lock, identity, label, token, since_ms, .. }: &Holder) -> Value {
-    json!({"lock": lock, "identity": identity, "label": label, "token": token.to_string(), "since_ms": since_ms})
+fn holder(Holder { lock, identity, label, token, since_ms, value }: &Holder) -> Value {
+    let more = if value.len() > VALUE_BYTES { "…" } else { "" };
+    let value = String::from_utf8_lossy(&value[..value.len().min(VALUE_BYTES)]) + more;
+    json!({"lock": name(lock), "identity": identity, "label": label, "token": token.to_string(), "since_ms": since_ms, "value": value})
 }
 
 fn contender(entry: &Contender) -> Value {
@@ -140,16 +180,17 @@ fn contender(entry: &Contender) -> Value {
         Mode::Permits { take, of } => format!("{take} of {of}"),
         Mode::Candidate => "candidate".into(),
     };
-    json!({"holder": holder(&entry.holder), "number": entry.number, "watches": entry.watches, "state": state, "mode": mode})
+    json!({"holder": holder(&entry.holder), "number": entry.number, "watches": entry.watches, "state": state, "mode": mode, "user": entry.user})
 }
 
 fn deadlock(Deadlock { waits }: &Deadlock) -> Value {
-    let each = waits.iter().map(
-        |it| json!({"waiter": holder(&it.waiter.holder), "blocker": holder(&it.blocker.holder)}),
-    );
+    let each = waits
+        .iter()
+        .map(|it| json!({"waiter": contender(&it.waiter), "blocker": contender(&it.blocker)}));
     each.collect()
 }
 
-fn incident(Incident { time_ms, who, what, why, holder: loser, .. }: &Incident) -> Value {
-    json!({"time_ms": time_ms, "who": who, "what": what, "why": why, "holder": loser.as_ref().map(holder)})
+fn history(viewer: Viewer, path: &Path) -> Value {
+    let incident = |Incident { number, time_ms, who, what, why, holder: loser, .. }: &Incident| json!({"number": number, "time_ms": time_ms, "who": who, "what": what, "why": why, "holder": loser.as_ref().map(holder)});
+    viewer.history(path).iter().rev().map(|it| incident(it)).collect()
 }
