@@ -24,6 +24,8 @@ mod leases;
 mod limits;
 mod links;
 mod lost_messages;
+mod manual;
+mod manual_snippets;
 mod members;
 mod metrics;
 mod outages;
