@@ -18,7 +18,8 @@ fn frames(stream: &[u8], piece: usize) -> (Vec<Bytes>, bool) {
     let (mut input, mut frames) = (BytesMut::new(), Vec::new());
     for bytes in stream.chunks(piece) {
         input.extend_from_slice(bytes);
-        while let Some(frame) = jute::take_frame(&mut input, jute::DEFAULT_FRAME_BYTES).transpose() {
+        while let Some(frame) = jute::take_frame(&mut input, jute::DEFAULT_FRAME_BYTES).transpose()
+        {
             let Ok(frame) = frame else { return (frames, true) };
             frames.push(frame);
         }
