@@ -240,7 +240,8 @@ async fn the_four_letter_words_tell_how_a_node_is() {
         ("mntr", "zk_znode_count\t4\nzk_watch_count\t1\n"),
         ("envi", "Environment:\nzookeeper.version=3.9."),
         ("conf", &format!("maxSessionTimeout=600000\nserverId={leader}\n")),
-        ("dump", "dump is not executed"),
+        ("dump", "Global Sessions(1):"),
+        ("crst", "crst is not executed"),
     ] {
         let answer = ask(&address, word).await;
         assert!(answer.contains(expected), "{word}: {answer}");
