@@ -408,11 +408,12 @@ def test_its_size_does_not_grow_with_the_locks(site, open_page):
 
 def test_prometheus_reads_the_metrics_and_the_alerts_name_only_those(site, browser):
     """Some series exist only during a deadlock, and some only with TLS."""
-    names = set()
+    names, leader = set(), site.cluster.leader()
 
     def scrape(scheme, **options):
         page = browser.new_page(ignore_https_errors=True, **options)
-        text = page.request.get(f"{scheme}://{site.cluster.nodes[0].http_address}/metrics").text()
+        answer = page.request.get(f"{scheme}://{leader.http_address}/metrics")
+        text = answer.text() if answer.ok else "# EOF\n"
         page.close()
         names.update(
             it.name for each in text_string_to_metric_families(text) for it in each.samples
@@ -423,7 +424,8 @@ def test_prometheus_reads_the_metrics_and_the_alerts_name_only_those(site, brows
     for client, lock in [(one, "/a"), (other, "/b"), (one, "/b"), (other, "/a")]:
         entry(client, lock)
     until("the deadlock shows", lambda: "quorlock_deadlock" in scrape("http"))
-    scrape("https", http_credentials=site.turn_tls_on())
+    login, plain = site.turn_tls_on(), set(names)
+    until("it has a quorum again", lambda: scrape("https", http_credentials=login) != plain)
     rules = (Path(__file__).parents[2] / "cluster-scripts/alerts.yaml").read_text()
     used = set(re.findall(r"quorlock_\w+", rules))
     assert len(used) > 4 and used <= names
