@@ -28,6 +28,10 @@ pub struct Options {
     pub(crate) discovery: bool,
 }
 
+// Renewed certificates are swapped in whole, so a panic leaves nothing half changed.
+impl std::panic::UnwindSafe for Options {}
+impl std::panic::RefUnwindSafe for Options {}
+
 /// Keeps a credential out of logs.
 #[derive(Clone, Default)]
 pub(crate) struct Hidden<T>(pub T);

@@ -18,7 +18,7 @@ use crate::codec;
 use crate::fine_timer::FineTimer;
 use crate::raft::Route;
 
-/// An entry of this [`weight`] takes no further request.
+/// An entry of this weight takes no further request.
 pub(super) const ENTRY_WEIGHT: usize = 1 << 20;
 
 /// No entry takes more renewals than this, so that they too leave room.
