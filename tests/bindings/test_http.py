@@ -82,3 +82,10 @@ def test_with_tls_a_lease_is_its_users_alone(secured, name, version):
     for verb in ("inspect", "renew", "release"):
         assert call(verb, lease, *mail)[0] in (401, 403)
     assert call("release", lease, "--cert", secured.tls / "shop.pem") == (200, {"was_held": True})
+
+
+def test_a_refusal_reaches_a_caller_whose_body_is_slow(secured):
+    url = f"https://{secured.nodes[0].http_address}/v1/acquire"
+    slow = ["--http2", "--limit-rate", "30k", "--cacert", secured.tls / "ca.pem"]
+    command = ["curl", "--silent", "--write-out", "%{http_code}", *slow, "--json", "@-", url]
+    assert subprocess.check_output(command, input=b" " * 60_000).endswith(b"401")

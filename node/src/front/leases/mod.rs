@@ -9,6 +9,8 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::header::ORIGIN;
 use axum::routing::post;
 use axum::{Json, Router};
+use bytes::Bytes;
+use quorlock_core::Login;
 use quorlock_proto::host::now;
 use quorlock_proto::{Code, Refusal};
 use serde::de::DeserializeOwned;
@@ -43,14 +45,14 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Call<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, Problem> {
-        // A browser sends this with every POST, even to a name that has been rebound to this host, and
-        // would add the credentials that it has for the live page. Nor can a form send JSON.
-        if request.headers().contains_key(ORIGIN) {
-            let problem =
-                "a web page may not call this; call it from a server, with no Origin header";
-            return Err(Refusal::new(Code::PermissionDenied, problem).into());
-        }
-        let login = super::admit(service, request.headers(), request.extensions())?;
+        let login = match admit(service, &request) {
+            Ok(login) => login,
+            Err(problem) => {
+                // An answer before the body has come resets an HTTP/2 stream, and curl then drops the answer.
+                _ = Bytes::from_request(request, service).await;
+                return Err(problem);
+            }
+        };
         let caller = request.extensions().get().cloned();
         let Caller { address, budget, .. } = caller.expect("every call has come over a connection");
         let Json(body) = Json::from_request(request, service).await?;
@@ -61,6 +63,16 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Call<T> {
             ip,
         ))
     }
+}
+
+fn admit(service: &Service, request: &Request) -> Result<Login, Problem> {
+    // A browser sends this with every POST, even to a name that has been rebound to this host, and
+    // would add the credentials that it has for the live page. Nor can a form send JSON.
+    if request.headers().contains_key(ORIGIN) {
+        let problem = "a web page may not call this; call it from a server, with no Origin header";
+        return Err(Refusal::new(Code::PermissionDenied, problem).into());
+    }
+    Ok(super::admit(service, request.headers(), request.extensions())?)
 }
 
 async fn acquire(Call(leases, body, from): Call<AcquireBody>) -> Answer {
