@@ -134,7 +134,9 @@ final class JavaOnly {
     untilQueue(client, "java/future", 1);
     // A callback that waits for another future must not hold that one up.
     CompletableFuture<Guard> next =
-        client.lockAsync("java/future").thenApply(it -> it.closeAsync().thenApply(done -> it).join());
+        client
+            .lockAsync("java/future")
+            .thenApply(it -> it.closeAsync().thenApply(done -> it).join());
     guard.close();
     assert next.get().token() > guard.token() && lost.get() == Loss.RELEASED;
   }

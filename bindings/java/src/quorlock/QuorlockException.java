@@ -53,7 +53,7 @@ public class QuorlockException extends RuntimeException {
   public static class Busy extends QuorlockException {
     private static final long serialVersionUID = 1;
 
-    private Busy(Object[] outcome) {
+    Busy(Object[] outcome) {
       super(outcome);
     }
 
