@@ -134,7 +134,7 @@ impl Args {
 }
 
 fn has_rival_holders(lock: &Queue) -> bool {
-    lock.holders.len() > 1 && lock.holders.iter().any(|it| contenders::mode(it).0 == "exclusive")
+    lock.holders.len() > 1 && lock.holders.iter().any(|it| matches!(it.mode, Mode::Exclusive))
 }
 
 /// Each names its lock, so that `grep` finds whole rows.

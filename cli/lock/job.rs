@@ -187,9 +187,7 @@ impl<'a> Job<'a> {
 fn name_the_stopped(all: &[String]) {
     let (named, others) = all.split_at(all.len().min(MOST_NAMED));
     if !named.is_empty() {
-        let others =
-            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-        let named = named.join(", ");
+        let (named, others) = (named.join(", "), super::and_more(others.len()));
         note(format_args!(
             "stopped what the command left running: {named}{others}; --linger sets how long it may run"
         ));

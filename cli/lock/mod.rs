@@ -227,14 +227,15 @@ async fn say_for_whom(client: &Client, name: &Path) -> std::convert::Infallible 
         if let Some([first, others @ ..]) = client.holders(name).await.ok().as_deref()
             && said.replace(first.token) != Some(first.token)
         {
-            let others = if others.is_empty() {
-                String::new()
-            } else {
-                format!(" and {} more", others.len())
-            };
+            let others = and_more(others.len());
             note(format_args!("waiting for {name}, held by {first}{others}"));
         }
     }
+}
+
+/// The end of a list that names only its first items.
+fn and_more(count: usize) -> String {
+    if count == 0 { String::new() } else { format!(" and {count} more") }
 }
 
 /// This program, with one of its hidden subcommands.

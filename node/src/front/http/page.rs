@@ -31,9 +31,6 @@ const ROWS: usize = 20;
 /// How long a node without a leader waits for the other members.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// An election's value can be large, and comes with each refresh.
-const VALUE_BYTES: usize = 1024;
-
 pub(super) fn routes() -> Router<Arc<Service>> {
     let file = |kind, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
     let headers = [
@@ -162,8 +159,7 @@ fn name(lock: &Path) -> Value {
 
 /// A token can be past the integers of JavaScript.
 fn holder(Holder { lock, identity, label, token, since_ms, value }: &Holder) -> Value {
-    let more = if value.len() > VALUE_BYTES { "…" } else { "" };
-    let value = String::from_utf8_lossy(&value[..value.len().min(VALUE_BYTES)]) + more;
+    let value = String::from_utf8_lossy(value);
     json!({"lock": name(lock), "identity": identity, "label": label, "token": token.to_string(), "since_ms": since_ms, "value": value})
 }
 
