@@ -241,6 +241,8 @@ def test_it_says_what_who_says(site, open_page):
     one, other = site.kazoo(), site.kazoo()
     for client, name in [(one, "ann"), (other, "ben")]:
         client.Semaphore("/pool", name, max_leases=3).acquire()
+    # A client that waits for a permit holds this mutex meanwhile.
+    one.Lock("/pool-__lock__", "cid").acquire()
 
     # Curator's semaphore, with two holders and a third client that waits with the mutex.
     def curator(client, under, mark):
@@ -274,6 +276,12 @@ def test_it_says_what_who_says(site, open_page):
         rows = said["holders"] + said["waiters"]
         assert [it["state"] for it in rows] == states
         expect(column(page, "chosen", "Token")).to_have_text([str(it["token"]) for it in rows])
+
+    # Whoever comes upon the waiters of kazoo's semaphore sees its holders too.
+    page.goto(f"{origin}#lock=/pool-__lock__")
+    expect(column(page, "chosen", "State")).to_have_count(3)
+    everything = {it["path"]: it for it in json.loads(site.run("who", "--json"))["locks"]}
+    assert sorted(it["label"] for it in everything["/pool"]["holders"]) == ["ann", "ben"]
 
 
 def test_a_refresh_keeps_the_focus_and_the_selection_as_rows_come_and_move(site, open_page):

@@ -31,6 +31,14 @@ pub(crate) fn is_kazoo_lease(name: &str) -> bool {
     name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// Added to the path of kazoo's semaphore, it names the mutex at which its waiters queue.
+pub(crate) const KAZOO_WAITERS: &str = "-__lock__";
+
+/// The semaphore for which the entries of `lock` wait, if it is such a mutex.
+pub(crate) fn kazoo_semaphore_of(lock: &Path) -> Option<Path> {
+    Path::well_formed(lock.as_str().strip_suffix(KAZOO_WAITERS)?).ok()
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Recipe {
     Native,

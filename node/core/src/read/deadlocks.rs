@@ -10,7 +10,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use quorlock_proto::limits::DEADLOCK_AGE;
 use quorlock_proto::{Path, SessionId};
 
-use super::lock_listing::{Contender, Readers, Viewer};
+use super::lock_listing::{Contender, HoldersByRecipe, Viewer};
 use crate::command::Mode;
 use crate::effect::Phase;
 use crate::locks::{Entry, Queue, Recipe};
@@ -90,7 +90,7 @@ impl Viewer<'_> {
     }
 
     fn waits_at(self, at: &Blockade, is_in: &impl Fn(&&Party) -> bool) -> Vec<Wait> {
-        let show = |entry| self.contender(at.lock, (at.queue, entry), &mut Readers::new());
+        let show = |entry| self.contender(at.lock, (at.queue, entry), &mut HoldersByRecipe::new());
         let first = at.blockers.iter().find(is_in);
         let second = at.blockers.iter().filter(is_in).find(|it| Some(it.0) != first.map(|it| it.0));
         let waits = at.waiters.iter().filter(is_in).filter_map(|(session, waiter)| {

@@ -13,7 +13,7 @@ use crate::command::Mode;
 use crate::credentials::{Access, Login, Permission, Principal};
 use crate::effect::Phase;
 use crate::incident::{Holder, Incident, Party};
-use crate::locks::recipes::is_curator_lease;
+use crate::locks::recipes::{is_curator_lease, kazoo_semaphore_of};
 use crate::locks::{Entry, Queue};
 use crate::state::State;
 
@@ -96,7 +96,7 @@ pub struct SessionSummary {
 
 /// For each lock that has been looked at, the plain entries that hold although the queue has not admitted them:
 /// readers up to the last with only readers ahead, and those of rival recipes.
-pub(super) type Readers = BTreeMap<Path, (Option<u64>, Vec<u64>)>;
+pub(super) type HoldersByRecipe = BTreeMap<Path, (Option<u64>, Vec<u64>)>;
 
 /// The locks and sessions that grants and access lists show to one caller.
 #[derive(Clone, Copy, Debug)]
@@ -173,8 +173,8 @@ impl<'a> Viewer<'a> {
             self.state.znodes.locks.queues.under(top, start.unwrap_or(top))
         });
         let history = if from.is_none() { self.history(path) } else { Vec::new() };
-        let (mut page, mut readers, mut bytes) =
-            (LockListing { history, ..LockListing::default() }, Readers::new(), 0);
+        let (mut page, mut by_recipe, mut bytes) =
+            (LockListing { history, ..LockListing::default() }, HoldersByRecipe::new(), 0);
         if from.is_none() {
             page.contenders.extend(self.kazoo_leases(path).take(limit));
             bytes += page.contenders.iter().map(Contender::weight).sum::<usize>();
@@ -189,12 +189,16 @@ impl<'a> Viewer<'a> {
             }
             let number = from.filter(|from| from.lock == *lock).map_or(0, |from| from.number);
             for entry in queue.starting_at(number) {
-                if page.contenders.len() == limit || bytes >= PAGE_FILL_BYTES {
+                let is_head = entry.number == queue.head().number;
+                let semaphore = kazoo_semaphore_of(lock).filter(|_| is_head);
+                let leases = semaphore.iter().flat_map(|it| self.kazoo_leases(it));
+                let mut shown: Vec<_> = leases.take(limit - 1).collect();
+                if page.contenders.len() + shown.len() >= limit || bytes >= PAGE_FILL_BYTES {
                     return Ok(LockListing { next: stop_at(entry.number), ..page });
                 }
-                let contender = self.contender(lock, (queue, entry), &mut readers);
-                bytes += contender.weight();
-                page.contenders.push(contender);
+                shown.push(self.contender(lock, (queue, entry), &mut by_recipe));
+                bytes += shown.iter().map(Contender::weight).sum::<usize>();
+                page.contenders.append(&mut shown);
             }
         }
         Ok(page)
@@ -218,7 +222,7 @@ impl<'a> Viewer<'a> {
     /// the root sees its own user's.
     pub fn sessions(self, after: SessionId) -> (Vec<SessionSummary>, Option<SessionId>) {
         let sees_all = self.rights.allow("/", Access::Read);
-        let (mut page, mut readers) = (Vec::new(), Readers::new());
+        let (mut page, mut by_recipe) = (Vec::new(), HoldersByRecipe::new());
         let (mut work, mut bytes, mut last) = (0, 0, after);
         for (id, session) in self.state.sessions.after(after) {
             if page.len() == MAX_PAGE || work >= LOCKS_PER_PAGE || bytes >= PAGE_FILL_BYTES {
@@ -232,7 +236,7 @@ impl<'a> Viewer<'a> {
             let mut places = self.state.znodes.places_of(id);
             let listed = places.by_ref().take(MAX_PAGE);
             let contenders: Vec<_> = listed
-                .map(|at| self.contender(&at.lock, self.state.znodes.entry_at(&at), &mut readers))
+                .map(|at| self.contender(&at.lock, self.state.znodes.entry_at(&at), &mut by_recipe))
                 .filter(|contender| self.may_see_lock(&contender.holder.lock))
                 .collect();
             work += self.state.znodes.owned_by(id);
@@ -255,12 +259,12 @@ impl<'a> Viewer<'a> {
         self,
         lock: &Path,
         (queue, entry): (&Queue, &Entry),
-        readers: &mut Readers,
+        by_recipe: &mut HoldersByRecipe,
     ) -> Contender {
         let State { znodes, sessions, .. } = self.state;
         let session = znodes.stat_of(entry).owner;
         let owner = session.and_then(|id| sessions.get(id));
-        let phase = self.phase(lock, (queue, entry), readers);
+        let phase = self.phase(lock, (queue, entry), by_recipe);
         let mut shown = Contender {
             holder: znodes.holder(lock, entry, sessions),
             number: entry.number,
@@ -292,7 +296,7 @@ impl<'a> Viewer<'a> {
         self,
         lock: &Path,
         (queue, entry): (&Queue, &Entry),
-        readers: &mut Readers,
+        by_recipe: &mut HoldersByRecipe,
     ) -> Phase {
         let Some(plain) = entry.as_plain() else {
             let locks = &self.state.znodes.locks;
@@ -304,7 +308,7 @@ impl<'a> Viewer<'a> {
             }
             let look =
                 || (queue.leading_readers().last().map(|it| it.number), queue.rival_holders());
-            let (last_reader, rivals) = readers.entry(lock.clone()).or_insert_with(look);
+            let (last_reader, rivals) = by_recipe.entry(lock.clone()).or_insert_with(look);
             *last_reader >= Some(entry.number) || rivals.binary_search(&entry.number).is_ok()
         };
         match queue.watched_by(entry).is_none() || holds_by_its_recipe() {

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use quorlock_proto::{Path, Refusal};
 
-use super::lock_listing::Readers;
+use super::lock_listing::HoldersByRecipe;
 use super::{Contender, Viewer};
 use crate::credentials::Access;
 use crate::effect::Phase;
+use crate::locks::recipes::kazoo_semaphore_of;
 
 /// Some items of a list, and its whole length.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,12 +56,16 @@ impl<'a> Viewer<'a> {
     ) -> Result<[Excerpt<Contender>; 2], Refusal> {
         self.rights.require(lock.as_str(), Access::Read)?;
         let mut lists = [(); 2].map(|()| Excerpt { items: Vec::new(), total: 0 });
-        self.kazoo_leases(lock).for_each(|lease| lists[0].count(&wanted[0], || lease));
+        let semaphore = kazoo_semaphore_of(lock);
+        let leases = self.kazoo_leases(semaphore.as_ref().unwrap_or(lock));
+        leases.for_each(|lease| lists[0].count(&wanted[0], || lease));
         let queue = self.state.znodes.locks.queues.get(lock).filter(|_| self.may_see_lock(lock));
-        let (Some(queue), readers) = (queue, &mut Readers::new()) else { return Ok(lists) };
+        let (Some(queue), by_recipe) = (queue, &mut HoldersByRecipe::new()) else {
+            return Ok(lists);
+        };
         for entry in queue.starting_at(0) {
-            let side = usize::from(self.phase(lock, (queue, entry), readers) == Phase::Waiting);
-            lists[side].count(&wanted[side], || self.contender(lock, (queue, entry), readers));
+            let side = usize::from(self.phase(lock, (queue, entry), by_recipe) == Phase::Waiting);
+            lists[side].count(&wanted[side], || self.contender(lock, (queue, entry), by_recipe));
         }
         Ok(lists)
     }

@@ -6,7 +6,7 @@ use super::{Contender, Viewer};
 use crate::command::Mode;
 use crate::incident::Holder;
 use crate::locks::Entry;
-use crate::locks::recipes::is_kazoo_lease;
+use crate::locks::recipes::{KAZOO_WAITERS, is_kazoo_lease};
 
 impl<'a> Viewer<'a> {
     /// Curator takes the mutex beside `leases`, adds its lease, and keeps the mutex until there is room.
@@ -22,10 +22,10 @@ impl<'a> Viewer<'a> {
         turn.is_some_and(|turn| turn.owner == lease.owner && turn.created_zxid < lease.created_zxid)
     }
 
-    /// The holders, if `path` is kazoo's semaphore. Its waiters queue at the same path with `-__lock__` added.
+    /// The holders, if `path` is kazoo's semaphore.
     pub(super) fn kazoo_leases(self, path: &'a Path) -> impl Iterator<Item = Contender> {
         let (znodes, sessions) = (&self.state.znodes, &self.state.sessions);
-        let mutex = Path::well_formed(&format!("{path}-__lock__")).ok();
+        let mutex = Path::well_formed(&format!("{path}{KAZOO_WAITERS}")).ok();
         let is_one = mutex.is_some_and(|it| znodes.get(&it).is_some()) && self.may_see_lock(path);
         let names =
             znodes.get(path).filter(|_| is_one).map(|node| znodes.children((node, path), ""));
