@@ -147,9 +147,7 @@ fn save(dir: &Path, name: &str, text: &str, mode: u32) -> anyhow::Result<()> {
     let draft = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(dir);
     let saved = draft.and_then(|mut draft| {
         draft.write_all(text.as_bytes())?;
-        draft.as_file().sync_all()?;
-        draft.persist(&file)?;
-        fs::File::open(dir)?.sync_all()
+        quorlock_node::put_in_place(draft, &file)
     });
     saved.with_context(|| format!("cannot write {}", file.display()))?;
     Ok(say(file.display())?)

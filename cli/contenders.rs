@@ -1,16 +1,17 @@
 //! The words and the JSON for a queue's entries, which `who`, `sessions` and `evict` share.
 
 use quorlock_client::{Contender, Mode, Party, Phase};
+use quorlock_proto::words;
 use serde_json::{Value, json};
 
 use crate::output::{holder_json, or_dash};
 
 pub fn state(entry: &Contender) -> &'static str {
     match entry.phase {
-        Phase::Waiting => "waiting",
-        Phase::Revoked => "revoked",
-        Phase::Released => "released",
-        Phase::Holding => "holding",
+        Phase::Waiting => words::WAITING,
+        Phase::Revoked => words::REVOKED,
+        Phase::Released => words::RELEASED,
+        Phase::Holding => words::HOLDING,
         _ => "unknown",
     }
 }
@@ -18,10 +19,10 @@ pub fn state(entry: &Contender) -> &'static str {
 /// Its name, and the permits that it takes and that there are.
 pub fn mode(entry: &Contender) -> (&'static str, Option<(u32, u32)>) {
     match entry.mode {
-        Mode::Shared => ("shared", None),
-        Mode::Permits { take, of, .. } => ("permits", Some((take, of))),
-        Mode::Candidate => ("candidate", None),
-        _ => ("exclusive", None),
+        Mode::Shared => (words::SHARED, None),
+        Mode::Permits { take, of, .. } => (words::PERMITS, Some((take, of))),
+        Mode::Candidate => (words::CANDIDATE, None),
+        _ => (words::EXCLUSIVE, None),
     }
 }
 

@@ -59,11 +59,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 impl Args {
     async fn read(&self, client: &Client) -> Result<(Survey, Vec<Deadlock>), Error> {
         let limit = if self.all { usize::MAX } else { self.limit.get() };
-        let survey = client.who_page(&self.path, self.from.as_deref(), limit).await?;
+        let listing = client.who_page(&self.path, self.from.as_deref(), limit).await?;
         match client.deadlocks(&self.path).await {
             // A node of release 0.1.0 does not know the question.
-            Err(error) if error.code() == Some(Code::InvalidArgument) => Ok((survey, Vec::new())),
-            deadlocks => Ok((survey, deadlocks?)),
+            Err(error) if error.code() == Some(Code::InvalidArgument) => Ok((listing, Vec::new())),
+            deadlocks => Ok((listing, deadlocks?)),
         }
     }
 
@@ -71,11 +71,11 @@ impl Args {
         let (redraws, mut shown) = (io::stdout().is_terminal() && !self.format.json, None);
         loop {
             match self.read(client).await {
-                Ok(survey) if redraws || shown.as_ref() != Some(&survey) => {
+                Ok(listing) if redraws || shown.as_ref() != Some(&listing) => {
                     if !self.format.json {
                         io::stdout().write_all(if redraws { CLEAR_SCREEN } else { b"\n" })?;
                     }
-                    self.print(shown.insert(survey))?;
+                    self.print(shown.insert(listing))?;
                 }
                 Ok(_) => {}
                 Err(outage @ Error::Unavailable(_)) => note(outage),
@@ -85,8 +85,8 @@ impl Args {
         }
     }
 
-    fn print(&self, (survey, deadlocks): &(Survey, Vec<Deadlock>)) -> io::Result<()> {
-        let Survey { locks, history, next, .. } = survey;
+    fn print(&self, (listing, deadlocks): &(Survey, Vec<Deadlock>)) -> io::Result<()> {
+        let Survey { locks, history, next, .. } = listing;
         if self.format.json {
             let each =
                 |entries: &[Contender]| entries.iter().map(contenders::json).collect::<Value>();

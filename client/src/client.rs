@@ -65,11 +65,9 @@ impl Client {
     pub(crate) async fn open(dialer: Arc<Dialer>, options: Options) -> Result<Self, Error> {
         limits::check_session_timeout(options.session_timeout)?;
         let host = gethostname::gethostname().to_string_lossy().into_owned();
-        // A simulated run must not depend on where it runs.
-        let (host, pid) =
-            if cfg!(simulation) { ("".into(), 0) } else { (host, std::process::id()) };
         let host = options.host_name.unwrap_or(host);
         let timeout_ms = options.session_timeout.as_millis() as u32;
+        let pid = std::process::id();
         let open = wire::Open { timeout_ms, host, pid, digests: options.digests.0 };
         let session = Session::new(open, clock::now());
         let (intents, queue) = mpsc::unbounded_channel();

@@ -27,10 +27,7 @@ pub(crate) fn jittered(pause: Duration) -> Duration {
 }
 
 fn chance() -> u8 {
-    #[cfg(not(simulation))]
-    return rand::random();
-    #[cfg(simulation)]
-    return quorlock_proto::host::process().random() as u8;
+    rand::random()
 }
 
 /// For a client that needs only its next renewal. A new leader has a crowd of them to take back, so

@@ -5,20 +5,20 @@ use std::time::Duration;
 /// It is as coarse as tokio's, except on Linux.
 pub(crate) struct FineTimer {
     /// None if there was no descriptor to be had.
-    #[cfg(all(target_os = "linux", not(any(simulation, test))))]
+    #[cfg(all(target_os = "linux", not(test)))]
     timer: Option<linux::Timer>,
 }
 
 impl FineTimer {
     pub fn new() -> Self {
         Self {
-            #[cfg(all(target_os = "linux", not(any(simulation, test))))]
+            #[cfg(all(target_os = "linux", not(test)))]
             timer: linux::Timer::new().ok(),
         }
     }
 
     pub async fn sleep(&self, time: Duration) {
-        #[cfg(all(target_os = "linux", not(any(simulation, test))))]
+        #[cfg(all(target_os = "linux", not(test)))]
         if let Some(timer) = &self.timer
             && timer.sleep(time).await.is_ok()
         {
@@ -28,8 +28,8 @@ impl FineTimer {
     }
 }
 
-/// Tests and the simulator move tokio's clock, which this does not follow.
-#[cfg(all(target_os = "linux", not(any(simulation, test))))]
+/// Tests move tokio's clock, which this does not follow.
+#[cfg(all(target_os = "linux", not(test)))]
 mod linux {
     use std::io;
     use std::time::Duration;

@@ -29,7 +29,6 @@
 //! Imports run one way: `front` translates a protocol, `service` keeps connections and proposes
 //! their commands, `raft` replicates those, and `quorlock-core` decides what they mean.
 
-#![cfg_attr(simulation, allow(unused, reason = "it has no journal, no sockets and no live page"))]
 #![cfg_attr(
     not(all(feature = "http", feature = "zookeeper", feature = "standard-grpc")),
     allow(unused, reason = "the service has parts for each front end")
@@ -43,10 +42,8 @@ mod config;
 mod error;
 mod fine_timer;
 mod front;
-#[cfg_attr(simulation, path = "simulated/host.rs")]
 mod host;
 mod lifecycle;
-#[cfg(not(simulation))]
 mod log_queue;
 mod members;
 mod node;
@@ -54,18 +51,14 @@ mod port;
 mod raft;
 mod service;
 mod shown;
-#[cfg(not(simulation))]
 mod test_cluster;
-#[cfg_attr(simulation, path = "simulated/threads.rs")]
 mod threads;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
-#[cfg_attr(simulation, path = "simulated/transport.rs")]
 mod transport;
 
 pub use config::Config;
 pub use error::Error;
-#[cfg(not(simulation))]
 #[doc(hidden)]
 pub use log_queue::queued;
 pub use members::Members;
@@ -74,8 +67,9 @@ pub use port::Port;
 #[doc(hidden)]
 pub use quorlock_core::{FIRST_ADMIN, MEMBER_NAME, check_user_name};
 pub use quorlock_proto::Zxid;
+#[doc(hidden)]
+pub use raft::put_in_place;
 pub use raft::{Backup, BackupDraft, Restore, quiet_storage_panics};
-#[cfg(not(simulation))]
 pub use test_cluster::TestCluster;
 #[cfg(feature = "tls")]
 pub use tls::Tls;

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use quorlock_proto::{DEFAULT_PORT, address};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -52,6 +53,21 @@ impl Node {
         clients: Listener,
         peers: Listener,
     ) -> Result<Self, Error> {
+        Self::open_boxed(config, clients, peers).await
+    }
+
+    /// An `async fn` is compiled by the crate that awaits it. The box has the node compiled here, once
+    /// and with this crate's optimisation, and not again in each program that starts one.
+    #[inline(never)]
+    fn open_boxed(
+        config: Config,
+        clients: Listener,
+        peers: Listener,
+    ) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(Self::open(config, clients, peers))
+    }
+
+    async fn open(config: Config, clients: Listener, peers: Listener) -> Result<Self, Error> {
         config.check()?;
         let threads = Threads::start().map_err(|it| Error::Threads(it.to_string()))?;
         let ports = Ports {
@@ -127,7 +143,6 @@ impl Node {
             if let Some(Bound { listener, address }) = http {
                 let locks = config.http_locks.then(|| front::leases::routes(service.clone()));
                 let routes = locks.unwrap_or_default();
-                #[cfg(not(simulation))]
                 let routes = routes.merge(front::http::routes(service.clone()));
                 let routes = (Calls::Http, routes.into());
                 transport::serve(listener, door(Port::Http), routes, &budgets);

@@ -20,6 +20,8 @@ mod refusal;
 #[cfg(feature = "tls")]
 #[doc(hidden)]
 pub mod tls;
+#[doc(hidden)]
+pub mod words;
 
 pub use escape::{escape, readable};
 pub use ids::{SessionId, Token, Zxid};

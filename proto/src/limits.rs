@@ -109,7 +109,7 @@ pub const MAX_UNREAD_BYTES: usize = 128 << 20;
 /// The queue entries, grants and nodes that one log entry deals with for the end of a session, a
 /// wake-up or a clean-up. The rest follows in later entries, so that other clients are served between.
 #[doc(hidden)]
-pub const WORK_PER_ENTRY: usize = if cfg!(simulation) { 2 } else { 8192 };
+pub const WORK_PER_ENTRY: usize = 8192;
 
 /// Roughly what a node takes in memory beside its name and value. It counts towards the data quota.
 pub const NODE_OVERHEAD_BYTES: usize = 288;

@@ -139,8 +139,8 @@ async fn paths_and_labels_stay_text_in_the_terminal_the_logs_and_the_metrics() {
         shown.push(cluster.run(&["sessions"]).await.succeeded());
         shown.push(cluster.run(&["ls"]).await.succeeded());
         shown.push(cluster.run(&["lock", "--no-wait", PATH, "--", "true"]).await.err);
-        let survey = cluster.run(&["who", "--json"]).await.json();
-        let (lock, incident) = (&survey["locks"][0], &survey["history"][0]);
+        let listing = cluster.run(&["who", "--json"]).await.json();
+        let (lock, incident) = (&listing["locks"][0], &listing["history"][0]);
         assert!(
             lock["path"] == PATH && lock["holders"][0]["label"] == TEXT && incident["why"] == TEXT
         );

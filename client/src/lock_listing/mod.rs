@@ -41,22 +41,22 @@ impl Client {
         from: Option<&str>,
         limit: usize,
     ) -> Result<Survey, Error> {
-        let (mut survey, mut room) = (
+        let (mut listing, mut room) = (
             Survey { next: from.map(Into::into), ..Survey::default() },
             if limit == 0 { MAX_PAGE } else { limit },
         );
         loop {
-            let (path, from) = (path.as_ref().into(), survey.next.unwrap_or_default());
+            let (path, from) = (path.as_ref().into(), listing.next.unwrap_or_default());
             let request = wire::Who { path, from, limit: room.try_into().unwrap_or(u32::MAX) };
             let Outcome::Survey(page) = self.call(Operation::Who(request), None).await? else {
                 return Err(Error::unexpected_reply());
             };
             room = room.saturating_sub(page.contenders.len());
-            page.contenders.into_iter().for_each(|entry| append(&mut survey.locks, entry.into()));
-            survey.history.extend(page.history.into_iter().map(Incident::from));
-            survey.next = types::unless_empty(page.next);
-            if room == 0 || survey.next.is_none() {
-                return Ok(survey);
+            page.contenders.into_iter().for_each(|entry| append(&mut listing.locks, entry.into()));
+            listing.history.extend(page.history.into_iter().map(Incident::from));
+            listing.next = types::unless_empty(page.next);
+            if room == 0 || listing.next.is_none() {
+                return Ok(listing);
             }
         }
     }

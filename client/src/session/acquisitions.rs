@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorlock_proto::Token;
-#[cfg(simulation)]
-use quorlock_proto::host;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
 use quorlock_proto::wire::{self, Empty, Phase};
@@ -143,10 +141,6 @@ impl Acquisitions {
 
     /// For a resume, which makes the cluster record them.
     pub fn early_grants(&self) -> Vec<wire::EarlyGrant> {
-        #[cfg(simulation)]
-        if host::planted(host::Bug::PassNotShown) {
-            return Vec::new();
-        }
         let each = self.passes.iter();
         each.map(|(&acquisition, &pass)| wire::EarlyGrant { acquisition, pass }).collect()
     }

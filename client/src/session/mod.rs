@@ -17,8 +17,6 @@ mod tests;
 use std::time::Duration;
 
 use bytes::Bytes;
-#[cfg(simulation)]
-use quorlock_proto::host;
 use quorlock_proto::wire::client_frame::Hello;
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
@@ -393,8 +391,6 @@ impl Session {
 
     /// Validity counts from when the renewal was sent, since the leader's count started later.
     fn renewed(&mut self, sent: Moment, now: Moment) {
-        #[cfg(simulation)]
-        let sent = if host::planted(host::Bug::ValidFromReply) { now } else { sent };
         self.link = Link::Up { heard: now, renewed: Some(sent), keep_alive: None };
         self.acquisitions.renew(sent + self.timing.validity, &mut self.requests, now);
     }

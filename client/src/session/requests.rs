@@ -3,8 +3,6 @@
 
 use std::collections::VecDeque;
 
-#[cfg(simulation)]
-use quorlock_proto::host;
 use quorlock_proto::limits::{FRAME_FILL_BYTES, MAX_UNACKNOWLEDGED};
 use quorlock_proto::wire::reply::Outcome;
 use quorlock_proto::wire::request::Operation;
@@ -146,10 +144,6 @@ impl Requests {
                 // The next holder must not start while a write of this one can still take effect.
                 if let Operation::Release(release) = &mut call.operation {
                     release.hands_off = self.last_write <= self.acknowledged;
-                    #[cfg(simulation)]
-                    if host::planted(host::Bug::HandOffPastAWrite) {
-                        release.hands_off = true;
-                    }
                 }
                 let (bytes, is_read) = (call.operation.encoded_len(), call.is_read());
                 self.bytes += bytes;

@@ -13,9 +13,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-#[cfg(simulation)]
-use quorlock_proto::host::{Bug, planted};
-
 use quorlock_proto::{Path, SessionId};
 
 use crate::apply::work_of;
@@ -28,7 +25,7 @@ use crate::state::State;
 const WORK_PER_ENTRY: usize = 1024;
 
 /// How many sessions, acquisitions or nodes a new leader looks at between two entries.
-const LOADED_PER_ENTRY: usize = if cfg!(simulation) { 2 } else { 2048 };
+const LOADED_PER_ENTRY: usize = 2048;
 
 /// The last thing whose timers a new leader has started.
 #[derive(Clone, Debug)]
@@ -126,11 +123,6 @@ impl Deadlines {
         let slice = timers_after(state, loaded, now_ms).take(LOADED_PER_ENTRY);
         for (count, (loaded, timers)) in (1..).zip(slice) {
             for (timer, left_ms) in timers.into_iter().flatten() {
-                #[cfg(simulation)]
-                let left_ms = match timer {
-                    Timer::Session(_) if planted(Bug::ShortGrace) => left_ms / 2,
-                    _ => left_ms,
-                };
                 if !self.running.contains_key(&timer) {
                     let left = self.length_of(&timer, Duration::from_millis(left_ms));
                     self.start(timer, now + left);
@@ -138,8 +130,6 @@ impl Deadlines {
             }
             self.loaded = (count == LOADED_PER_ENTRY).then_some(loaded);
         }
-        #[cfg(simulation)]
-        self.loaded.take_if(|_| planted(Bug::TimersLeftUnloaded));
     }
 
     /// Follows an effect of an applied command.

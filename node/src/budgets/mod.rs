@@ -95,7 +95,7 @@ struct Shares {
 
 impl ConnectionBudget {
     /// For a connection that has no socket.
-    #[cfg(any(test, simulation))]
+    #[cfg(test)]
     pub fn unlimited(lifecycle: &Lifecycle) -> Self {
         let memory = memory::Budget::new(usize::MAX, Arc::default()).account(([0; 4], 0).into());
         Self(Arc::new(Shares { place: None, memory, turns: None, lifecycle: lifecycle.part() }))

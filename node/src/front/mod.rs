@@ -1,7 +1,7 @@
 //! Front ends. Each translates a protocol to and from the service, and decides nothing.
 
 pub(crate) mod grpc;
-#[cfg(all(feature = "http", not(simulation)))]
+#[cfg(feature = "http")]
 pub(crate) mod http;
 #[cfg(feature = "http")]
 pub(crate) mod leases;

@@ -113,11 +113,7 @@ impl BackupDraft {
 
     fn keep(self) -> Result<(), Error> {
         let Self { draft, file } = self;
-        let kept = draft.as_file().sync_all().and_then(|()| {
-            draft.persist(&file)?;
-            File::open(file.parent().unwrap_or(&file))?.sync_all()
-        });
-        kept.map_err(|cause| unwritable(&file, cause))
+        super::put_in_place(draft, &file).map_err(|cause| unwritable(&file, cause))
     }
 }
 

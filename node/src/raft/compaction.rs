@@ -10,7 +10,7 @@ use super::records::RaftLogId;
 use super::snapshot::Snapshots;
 
 /// Keeping these spares a follower that is a moment behind from needing the whole snapshot.
-const TAIL_ENTRIES: usize = if cfg!(simulation) { 4 } else { 256 };
+const TAIL_ENTRIES: usize = 256;
 
 pub(super) struct Compaction {
     snapshots: Arc<Snapshots>,

@@ -4,13 +4,14 @@
 //! A format is the cluster version that a build must support to read the file. From format 2 on,
 //! the first release that does follows it, as a length byte and text, for older builds to name.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
 use quorlock_core::{FIRST_VERSION, first_release_with};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::error::At;
 use crate::{Error, codec, host};
@@ -113,11 +114,22 @@ pub(super) fn replace_with(
     mut chunks: impl Iterator<Item: AsRef<[u8]>>,
 ) -> Result<(), Error> {
     let draft = file.with_extension("new");
-    let mut handle = File::create(&draft).at(&draft)?;
-    let written = chunks.try_for_each(|chunk| handle.write_all(chunk.as_ref()));
-    written.and_then(|()| handle.sync_all()).at(&draft)?;
-    fs::rename(&draft, file).at(file)?;
-    sync_name(file)
+    // A fixed name, so that what a crash leaves behind is overwritten the next time.
+    let mut handle = NamedTempFile::from_parts(
+        File::create(&draft).at(&draft)?,
+        TempPath::try_from_path(&draft).at(&draft)?,
+    );
+    chunks.try_for_each(|chunk| handle.as_file_mut().write_all(chunk.as_ref())).at(&draft)?;
+    put_in_place(handle, file).at(file)
+}
+
+/// Gives a finished draft the name `file`, in its own folder. After a crash at any point, `file` is
+/// either as it was or the whole draft.
+pub fn put_in_place(draft: NamedTempFile, file: &Path) -> std::io::Result<()> {
+    let file = std::path::absolute(file)?;
+    draft.as_file().sync_all()?;
+    draft.persist(&file)?;
+    File::open(file.parent().unwrap_or(&file))?.sync_all()
 }
 
 /// Makes a file's content, or a directory's list of names, durable.

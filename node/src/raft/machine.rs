@@ -112,8 +112,6 @@ impl Applier {
                 self.applied.lock().last_membership =
                     StoredMembershipOf::<Types>::new(Some(entry.log_id), new);
             }
-            #[cfg(simulation)]
-            self.show_state();
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -134,34 +132,11 @@ impl Applier {
 
     async fn apply_batch(&self, index: u64, batch: Batch) {
         let asks_for_digest = self.auditor.observe(&batch);
-        #[cfg(simulation)]
-        self.foretell_state(index, &batch);
         self.machine.apply(batch).await;
-        #[cfg(simulation)]
-        if quorlock_proto::host::process().takes_wrong_turn() {
-            let commands =
-                vec![quorlock_core::Command::SetLimits(vec![(quorlock_core::Limit::Users, 7)])];
-            self.machine.apply(Batch { time_ms: 0, commands }).await;
-        }
         if asks_for_digest {
             let voters = self.applied.lock().last_membership.voter_ids().collect();
             self.auditor.begin(index, self.machine.state(), voters);
         }
-    }
-
-    /// Clients can hear of an entry before all of it is applied, and the checker must know it by then.
-    /// This also holds the applying in steps against that in one go.
-    #[cfg(simulation)]
-    fn foretell_state(&self, index: u64, batch: &Batch) {
-        let mut state = self.machine.state();
-        quorlock_core::LogEntry::new(batch.time_ms).apply_all(&mut state, batch.commands.clone());
-        quorlock_proto::host::process().applied(index, &state);
-    }
-
-    #[cfg(simulation)]
-    fn show_state(&self) {
-        let index = self.applied.lock().last_log_id.map_or(0, |id| id.index);
-        quorlock_proto::host::process().applied(index, &self.machine.state());
     }
 }
 
@@ -214,8 +189,6 @@ impl RaftStateMachine<Types> for StateMachine {
         .await;
         self.applier.machine.replace(installed.map_err(|fault| fatal(&self.lifecycle, fault))?);
         *self.applier.applied.lock() = meta.clone();
-        #[cfg(simulation)]
-        self.applier.show_state();
         self.bytes_since_snapshot = 0;
         Ok(())
     }

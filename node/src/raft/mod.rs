@@ -25,9 +25,6 @@ mod proposal;
 mod read_index;
 mod records;
 mod restore;
-#[cfg(simulation)]
-#[path = "../simulated/runtime.rs"]
-mod runtime;
 mod settings;
 mod snapshot;
 mod state_file;
@@ -44,7 +41,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use openraft::async_runtime::WatchReceiver;
-#[cfg(not(simulation))]
 use openraft::impls::TokioRuntime as Runtime;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
@@ -56,6 +52,7 @@ use tonic::service::Routes;
 use self::audit::{Auditor, Origin};
 use self::compaction::Compaction;
 use self::contact::Contact;
+pub use self::files::put_in_place;
 use self::folder::{Folder, Identity};
 use self::machine::StateMachine;
 use self::pace::Pace;
@@ -63,8 +60,6 @@ use self::peer::{Dialer, Network};
 use self::peering::Peering;
 use self::proposal::Proposal;
 use self::records::{MemberAddress, Payload};
-#[cfg(simulation)]
-use self::runtime::Runtime;
 use self::snapshot::Snapshots;
 use self::storage::Storage;
 use self::versions::Versions;

@@ -10,10 +10,6 @@ impl Consensus {
     /// On the leader: an entry that is no earlier than any that was committed when this was called.
     /// A majority confirms, by answering a new heartbeat, that no other member had led by then.
     pub async fn read_index(&self) -> Option<u64> {
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::ReadWithoutQuorum) {
-            return Some(self.finished_index.load(Relaxed));
-        }
         // Never a lease, which would rest on the members' clocks.
         let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
         Some(confirmed.read_log_id().index())
@@ -26,10 +22,6 @@ impl Consensus {
 
     /// None if the node stops first.
     pub async fn until_applied(&self, index: u64) -> Option<()> {
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::ReadBeforeApplied) {
-            return Some(());
-        }
         if self.finished_index.load(Relaxed) < index {
             self.raft.wait(None).applied_index_at_least(Some(index), "a read").await.ok()?;
         }

@@ -138,10 +138,7 @@ impl Snapshots {
     pub fn install(&self, meta: &RaftMeta, image: Image) -> Result<State, Error> {
         let state = match image {
             Image::Received(draft, state) => {
-                self.store(meta, || {
-                    draft.persist(&self.path).at(&self.path)?;
-                    files::sync(&self.folder)
-                })?;
+                self.store(meta, || files::put_in_place(draft, &self.path).at(&self.path))?;
                 *state
             }
             // That with which a cluster is founded.

@@ -86,10 +86,6 @@ impl Consensus {
             Some(build.highest_version)
         };
         let answers = join_all(addresses.iter().map(ask).collect::<Vec<_>>()).await;
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::SilenceTakenForSupport) {
-            return answers.into_iter().flatten().min().unwrap_or(FIRST_VERSION);
-        }
         answers.into_iter().min().flatten().unwrap_or(FIRST_VERSION)
     }
 
@@ -142,10 +138,6 @@ impl Consensus {
 
     /// Makes this node's folder one that builds without `version` refuse.
     pub(super) async fn mark_folder(&self, version: u32) -> Result<(), Error> {
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::FolderNotMarked) {
-            return Ok(());
-        }
         let folder = self.folder.clone();
         let marked = blocking(move || folder.mark(version)).await;
         marked.inspect_err(|fault| self.lifecycle.fail(fault.clone()))
@@ -181,11 +173,6 @@ impl Consensus {
             false => self.dialer.mark_folder(*id, address.clone(), version).await.is_ok(),
         };
         let prepared = join_all(addresses.iter().map(prepare).collect::<Vec<_>>()).await;
-        #[cfg(simulation)]
-        let prepared = match quorlock_proto::host::process().planted() {
-            Some(quorlock_proto::host::Bug::SilenceTakenForSupport) => vec![],
-            _ => prepared,
-        };
         let mut proposed = self.versions.proposed.lock().await;
         // Asked of openraft itself, since its metrics may not show a change that was just made.
         let members = self.raft.with_raft_state(|state| {
@@ -213,10 +200,6 @@ impl Consensus {
         proposed: u32,
     ) -> Result<(), Declined> {
         let version = self.machine.state().version().max(proposed);
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::OldNewcomerAdded) {
-            return Ok(());
-        }
         if version == FIRST_VERSION {
             return Ok(());
         }

@@ -49,10 +49,6 @@ impl EarlyGrants {
     }
 
     async fn until_applied(&self) {
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::ReadPastEarlyGrant) {
-            return;
-        }
         let told = self.0.borrow().told;
         _ = self.0.subscribe().wait_for(|counts| counts.applied >= told).await;
     }

@@ -34,8 +34,6 @@ pub(super) async fn lead(
 ) -> Infallible {
     let timing = replica.start_timing(container_linger);
     let commit = async |commands| {
-        #[cfg(simulation)]
-        super::planted::forward_expiries(timing.decided(), routing);
         consensus.commit(leadership, Batch { time_ms: unix_ms(), commands }).await?;
         timing.committed();
         Ok::<(), NotCommitted>(())

@@ -23,9 +23,6 @@ pub(crate) mod leases;
 mod lock_metrics;
 mod outbox;
 mod pacing;
-#[cfg(simulation)]
-#[path = "../simulated/planted.rs"]
-mod planted;
 mod read_numbers;
 mod reads;
 mod replica;

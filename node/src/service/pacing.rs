@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::batcher::{Batcher, ENTRY_WEIGHT, Inspector};
 
 /// An entry of this weight may take dozens of fsyncs.
-const HEAVY: usize = if cfg!(simulation) { 1 << 10 } else { ENTRY_WEIGHT / 2 };
+const HEAVY: usize = ENTRY_WEIGHT / 2;
 
 /// Followers get this long for a heavy entry, and less for a lighter one. So one on a slow host
 /// costs a lightly loaded cluster next to nothing.

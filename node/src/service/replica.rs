@@ -30,13 +30,13 @@ const SLICE: Duration = Duration::from_millis(4);
 const LONGEST_SLICE: Duration = Duration::from_millis(20);
 
 /// A node with clients strains once it has spent this long on the entries that were waiting.
-const STRAIN: Duration = if cfg!(simulation) { Duration::ZERO } else { Duration::from_millis(15) };
+const STRAIN: Duration = Duration::from_millis(15);
 
 /// The clock is read after this many commands.
 const COMMANDS_PER_LOOK: usize = 16;
 
 /// The thread also pauses after this many events, in the middle of a command if need be.
-const EVENTS_PER_SLICE: u64 = if cfg!(simulation) { 2 } else { 16_384 };
+const EVENTS_PER_SLICE: u64 = 16_384;
 
 pub(crate) struct Replica {
     /// One lock, so that a read or a new watch falls between two commands and misses nothing.

@@ -7,9 +7,6 @@
 
 use std::time::Duration;
 
-#[cfg(simulation)]
-use quorlock_proto::host::{Bug, now, planted};
-
 /// For the way to the client, and for the client itself: Java's sleeps 100 ms before it tells of a
 /// disconnection.
 const MARGIN: Duration = Duration::from_millis(250);
@@ -69,10 +66,6 @@ impl SendDeadline {
     pub fn confirm(&mut self, ticket: u64) {
         if self.unconfirmed_ticket() == Some(ticket) {
             (self.confirmed, self.is_renewing) = (self.submitted, false);
-            #[cfg(simulation)]
-            if planted(Bug::SendDeadlineFromReply) {
-                self.confirmed = now();
-            }
         }
     }
 
@@ -83,10 +76,6 @@ impl SendDeadline {
     }
 
     pub fn may_send(&self, now: Duration) -> bool {
-        #[cfg(simulation)]
-        if planted(Bug::SendDeadlineIgnored) {
-            return true;
-        }
         now < self.silent_from()
     }
 
@@ -102,8 +91,6 @@ impl SendDeadline {
     /// that has been silent for T may be dead, and its session is left to expire.
     pub fn next_step(&self, now: Duration, has_output: bool) -> Option<Duration> {
         let may_be_alive = now < self.heard + self.timeout;
-        #[cfg(simulation)]
-        let may_be_alive = may_be_alive || planted(Bug::RenewedForEver);
         if self.is_renewing {
             Some(self.submitted + self.timeout / 3)
         } else if self.owes_renewal {

@@ -165,8 +165,6 @@ impl Submitter {
         requests: Vec<Request>,
     ) -> Option<()> {
         let Attachment { session, epoch, .. } = self.attachment;
-        #[cfg(simulation)]
-        super::planted::renew_without_commit(&self.service.replica, session, keep_alive);
         let mut parcel = Parcel::default();
         if let Some(ticket) = keep_alive {
             let room = self.renewal_window.clone().acquire_owned().await.ok()?;

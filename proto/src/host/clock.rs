@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// Counts the time that the host spends suspended, which `Instant` does not on Linux or macOS.
 /// The cluster's clocks run on meanwhile.
-#[cfg(all(unix, not(simulation)))]
+#[cfg(unix)]
 pub fn now() -> Duration {
     use rustix::time::{ClockId, clock_gettime};
     #[cfg(any(target_os = "linux", target_os = "android"))]
@@ -14,14 +14,8 @@ pub fn now() -> Duration {
     Duration::new(time.tv_sec.cast_unsigned(), time.tv_nsec as u32)
 }
 
-/// As the simulated host has it.
-#[cfg(simulation)]
-pub fn now() -> Duration {
-    super::process().clock()
-}
-
 /// The standard library's.
-#[cfg(not(any(unix, simulation)))]
+#[cfg(not(unix))]
 pub fn now() -> Duration {
     static START: std::sync::LazyLock<std::time::Instant> =
         std::sync::LazyLock::new(std::time::Instant::now);

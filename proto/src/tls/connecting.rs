@@ -41,7 +41,6 @@ impl ClientTls {
         Ok(Self { source: Arc::new(Renewable::new(inputs, Credentials::new)?), or_plain: false })
     }
 
-    #[cfg_attr(simulation, allow(unused, reason = "it has no sockets"))]
     pub(crate) async fn connect<F>(
         self,
         host: &str,
@@ -64,7 +63,6 @@ impl ClientTls {
 }
 
 /// A server without TLS hangs up, or answers with what is no TLS message.
-#[cfg_attr(simulation, allow(unused, reason = "it has no sockets"))]
 fn shows_tls(failure: &io::Error) -> bool {
     let cause = failure.get_ref().and_then(|it| it.downcast_ref());
     cause.is_some_and(|it| !matches!(it, rustls::Error::InvalidMessage(_)))

@@ -24,44 +24,14 @@ use std::time::Instant;
 
 use clap::Parser;
 use parking_lot::Mutex;
-use quorlock_proto::host::Bug;
+
+use crate::edits::FAULTS;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Each with a seed that is likely to catch it. That is tried first, which spares CI the search.
-const BUGS: [(Bug, u64); 30] = [
-    (Bug::ValidFromReply, 170),
-    (Bug::RenewedWithoutCommit, 178),
-    (Bug::ExpiryForwarded, 157),
-    (Bug::ShortGrace, 193),
-    (Bug::NoDeduplication, 25),
-    (Bug::HandOffByAWaiter, 6),
-    (Bug::HandOffPastAWrite, 2),
-    (Bug::PassNotShown, 22),
-    (Bug::SilenceTakenForSupport, 114),
-    (Bug::FolderNotMarked, 54),
-    (Bug::OldNewcomerAdded, 65),
-    (Bug::DigestIgnored, 48),
-    (Bug::CopyCounted, 49),
-    (Bug::ReadWithoutQuorum, 167),
-    (Bug::ReadBeforeApplied, 21),
-    (Bug::ReadPastEarlyGrant, 6),
-    (Bug::HeadLeftWaiting, 6),
-    (Bug::EndLeftUnfinished, 2),
-    (Bug::BacklogNotStored, 19),
-    (Bug::TimersLeftUnloaded, 3),
-    (Bug::SendDeadlineIgnored, 0),
-    (Bug::SendDeadlineFromReply, 171),
-    (Bug::SecondReplyPassedOn, 104),
-    (Bug::RenewedForEver, 0),
-    (Bug::LeaseFromReply, 160),
-    (Bug::RepeatGivesLeaseUp, 12),
-    (Bug::FoundedWithoutAll, 305),
-    (Bug::FoundedAtOnce, 27),
-    (Bug::EmptyFolderVotes, 16),
-    (Bug::SilentMemberReplaced, 620),
-];
+/// The name of a fault in `faults.toml`.
+type Bug = &'static str;
 
 /// Every so many seeds, one is run twice and must do the same.
 const REPLAY_EVERY: u64 = 25;
@@ -91,8 +61,8 @@ struct Args {
 }
 
 fn parse_bug(name: &str) -> Result<Bug, String> {
-    let bugs = BUGS.map(|(bug, _)| bug);
-    bugs.into_iter().find(|bug| format!("{bug:?}") == name).ok_or(format!("choose from {bugs:?}"))
+    let names = || FAULTS.keys().map(String::as_str);
+    names().find(|it| *it == name).ok_or(format!("choose from {:?}", Vec::from_iter(names())))
 }
 
 #[derive(Default)]
@@ -134,7 +104,7 @@ impl Args {
 }
 
 fn describe((seed, violation): &(u64, String), bug: Option<Bug>) -> String {
-    let plant = bug.map(|bug| format!(" --plant {bug:?}")).unwrap_or_default();
+    let plant = bug.map(|bug| format!(" --plant {bug}")).unwrap_or_default();
     format!("{violation}\n  cargo simulate --replay {seed}{plant}")
 }
 
@@ -143,17 +113,17 @@ pub fn main() -> ExitCode {
     scenario::report_panics();
     let seeds = args.replay.map_or(args.from..args.from + args.seeds, |seed| seed..seed + 1);
     let passed = if args.plant_each {
-        let caught = BUGS.map(|(bug, likely)| {
-            let searches = [likely..likely + 1, seeds.clone()];
+        let caught = FAULTS.iter().map(|(bug, fault)| {
+            let searches = [fault.seed..fault.seed + 1, seeds.clone()];
             let failure = searches.into_iter().find_map(|seeds| args.run(seeds, Some(bug)).failure);
             // A panic is a fault of its own, and says nothing of the checker.
             let is_caught = failure.as_ref().is_some_and(|it| !it.1.starts_with(scenario::PANIC));
             let verdict = if is_caught { "caught" } else { "NOT caught" };
             let how = failure.map_or("no violation".into(), |it| describe(&it, Some(bug)));
-            println!("{bug:?} is {verdict}: {how}");
+            println!("{bug} is {verdict}: {how}");
             is_caught
         });
-        caught == [true; BUGS.len()]
+        caught.filter(|is_caught| !is_caught).count() == 0
     } else {
         let Totals { counts, failure } = args.run(seeds, args.plant);
         counts.iter().for_each(|(name, count)| println!("{count:>12}  {name}"));

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quorlock_proto::host::{self, Bug, Call, Later};
+use quorlock_proto::host::{self, Call, Later};
 use tokio::task::{AbortHandle, JoinHandle};
 use tonic::body::Body;
 use tonic::codegen::http::Request;
@@ -174,7 +174,7 @@ impl host::Process for Process {
         self.has_strayed.load(Relaxed)
     }
 
-    fn planted(&self) -> Option<Bug> {
+    fn planted(&self) -> Option<&'static str> {
         self.world.bug
     }
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use quorlock_client::{Admin, Client, Event, Options, Scope};
 use quorlock_core::LATEST_VERSION;
 use quorlock_node::{Config, Error, Members, Node};
-use quorlock_proto::host::{self, Bug};
+use quorlock_proto::host;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, RngSeed};
 use tokio::time::{sleep, timeout};
@@ -50,7 +50,7 @@ pub fn report_panics() {
     }));
 }
 
-pub fn run(seed: u64, bug: Option<Bug>, verbose: bool) -> Report {
+pub fn run(seed: u64, bug: Option<super::Bug>, verbose: bool) -> Report {
     let mut builder = Builder::new_current_thread();
     builder.enable_time().start_paused(true);
     let runtime = builder.rng_seed(RngSeed::from_bytes(&seed.to_le_bytes())).build().unwrap();

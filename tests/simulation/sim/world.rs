@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quorlock_proto::host::Bug;
 use rand::distr::uniform::SampleUniform;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -26,7 +25,7 @@ pub struct Report {
 }
 
 pub struct World {
-    pub bug: Option<Bug>,
+    pub bug: Option<super::Bug>,
     pub network: Network,
     pub checker: Mutex<Checker>,
     pub report: Mutex<Report>,
@@ -37,7 +36,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, bug: Option<Bug>, verbose: bool) -> Self {
+    pub fn new(seed: u64, bug: Option<super::Bug>, verbose: bool) -> Self {
         Self {
             bug,
             network: Network::default(),

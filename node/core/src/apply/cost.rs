@@ -14,7 +14,7 @@ const ADMINISTRATION: usize = 2048;
 const LISTED_PER_NODE: usize = 8;
 
 /// A command with more work than this can take several milliseconds.
-const HEAVY: usize = if cfg!(simulation) { 3 } else { 1024 };
+const HEAVY: usize = 1024;
 
 impl Operation {
     /// The nodes that it may make or touch, as far as the request itself shows.

@@ -39,9 +39,6 @@ pub(super) fn release_acquisitions(
 }
 
 fn finish_or_leave(session: SessionId, stopped_at: Option<u64>, end: End, cx: &mut Context) {
-    #[cfg(simulation)]
-    let stopped_at = stopped_at
-        .filter(|_| !quorlock_proto::host::planted(quorlock_proto::host::Bug::EndLeftUnfinished));
     let how = if end == End::Closed { "was closed" } else { "expired" };
     match stopped_at {
         Some(below) => cx.chores.push(Chore::Release { session, below, end }),

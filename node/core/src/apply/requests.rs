@@ -1,7 +1,5 @@
 //! A session's requests. Each takes effect once, and one that is sent again gets its answer again.
 
-#[cfg(simulation)]
-use quorlock_proto::host::{Bug, planted};
 use quorlock_proto::{Code, Refusal};
 
 use super::{ending, revocation};
@@ -30,9 +28,6 @@ pub(super) fn apply(
         Ok(is_new) => is_new,
         Err(problem) => return cx.emit(Effect::Misnumbered { session, problem }),
     };
-    #[cfg(simulation)]
-    let is_new =
-        is_new || planted(Bug::NoDeduplication) && matches!(operation, Operation::Transact { .. });
     if !is_new {
         return cx.emit(Effect::Reply { session, number, outcome: repeat(state, id, &operation) });
     }

@@ -8,9 +8,6 @@
 //! The state may therefore call a holder a waiter. A take-over corrects that before any
 //! later command of the holder: the leader logs it, or else the holder's next resume does.
 
-#[cfg(simulation)]
-use quorlock_proto::host::{Bug, planted};
-
 use super::{Acquisition, Entry, Locks, Place, status};
 use crate::command::{AcquisitionId, Mode, Pass};
 use crate::effect::{AcquisitionStatus, Phase};
@@ -42,8 +39,6 @@ impl Locks {
         let id = behind.acquisition()?;
         let waiter = self.acquisition(id);
         let holds = holder.phase == Phase::Granted || holder.phase == Phase::Waiting && inherited();
-        #[cfg(simulation)]
-        let holds = holds || planted(Bug::HandOffByAWaiter);
         let passes = holds
             && is_plain_mutex(holder, queue.get(number)?)
             && is_plain_mutex(waiter, behind)

@@ -8,8 +8,6 @@
 use std::ops::Bound;
 
 use quorlock_proto::Path;
-#[cfg(simulation)]
-use quorlock_proto::host::{Bug, planted};
 use triomphe::Arc;
 
 use super::checks::check_same_kind;
@@ -276,10 +274,7 @@ impl Queue {
             if !is_head && !self.fits_beside_the_admitted(mode) {
                 break;
             }
-            let may_wait = !is_head;
-            #[cfg(simulation)]
-            let may_wait = may_wait || planted(Bug::HeadLeftWaiting);
-            if !cx.spend(1 + mode.units() / PERMITS_PER_GRANT) && may_wait {
+            if !cx.spend(1 + mode.units() / PERMITS_PER_GRANT) && !is_head {
                 return false;
             }
             self.give_slots(number, mode);

@@ -25,9 +25,6 @@ pub fn records(state: &State) -> impl Iterator<Item = Record> {
         owner.has_ended.then(ended).into_iter().chain(theirs)
     });
     let chores = backlog.iter().cloned().map(Fact::Chore);
-    #[cfg(simulation)]
-    let chores = chores
-        .filter(|_| !quorlock_proto::host::planted(quorlock_proto::host::Bug::BacklogNotStored));
     std::iter::once(Fact::Cluster(Cluster::of(state)))
         .chain(directory.members.iter().map(|(id, address)| Fact::Member(*id, address.clone())))
         .chain(directory.retired.iter().copied().map(Fact::RetiredMember))

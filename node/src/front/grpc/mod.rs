@@ -4,7 +4,7 @@ mod admin;
 mod inbound;
 mod lock_listing;
 mod outbound;
-#[cfg(all(feature = "standard-grpc", not(simulation)))]
+#[cfg(feature = "standard-grpc")]
 mod standard;
 
 #[cfg(test)]
@@ -41,11 +41,7 @@ const LONGEST_WAIT_FOR_A_LEADER: Duration = Duration::from_secs(5);
 type Frames = BoxStream<'static, Result<ServerFrame, Status>>;
 
 pub(crate) fn routes(service: Arc<Service>, lifecycle: &Lifecycle) -> Routes {
-    let front = Arc::new(Front {
-        service: service.clone(),
-        #[cfg(simulation)]
-        lifecycle: lifecycle.clone(),
-    });
+    let front = Arc::new(Front { service: service.clone() });
     let sessions =
         QuorlockServer::from_arc(front.clone()).max_decoding_message_size(MAX_CLIENT_FRAME_BYTES);
     let admin = AdminServer::from_arc(front.clone()).max_decoding_message_size(MAX_CALL_BYTES);
@@ -56,15 +52,13 @@ pub(crate) fn routes(service: Arc<Service>, lifecycle: &Lifecycle) -> Routes {
         Ok(request)
     };
     let routes = Routes::new(InterceptedService::new(sessions, admit.clone()));
-    #[cfg(all(feature = "standard-grpc", not(simulation)))]
+    #[cfg(feature = "standard-grpc")]
     let routes = standard::add_to(routes, &front.service, lifecycle);
     routes.add_service(InterceptedService::new(admin, admit))
 }
 
 struct Front {
     service: Arc<Service>,
-    #[cfg(simulation)]
-    lifecycle: Lifecycle,
 }
 
 fn login_of<T>(request: &Request<T>) -> Login {
@@ -74,8 +68,6 @@ fn login_of<T>(request: &Request<T>) -> Login {
 impl Front {
     fn budget_of<T>(&self, request: &Request<T>) -> ConnectionBudget {
         let budget = request.extensions().get().map(|caller: &Caller| caller.budget.clone());
-        #[cfg(simulation)]
-        let budget = budget.or_else(|| Some(ConnectionBudget::unlimited(&self.lifecycle)));
         budget.expect("every call has come over a connection")
     }
 

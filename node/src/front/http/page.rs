@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use quorlock_core::{Contender, Deadlock, Excerpt, Holder, Incident, Login, Mode, Phase, Viewer};
-use quorlock_proto::{Path, Refusal, readable};
+use quorlock_proto::{Path, Refusal, readable, words};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -165,16 +165,16 @@ fn holder(Holder { lock, identity, label, token, since_ms, value }: &Holder) -> 
 
 fn contender(entry: &Contender) -> Value {
     let state = match entry.phase {
-        Phase::Waiting => "waiting",
-        Phase::Granted => "holding",
-        Phase::Revoked => "revoked",
-        Phase::Gone => "released",
+        Phase::Waiting => words::WAITING,
+        Phase::Granted => words::HOLDING,
+        Phase::Revoked => words::REVOKED,
+        Phase::Gone => words::RELEASED,
     };
     let mode = match entry.mode {
-        Mode::Exclusive => "exclusive".into(),
-        Mode::Shared => "shared".into(),
+        Mode::Exclusive => words::EXCLUSIVE.into(),
+        Mode::Shared => words::SHARED.into(),
         Mode::Permits { take, of } => format!("{take} of {of}"),
-        Mode::Candidate => "candidate".into(),
+        Mode::Candidate => words::CANDIDATE.into(),
     };
     json!({"holder": holder(&entry.holder), "number": entry.number, "watches": entry.watches, "state": state, "mode": mode, "user": entry.user})
 }

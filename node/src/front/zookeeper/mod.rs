@@ -11,7 +11,6 @@ mod outbound;
 mod request;
 mod sasl;
 mod settings;
-#[cfg_attr(simulation, path = "../../simulated/zookeeper_socket.rs")]
 mod socket;
 mod steps;
 mod traffic;

@@ -24,7 +24,7 @@ use super::{Batch, Consensus, Leadership, blocking, files};
 use crate::host::unix_ms;
 use crate::{Error, codec};
 
-const SHORTEST_PERIOD: Duration = Duration::from_millis(if cfg!(simulation) { 700 } else { 5000 });
+const SHORTEST_PERIOD: Duration = Duration::from_secs(5);
 
 /// The period is at least this many times what a digest takes, so digests use 1% of a core at most.
 const PERIODS_PER_HASH: u32 = 100;
@@ -214,10 +214,6 @@ impl Consensus {
                 if let Err(fault) = blocking(move || origin.confirm(index)).await {
                     return self.lifecycle.fail(fault);
                 }
-            }
-            #[cfg(simulation)]
-            if quorlock_proto::host::planted(quorlock_proto::host::Bug::DigestIgnored) {
-                continue;
             }
             if let Some(found) = self.auditor.judge() {
                 break found;

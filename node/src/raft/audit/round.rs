@@ -41,10 +41,6 @@ impl Round {
 
     /// Copies add nothing to the member that they may have come from.
     fn witnesses(&self, digest: Digest) -> usize {
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::CopyCounted) {
-            return self.supporters(digest).count();
-        }
         let originals = self.supporters(digest).filter(|report| !report.is_copy).count();
         originals.max(self.supporters(digest).take(1).count())
     }

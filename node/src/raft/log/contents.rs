@@ -10,7 +10,7 @@ use super::spill::Run;
 use crate::raft::records::{RaftEntry, RaftLogId, RaftVote, weight};
 
 /// More than a small cluster's whole log, so that only a large one ever spills.
-const IN_MEMORY_BYTES: usize = if cfg!(any(simulation, test)) { 8 << 10 } else { 20 << 20 };
+const IN_MEMORY_BYTES: usize = if cfg!(test) { 8 << 10 } else { 20 << 20 };
 
 /// A run fits in one message to a follower.
 const RUN_BYTES: usize = IN_MEMORY_BYTES / 20;

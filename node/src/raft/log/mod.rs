@@ -8,7 +8,6 @@ mod journal;
 pub(super) mod panics;
 mod segment;
 mod spill;
-#[cfg_attr(simulation, path = "../../simulated/writer.rs")]
 mod writer;
 
 use std::fmt::Debug;

@@ -93,7 +93,7 @@ impl Dialer {
     }
 
     /// Asks whoever is at `address` how it stands with its peers.
-    pub async fn survey(&self, address: &str) -> Result<Presence, String> {
+    pub async fn presence_at(&self, address: &str) -> Result<Presence, String> {
         let call =
             async { self.dial(address)?.survey(Frame::default()).await?.into_inner().read() };
         within(2 * self.pace.silence_limit(), call).await.map_err(|status| match status.code() {

@@ -80,13 +80,6 @@ impl Server {
             header.ok_or_else(|| Status::invalid_argument("this port is for members only"))?;
         let to: Addressee = messages::unpack(&header)?;
         let folder = &self.consensus.folder;
-        #[cfg(simulation)]
-        if quorlock_proto::host::planted(quorlock_proto::host::Bug::EmptyFolderVotes)
-            && folder.joined_cluster().is_none()
-            && (size_of::<T>() == size_of::<Frame>() || self.consensus.progress().term > 0)
-        {
-            return Ok(request.into_inner());
-        }
         let Some(joined) = folder.joined_cluster() else {
             self.consensus.peering.iter().for_each(|it| it.note_call());
             return Err(stopped("the cluster has not formed here yet"));

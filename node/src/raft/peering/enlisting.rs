@@ -68,17 +68,6 @@ impl Consensus {
             .nodes()
             .find(|(_, it)| it.host_port.eq_ignore_ascii_case(&address))
             .map(|(id, _)| *id);
-        #[cfg(simulation)]
-        let former =
-            match quorlock_proto::host::planted(quorlock_proto::host::Bug::SilentMemberReplaced) {
-                true => self
-                    .members()
-                    .into_iter()
-                    .find(|(_, it)| !it.is_answering())
-                    .map(|it| it.0)
-                    .or(former),
-                false => former,
-            };
         if let Some(former) = former {
             if self.hear_from(&[former].into(), 1).await.is_ok() {
                 return Err(NotYet(format!(

@@ -113,7 +113,7 @@ impl Consensus {
     async fn not_empty(&self, addresses: &[String]) -> Vec<String> {
         let mut others = Vec::new();
         for address in addresses {
-            if !self.dialer.survey(address).await.is_ok_and(|it| it.cluster().is_none()) {
+            if !self.dialer.presence_at(address).await.is_ok_and(|it| it.cluster().is_none()) {
                 others.push(address.clone());
             }
         }
@@ -130,7 +130,8 @@ impl Consensus {
             return Ok(existing(cluster, own.unwrap_or_default()));
         }
         let peering = self.own_peering()?;
-        let answers: Vec<_> = peering.peers.iter().zip(self.survey(peering).await).collect();
+        let answers: Vec<_> =
+            peering.peers.iter().zip(self.presence_of_peers(peering).await).collect();
         if let Some((address, cluster)) =
             answers.iter().find_map(|(at, it)| Some((at, it.as_ref().ok()?.cluster()?)))
         {
@@ -138,12 +139,6 @@ impl Consensus {
         }
         let mut founders = Founders::new();
         for (address, answer) in answers {
-            #[cfg(simulation)]
-            if answer.is_err()
-                && quorlock_proto::host::planted(quorlock_proto::host::Bug::FoundedWithoutAll)
-            {
-                continue;
-            }
             let presence = answer.map_err(|it| NotYet(format!("not every peer is up: {it}")))?;
             self.check_founder(peering, address, &presence)?;
             let identity = presence.introduction.identity;
@@ -173,9 +168,6 @@ impl Consensus {
     ) -> Result<(), Declined> {
         let is_rival =
             presence.is_entering && presence.introduction.identity.folder != self.folder.id();
-        #[cfg(simulation)]
-        let is_rival =
-            is_rival && !quorlock_proto::host::planted(quorlock_proto::host::Bug::FoundedAtOnce);
         match &presence.settings {
             None => Err(Refused(format!("the node at {address} has no --peers"))),
             Some((_, theirs)) if *theirs != peering.peers => Err(Refused(format!(

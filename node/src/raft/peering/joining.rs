@@ -71,7 +71,7 @@ impl Consensus {
     /// A dead cluster's last survivor must not draw empty nodes in, or they could not be given its backup.
     async fn ask_to_join(&self, peering: &Peering) -> Result<String, Error> {
         let (answers, Identity { node, folder, .. }) =
-            (self.survey(peering).await, self.folder.identity());
+            (self.presence_of_peers(peering).await, self.folder.identity());
         let present = || answers.iter().flatten();
         let has_named_me = |it: &&Presence| it.introduction.folders.get(&node) == Some(&folder);
         if let Some(cluster) = present().find(has_named_me).and_then(Presence::cluster) {

@@ -103,7 +103,8 @@ impl Consensus {
     }
 
     /// In the order of the peers.
-    async fn survey(&self, peering: &Peering) -> Vec<Result<Presence, String>> {
-        join_all(peering.peers.iter().map(|at| self.dialer.survey(at)).collect::<Vec<_>>()).await
+    async fn presence_of_peers(&self, peering: &Peering) -> Vec<Result<Presence, String>> {
+        join_all(peering.peers.iter().map(|at| self.dialer.presence_at(at)).collect::<Vec<_>>())
+            .await
     }
 }

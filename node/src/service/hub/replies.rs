@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use quorlock_core::{ConnectionId, Outcome, Reader, State};
 use quorlock_proto::SessionId;
-#[cfg(simulation)]
-use quorlock_proto::host::{Bug, planted};
 use tokio::sync::{Notify, watch};
 
 use super::{Hub, Pending};
@@ -15,7 +13,7 @@ use crate::service::watches::Watches;
 use crate::service::{Answer, Notice, Read};
 
 /// A longer read runs later, on a copy of the state and on its connection's share of the time.
-const SHORT_READ: usize = if cfg!(simulation) { 2 } else { 256 };
+const SHORT_READ: usize = 256;
 
 /// A longer one would hold the thread for several milliseconds, and runs on another.
 const LONG_READ: usize = 32_768;
@@ -116,8 +114,6 @@ impl Hub {
     ) {
         let Some((id, client)) = self.clients.of(session) else { return };
         let is_answered = |next: &mut _| match next {
-            #[cfg(simulation)]
-            Pending::Logged(..) if planted(Bug::SecondReplyPassedOn) => true,
             Pending::Logged(awaited, ..) => *awaited == number,
             _ => false,
         };

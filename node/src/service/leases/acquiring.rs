@@ -92,9 +92,6 @@ struct Renewal {
 impl Call {
     fn new(SessionChannel { welcome, submitter, notices }: SessionChannel) -> Self {
         let may_give_up = welcome.acquisitions.iter().all(|it| it.phase == Phase::Waiting);
-        #[cfg(simulation)]
-        let may_give_up = may_give_up
-            || quorlock_proto::host::planted(quorlock_proto::host::Bug::RepeatGivesLeaseUp);
         let (status, behind, renewal) = Default::default();
         Self { submitter, notices, may_give_up, status, behind, renewal }
     }

@@ -67,11 +67,6 @@ pub(crate) struct Lease {
 impl Lease {
     /// The renewal that was `sent` then has been confirmed.
     fn new(attachment: Attachment, status: AcquisitionStatus, sent: Duration) -> Self {
-        #[cfg(simulation)]
-        let sent = match quorlock_proto::host::planted(quorlock_proto::host::Bug::LeaseFromReply) {
-            true => now(),
-            false => sent,
-        };
         let Attachment { session, secret, timeout, .. } = attachment;
         Self { handle: Handle { session, secret }, status, valid_until: sent + validity(timeout) }
     }

@@ -46,78 +46,18 @@ pub trait Process: Send + Sync {
     fn highest_version(&self) -> u32;
     /// Whether a node is to change its state now, as no entry has told it to.
     fn takes_wrong_turn(&self) -> bool;
-    fn planted(&self) -> Option<Bug>;
+    /// The name of the fault of `faults.toml` that is switched on.
+    fn planted(&self) -> Option<&'static str>;
 }
 
 pub type Call = Later<Result<http::Response<Body>, Status>>;
 
-/// Broken rules, to show that the checker notices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bug {
-    /// A guard's validity counts from the confirmation of a keep-alive, not from its sending.
-    ValidFromReply,
-    /// A node confirms a keep-alive before it has committed.
-    RenewedWithoutCommit,
-    /// An expiry that one leader decided is handed to the next.
-    ExpiryForwarded,
-    /// A new leader gives sessions half their timeout.
-    ShortGrace,
-    /// A request that is sent again takes effect again.
-    NoDeduplication,
-    /// A waiter's cancel hands the lock off, as a holder's release does.
-    HandOffByAWaiter,
-    /// A release hands the lock off while a write of its session is unanswered.
-    HandOffPastAWrite,
-    /// A resume does not show the passes of its early grants.
-    PassNotShown,
-    /// The version rises although a member has not answered.
-    SilenceTakenForSupport,
-    /// A member agrees to a version, and leaves its folder open to older builds.
-    FolderNotMarked,
-    /// A newcomer is added whatever its build.
-    OldNewcomerAdded,
-    /// A replica goes on although its digest differs.
-    DigestIgnored,
-    /// A state that came in a snapshot counts as a second witness for its source.
-    CopyCounted,
-    /// A leader confirms reads without asking a majority.
-    ReadWithoutQuorum,
-    /// A node answers reads before it has applied the entry that the leader named.
-    ReadBeforeApplied,
-    /// A read does not wait for the early grants that came before it.
-    ReadPastEarlyGrant,
-    /// A waiter that has come to the head waits for the backlog, although it may have an early grant.
-    HeadLeftWaiting,
-    /// The end of a session stops where its entry's work runs out.
-    EndLeftUnfinished,
-    /// A snapshot leaves the backlog out.
-    BacklogNotStored,
-    /// A new leader starts only the first slice of the timers.
-    TimersLeftUnloaded,
-    /// A node sends to a ZooKeeper client although no recent renewal is confirmed.
-    SendDeadlineIgnored,
-    /// The time in which it may send counts from the confirmation of a renewal.
-    SendDeadlineFromReply,
-    /// The reply to a write that a node has sent twice is taken for that of the next.
-    SecondReplyPassedOn,
-    /// A node goes on renewing a silent ZooKeeper client for as long as it has events for it.
-    RenewedForEver,
-    /// A lease's validity counts from the confirmation of its renewal.
-    LeaseFromReply,
-    /// A repeated acquire whose caller hangs up gives up the lease that an earlier call has granted.
-    RepeatGivesLeaseUp,
-    /// A node founds a cluster although one of its peers has not answered.
-    FoundedWithoutAll,
-    /// A node founds a cluster while a peer is doing the same.
-    FoundedAtOnce,
-    /// A node with an emptied folder votes in place of the member that had its address.
-    EmptyFolderVotes,
-    /// A newcomer replaces a member that is silent, wherever that is.
-    SilentMemberReplaced,
+pub fn planted(fault: &str) -> bool {
+    process().planted() == Some(fault)
 }
 
-pub fn planted(bug: Bug) -> bool {
-    process().planted() == Some(bug)
+pub fn now() -> Duration {
+    process().clock()
 }
 
 thread_local! {

@@ -1,0 +1,4 @@
+//! The simulator makes its own clusters.
+
+/// Never made.
+pub struct TestCluster;
