@@ -69,6 +69,7 @@ fn each_state_with_a_backlog_comes_back_whole_from_its_records() {
     for seed in 0..6 {
         let opening = vec![Command::Upgrade(2), Command::SetLimits(vec![(Limit::WorkPerEntry, 1)])];
         let (mut random, mut backlogs) = (RandomCommands::new(seed, State::default(), opening), 0);
+        random.has_later_commands = seed % 2 == 1;
         for _ in 0..600 {
             if random.next().is_some() && random.state.has_backlog() {
                 assert_eq!(state_in(&snapshot_of(&random.state)).unwrap(), random.state);
@@ -128,11 +129,15 @@ fn version_2_answers_the_commands_of_version_1_alike() {
 }
 
 #[test]
-fn the_first_releases_logs_have_every_command_operation_step_and_timer() {
+fn each_releases_logs_have_every_command_operation_step_and_timer() {
+    assert_eq!([1, 2].map(variants_in_recordings_of), [[10, 9, 6, 8], [17, 10, 6, 8]]);
+}
+
+fn variants_in_recordings_of(version: u32) -> [usize; 4] {
     let mut seen = [(); 4].map(|()| BTreeSet::new());
     // An encoding starts with the number of its variant.
     let mut see = |kind: usize, bytes: Vec<u8>| _ = seen[kind].insert(bytes[0]);
-    let stretches = recordings_of(1).into_iter().flat_map(|it| it.stretches);
+    let stretches = recordings_of(version).into_iter().flat_map(|it| it.stretches);
     for command in stretches.flat_map(|it| it.entries).flat_map(|(batch, _)| batch.commands) {
         see(0, codec::encode(&command));
         match &command {
@@ -146,5 +151,5 @@ fn the_first_releases_logs_have_every_command_operation_step_and_timer() {
             _ => {}
         }
     }
-    assert_eq!(seen.map(|variants| variants.len()), [10, 9, 6, 8]);
+    seen.map(|variants| variants.len())
 }

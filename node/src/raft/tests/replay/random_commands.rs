@@ -28,6 +28,8 @@ pub struct RandomCommands {
     /// Commands that come before the random ones, last first.
     opening: Vec<Command>,
     has_users: bool,
+    /// Whether to make the commands of cluster version 2, which the first release's core cannot read.
+    pub has_later_commands: bool,
     time_ms: u64,
     clients: BTreeMap<SessionId, Client>,
     timers: BTreeSet<Timer>,
@@ -40,7 +42,10 @@ impl Iterator for RandomCommands {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.time_ms += self.pick([0, 1, 7, 300]);
-        let command = self.opening.pop().unwrap_or_else(|| self.command());
+        let command = self.opening.pop().unwrap_or_else(|| {
+            let command = self.command();
+            if self.has_later_commands && self.one_in(4) { self.later(command) } else { command }
+        });
         let effects = LogEntry::new(self.time_ms).apply_all(&mut self.state, [command.clone()]);
         effects.iter().for_each(|effect| self.learn(effect));
         Some((command, self.time_ms, effects))
@@ -58,6 +63,7 @@ impl RandomCommands {
             dice: SmallRng::seed_from_u64(seed),
             opening,
             has_users: seed.is_multiple_of(2),
+            has_later_commands: false,
             time_ms: 1000,
             clients: BTreeMap::new(),
             timers,
@@ -185,6 +191,60 @@ impl RandomCommands {
                 operation: self.operation(session, number),
             },
         }
+    }
+
+    /// A command of version 2 that is akin to this one.
+    fn later(&mut self, mut command: Command) -> Command {
+        if let Command::Open { connection, timeout_ms, identity, login, principals, .. } = command {
+            let secret = Secret([self.pick(1..4); 16]);
+            return Command::OpenOnce {
+                connection,
+                secret,
+                timeout_ms,
+                identity,
+                login,
+                principals,
+            };
+        }
+        match &mut command {
+            Command::KeepAlive { .. } => return Command::TakeDigest,
+            Command::Members(_) => {
+                return Command::Digest { member: 1, index: 1, digest: [0; 32], is_copy: false };
+            }
+            Command::Advertise(..) => {
+                return Command::SetLimits(vec![(Limit::WorkPerEntry, self.pick([1, 8192]))]);
+            }
+            Command::HandOff(AcquisitionId { session, .. }, _) => {
+                let client = self.clients.get_mut(session).expect("it was chosen from them");
+                client.last += 2;
+                return Command::Skip {
+                    session: *session,
+                    epoch: client.epoch,
+                    first: client.last - 1,
+                    last: client.last,
+                };
+            }
+            Command::Request { operation, .. } => match operation {
+                Operation::Release { acquisition, .. } => {
+                    *operation = Operation::Extend {
+                        acquisition: *acquisition,
+                        length_ms: self.pick([0, 500, 5000, u64::MAX]),
+                    };
+                }
+                Operation::Authenticate(principal, _) => {
+                    let scheme = self.pick(["sasl", "x509"]).into();
+                    *principal =
+                        Principal::Named { scheme, id: "ann".into(), is_super: self.one_in(2) };
+                }
+                Operation::ChangeUser { change, .. } => {
+                    *change =
+                        UserChange::Grant { prefix: self.name(), access: Some(Access::Backup) };
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        command
     }
 
     fn operation(&mut self, session: SessionId, acquisition: u64) -> Operation {

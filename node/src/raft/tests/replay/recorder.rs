@@ -23,6 +23,7 @@ fn record() {
         let upgrade = (LATEST_VERSION > FIRST_VERSION).then_some(Command::Upgrade(LATEST_VERSION));
         let opening = if seed == 0 { commands() } else { vec![] }.into_iter().chain(upgrade);
         let mut random = RandomCommands::new(seed, state, opening.collect());
+        random.has_later_commands = true;
         let stretches = (0..3).map(|_| stretch(&mut random)).collect();
         recordings.push(Recording { first_snapshot, stretches });
         state = random.state;
