@@ -31,16 +31,23 @@ def test_what_only_node_has(run):
     run("node", "--test", INSTALLED / "node/node_only.mjs")
 
 
-def examples(page, language):
-    """The first is a whole program. The others have its imports and its client."""
+def blocks(page, language):
     text = (HERE.parents[1] / "docs" / page).read_text()
     found = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert len(found) > 1
+    assert found
     return found
 
 
+# The first example of a page is a whole program. The others have its imports and its client.
 def test_the_python_manual(run, tmp_path):
-    first, *rest = examples("python.md", "python")
+    first, *rest = blocks("python.md", "python")
+    first += """
+import contextlib
+order = 42
+def settle(order: int, token: int) -> None: pass
+class redis: lock = contextlib.nullcontext
+"""
+    rest += blocks("../README.md", "python") + blocks("moving.md", "python")
     rest = "with quorlock.connect() as client:\n" + textwrap.indent("\n".join(rest), "    ")
     (tmp_path / "example.py").write_text(first + rest)
     run(sys.executable, "-m", "mypy", "--check-untyped-defs", "example.py")
@@ -48,26 +55,30 @@ def test_the_python_manual(run, tmp_path):
 
 
 def test_the_java_manual(run, tmp_path):
-    first, *rest = examples("java.md", "java")
-    blocks = "".join(f"{{ {each} }}" for each in rest)
-    main = f"public static void main(String[] args) throws Exception {{ try (var client = Client.connect()) {{ {blocks} }} }}"
+    first, *rest = blocks("java.md", "java")
+    rest += blocks("../README.md", "java")
+    more = "".join(f"{{ {each} }}" for each in rest)
+    main = f"public static void main(String[] args) throws Exception {{ try (var client = Client.connect()) {{ {more} }} }}"
     imports = (
         "import java.time.*; import java.util.*; import java.util.concurrent.*; import quorlock.*;"
     )
+    settle = "static int order; static void settle(int order, long token) {}"
     for file, text in {
         "Example.java": first,
-        "More.java": f"{imports} class More {{ {main} }}",
+        "More.java": f"{imports} class More {{ {settle} {main} }}",
     }.items():
         (tmp_path / file).write_text(text)
         run(*JAVA, "-cp", INSTALLED / "quorlock.jar", file)
 
 
 def test_the_node_manual_and_its_types(run):
-    first, *rest = examples("node.md", "ts")
-    blocks = "".join(f"{{ {each} }}" for each in rest)
+    first, *rest = blocks("node.md", "ts")
+    first += "const order = 42; function settle(_order: number, _token: bigint) {}\n"
+    rest += blocks("../README.md", "ts")
+    more = "".join(f"{{ {each} }}" for each in rest)
     imports = 'import { escape, Owner, Transaction } from "quorlock";\n'
     file = INSTALLED / "node/example.mts"
-    file.write_text(f"{imports}{first}{{ const client = await connect(); {blocks} }}")
+    file.write_text(f"{imports}{first}{{ const client = await connect(); {more} }}")
     options = [
         "--strict",
         "--target",
@@ -82,7 +93,7 @@ def test_the_node_manual_and_its_types(run):
 
 
 def test_the_http_manual(run, cluster):
-    script = "\n".join(examples("http.md", "sh")).replace(
+    script = "\n".join(blocks("http.md", "sh")).replace(
         "127.0.0.1:7381", cluster.nodes[0].http_address
     )
     run("bash", "-euo", "pipefail", "-c", script)

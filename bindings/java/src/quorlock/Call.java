@@ -1,11 +1,7 @@
 package quorlock;
 
 import java.lang.System.Logger.Level;
-import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.ExecutorService;
-import java.util.concurrent.Executors;
 import java.util.concurrent.Semaphore;
 import java.util.function.Function;
 
@@ -13,13 +9,7 @@ import java.util.function.Function;
 final class Call<T> {
   private static final System.Logger LOG = System.getLogger("quorlock");
 
-  private static final Map<Long, Runnable> LISTENERS = new ConcurrentHashMap<>();
-
-  /** Callers' code runs here, so that one that blocks holds up no other. */
-  private static final ExecutorService CALLBACKS = Executors.newCachedThreadPool(Call::daemon);
-
   static {
-    daemon(Call::dispatch).start();
     forwardLog();
   }
 
@@ -52,41 +42,58 @@ final class Call<T> {
     if (Thread.interrupted()) {
       throw new InterruptedException();
     }
-    try {
-      start().acquire();
-    } catch (InterruptedException interrupted) {
-      LISTENERS.remove(id);
-      Native.cancel(id);
-      throw interrupted;
+    Semaphore finished = new Semaphore(0);
+    Object[] outcome = start(finished);
+    if (outcome == null) {
+      try {
+        finished.acquire();
+      } catch (InterruptedException interrupted) {
+        Dispatch.forget(id);
+        Native.cancel(id);
+        throw interrupted;
+      }
     }
-    return result();
+    return result(outcome);
   }
 
   T awaitUninterruptibly() {
-    start().acquireUninterruptibly();
-    return result();
-  }
-
-  /** The wait is in Java, since native code could not be interrupted and pins a virtual thread. */
-  private Semaphore start() {
     Semaphore finished = new Semaphore(0);
-    LISTENERS.put(id, finished::release);
-    Native.start(id, name, args);
-    return finished;
+    Object[] outcome = start(finished);
+    if (outcome == null) {
+      finished.acquireUninterruptibly();
+    }
+    return result(outcome);
   }
 
-  private T result() {
-    return decode.apply(QuorlockException.resultOf(Native.take(id)));
+  /**
+   * The outcome of a quick call, or else null. A long wait is in Java, since native code cannot be
+   * interrupted. So is every wait of a virtual thread, which native code would pin.
+   */
+  private Object[] start(Semaphore finished) {
+    Dispatch.listen(id, finished::release);
+    if (Thread.currentThread().getClass().getName().equals("java.lang.VirtualThread")) {
+      Native.start(id, name, args);
+      return null;
+    }
+    Object[] outcome = Native.startAndWaitBriefly(id, name, args);
+    if (outcome != null) {
+      Dispatch.forget(id);
+    }
+    return outcome;
+  }
+
+  private T result(Object[] taken) {
+    return decode.apply(QuorlockException.resultOf(taken == null ? Native.take(id) : taken));
   }
 
   /** Whoever else completes the future, as by a timeout, gives the call up. */
   CompletableFuture<T> async() {
     CompletableFuture<T> future = new CompletableFuture<>();
-    LISTENERS.put(id, () -> CALLBACKS.execute(() -> settle(future)));
+    Dispatch.listen(id, () -> settle(future));
     Native.start(id, name, args);
     future.whenComplete(
         (result, failure) -> {
-          if (LISTENERS.remove(id) != null) {
+          if (Dispatch.forget(id)) {
             Native.cancel(id);
           }
         });
@@ -95,7 +102,7 @@ final class Call<T> {
 
   private void settle(CompletableFuture<T> future) {
     try {
-      if (!future.complete(result())) {
+      if (!future.complete(result(null))) {
         Native.cancel(id);
       }
     } catch (RuntimeException failure) {
@@ -103,19 +110,11 @@ final class Call<T> {
     }
   }
 
-  private static void dispatch() {
-    while (true) {
-      Runnable listener = LISTENERS.remove(Native.nextFinished());
-      if (listener != null) {
-        listener.run();
-      }
-    }
-  }
-
   private static void forwardLog() {
     of("next_log_line", Object[].class::cast)
         .async()
-        .thenAcceptAsync(line -> LOG.log(level((String) line[0]), (String) line[1]), CALLBACKS)
+        .thenAcceptAsync(
+            line -> LOG.log(level((String) line[0]), (String) line[1]), Dispatch.THREADS)
         .whenComplete((result, failure) -> forwardLog());
   }
 
@@ -126,11 +125,5 @@ final class Call<T> {
       case "info" -> Level.DEBUG;
       default -> Level.TRACE;
     };
-  }
-
-  private static Thread daemon(Runnable work) {
-    Thread thread = new Thread(work, "quorlock");
-    thread.setDaemon(true);
-    return thread;
   }
 }

@@ -36,6 +36,9 @@ final class Native {
 
   static native void start(long call, String name, Object[] args);
 
+  /** The outcome, or null if the call goes on. Only then will {@link #nextFinished} name it. */
+  static native Object[] startAndWaitBriefly(long call, String name, Object[] args);
+
   static native Object[] take(long call);
 
   /** Waits for any call to finish. */

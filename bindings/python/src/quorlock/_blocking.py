@@ -63,8 +63,12 @@ class Guard(BaseGuard):
     def release(self) -> None:
         """Raises `LockLost` if the lock was lost before. A second call does nothing."""
         if not self._own_loss():
-            with self._releasing():
+            try:
+                self._is_released = True
                 self._engine.run("release", self._id)
+            except BaseException:
+                self._release_anyway()
+                raise
 
     def extend(self, time: Time) -> None:
         """Moves the end of the maximum hold to this long from now. It never shortens the hold."""
@@ -96,7 +100,7 @@ class Lock:
 
     def __init__(self, client: "Client", request: LockRequest) -> None:
         self._client, self._request = client, request
-        self._entered = Entered[Guard]()
+        self._entered: Entered[Guard] = Entered()
 
     def acquire(self) -> Guard:
         """Waits in turn. Ctrl-C leaves the queue."""

@@ -94,9 +94,9 @@ class Engine:
 
     def mailbox(self) -> _Mailbox:
         loop = asyncio.get_running_loop()
-        if loop not in self._mailboxes:
-            self._mailboxes[loop] = _Mailbox(self.native, loop)
-        return self._mailboxes[loop]
+        return self._mailboxes.get(loop) or self._mailboxes.setdefault(
+            loop, _Mailbox(self.native, loop)
+        )
 
     async def run_async(self, name: str, *args: object, call: int = 0) -> Any:
         call, mailbox = call or _native.new_id(), self.mailbox()

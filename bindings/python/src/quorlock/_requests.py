@@ -107,7 +107,7 @@ def connection(endpoints: str | Iterable[str] | None, settings: Settings) -> lis
     ]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class LockRequest:
     names: tuple[str, ...]
     args: list[Any]

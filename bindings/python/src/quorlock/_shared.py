@@ -2,8 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any, Generic, TypeVar, Unpack
 
@@ -90,15 +89,9 @@ class BaseGuard:
             return Loss.FORKED
         return Loss.RELEASED if self._is_released else None
 
-    @contextmanager
-    def _releasing(self) -> Iterator[None]:
-        try:
-            self._is_released = True
-            yield
-        except BaseException:
-            # Ctrl-C may have come before the release began. A second one does no harm.
-            self._engine.send("release", self._id)
-            raise
+    def _release_anyway(self) -> None:
+        """Ctrl-C may have come before the release began. A second one does no harm."""
+        self._engine.send("release", self._id)
 
     def _state(self) -> Any:
         loss = self._own_loss()
@@ -112,7 +105,7 @@ class BaseGuard:
 
     @property
     def is_held(self) -> bool:
-        return self.loss is None
+        return not self._state()[0]
 
     def check(self) -> None:
         """Raises `LockLost` unless the lock is held at this moment."""

@@ -61,17 +61,24 @@ class Guard(BaseGuard):
         if not self.is_held:
             await self.release()
             self.check()
-        self._task, self._watch = _this_task(), new_id()
+        self._task = _this_task()
         self._earlier_cancels = self._task.cancelling()
-        self._engine.mailbox().start(self._watch, "lost", [self._id], self._cancel_block)
+        # A block can be cancelled only while it waits, so the watch need not hold up its start.
+        self._watch_start = self._task.get_loop().call_soon(self._watch_for_loss)
         return self
+
+    def _watch_for_loss(self) -> None:
+        self._watch = new_id()
+        self._engine.mailbox().start(self._watch, "lost", [self._id], self._cancel_block)
 
     def _cancel_block(self, _: object) -> None:
         if not self._is_released:
             self._has_cancelled = self._task.cancel()
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._engine.mailbox().cancel(self._watch)
+        self._watch_start.cancel()
+        if self._watch:
+            self._engine.mailbox().cancel(self._watch)
         # As asyncio.timeout() does: only a cancellation of its own becomes an error.
         is_ours = self._has_cancelled and self._task.uncancel() <= self._earlier_cancels
         try:
@@ -87,8 +94,12 @@ class Guard(BaseGuard):
     async def release(self) -> None:
         """Raises `LockLost` if the lock was lost before. A second call does nothing."""
         if not self._own_loss():
-            with self._releasing():
+            try:
+                self._is_released = True
                 await self._engine.run_async("release", self._id)
+            except BaseException:
+                self._release_anyway()
+                raise
 
     async def extend(self, time: Time) -> None:
         """Moves the end of the maximum hold to this long from now. It never shortens the hold."""
@@ -112,7 +123,7 @@ class Lock:
 
     def __init__(self, client: "Client", request: LockRequest) -> None:
         self._client, self._request = client, request
-        self._entered = Entered[Guard]()
+        self._entered: Entered[Guard] = Entered()
 
     def acquire(self) -> Coroutine[Any, Any, Guard]:
         """Waits in turn. Cancelling the task leaves the queue."""
