@@ -196,7 +196,7 @@ fn compare_reads(
     let mut theirs = seen!(
         released_proto,
         old.reader(convert(&session)),
-        listing,
+        survey,
         |it: &released_proto::Path| it.name().into(),
         paths
     );
