@@ -24,6 +24,8 @@ use std::time::Instant;
 
 use clap::Parser;
 use parking_lot::Mutex;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::edits::FAULTS;
 
@@ -49,6 +51,9 @@ struct Args {
     /// Run this one seed, and print what happens
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
+    /// Also prints the nodes' and clients' logs, by a filter such as `info,openraft=debug`.
+    #[arg(long, value_name = "FILTER", requires = "replay")]
+    log: Option<Targets>,
     /// Break this rule
     #[arg(long, value_parser = parse_bug)]
     plant: Option<Bug>,
@@ -111,6 +116,10 @@ fn describe((seed, violation): &(u64, String), bug: Option<Bug>) -> String {
 pub fn main() -> ExitCode {
     let (args, started) = (Args::parse(), Instant::now());
     scenario::report_panics();
+    if let Some(targets) = args.log.clone() {
+        let lines = tracing_subscriber::fmt::layer().without_time();
+        tracing_subscriber::registry().with(lines).with(targets).init();
+    }
     let seeds = args.replay.map_or(args.from..args.from + args.seeds, |seed| seed..seed + 1);
     let passed = if args.plant_each {
         let caught = FAULTS.iter().map(|(bug, fault)| {

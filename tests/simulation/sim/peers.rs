@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use quorlock_client::{Admin, Create, Founded, Options};
+use quorlock_core::LATEST_VERSION;
 use tokio::time::sleep;
 
 use super::network::{Harm, Hosts, Trouble};
@@ -42,10 +43,13 @@ async fn init(cluster: &Cluster, node: usize, patience: Duration) -> bool {
 }
 
 async fn cut_off(cluster: &Cluster, node: usize, length: Duration) {
-    let one: Hosts = 1 << node;
-    let others = ((1 << cluster.nodes) - 1) & !one;
+    split_off(cluster, 1 << node, length).await;
+}
+
+async fn split_off(cluster: &Cluster, some: Hosts, length: Duration) {
+    let others = ((1 << cluster.nodes) - 1) & !some;
     let cuts =
-        [(one, others), (others, one)].map(|(from, to)| Trouble { from, to, harm: Harm::Cut });
+        [(some, others), (others, some)].map(|(from, to)| Trouble { from, to, harm: Harm::Cut });
     cluster.world.network.suffer(&cuts, length).await;
 }
 
@@ -130,5 +134,20 @@ pub async fn tempt_an_empty_folder(cluster: Arc<Cluster>) {
             cluster.wipe(wiped, Duration::ZERO)
         );
     });
+    until_all_vote(&cluster).await;
+}
+
+/// Of five members, only a newcomer gets the entry that adds it, and the next leader overwrites that entry.
+pub async fn lose_an_addition(cluster: Arc<Cluster>) {
+    let world = &cluster.world;
+    let newcomer = (world.network.leader() + 1) % cluster.nodes;
+    cluster.wipe(newcomer, Duration::ZERO).await;
+    // A file begins with its format. The leader has it raised just before it logs the addition.
+    let identity = cluster.folder.path().join(format!("{newcomer}/identity"));
+    while !std::fs::read(&identity).is_ok_and(|it| it.starts_with(&LATEST_VERSION.to_le_bytes())) {
+        sleep(Duration::from_millis(1)).await;
+    }
+    world.note("additions cut off", newcomer);
+    split_off(&cluster, 1 << newcomer | 1 << world.network.leader(), Duration::from_secs(5)).await;
     until_all_vote(&cluster).await;
 }

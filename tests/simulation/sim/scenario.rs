@@ -92,7 +92,7 @@ pub struct Cluster {
     has_zookeeper_client: bool,
     running: Mutex<Vec<Running>>,
     /// For the snapshot and the identity, each of which is replaced in one durable step.
-    folder: TempDir,
+    pub folder: TempDir,
     snapshot_after_bytes: u64,
     /// Members have stopped, since nothing tells which of their states is right.
     tied: CancellationToken,
@@ -385,6 +385,11 @@ impl Cluster {
         if self.has_peers && self.nodes == 3 && self.world.chance(0.3) {
             let tempting = watcher.spawn(peers::tempt_an_empty_folder(self.clone()));
             self.expect("an emptied folder was not replaced", tempting).await;
+            self.until_none_is_behind().await;
+        }
+        if self.has_peers && self.nodes == 5 && self.world.chance(0.3) {
+            let losing = watcher.spawn(peers::lose_an_addition(self.clone()));
+            self.expect("a newcomer whose addition was lost stays outside", losing).await;
             self.until_none_is_behind().await;
         }
         if !self.has_peers && self.world.chance(0.05) {

@@ -3,16 +3,20 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use openraft::LogIdOptionExt;
+use openraft::async_runtime::WatchReceiver;
 use tokio::time::sleep;
 
 use super::{Applicant, Peering, Presence};
 use crate::Error;
 use crate::raft::folder::{Identity, JoinedCluster};
+use crate::raft::formation::Introduction;
+use crate::raft::records::MemberAddress;
 use crate::raft::{Consensus, blocking};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A member looks again now and then, since the entry that adds it can be overwritten until it commits.
+/// How often a member looks at its address and its cluster version.
 const MEMBERS_PAUSE: Duration = Duration::from_secs(1);
 
 const NO_CLUSTER: &str = "no peer that answers has a cluster, and nodes never found one by themselves. If this is the \
@@ -26,11 +30,11 @@ const STILLBORN: &str = "its peers have a cluster, but none that answers has its
     its folder, start all on empty ones and run `quorlock init` again";
 
 impl Consensus {
-    /// Asks to be added whenever this node's log does not have it as a member.
+    /// Asks to be added whenever this node cannot be sure that it is a member.
     pub(in crate::raft) async fn stay_enlisted(&self, peering: &Peering) -> Error {
         let mut has_warned = false;
         loop {
-            let step = match self.member_addresses().remove(&self.id()) {
+            let step = match self.own_lasting_address() {
                 Some(known) => {
                     let (id, own, known) = (self.id(), &peering.own_address, known.host_port);
                     // It is not done here, since a copy of a folder would take the place of a member that runs.
@@ -65,6 +69,17 @@ impl Consensus {
         }
     }
 
+    /// None also while the entry that adds this node may be uncommitted. A leader that has overwritten that
+    /// entry never calls here, so this node's log would go on naming it for ever.
+    fn own_lasting_address(&self) -> Option<MemberAddress> {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let (members, me) = (metrics.membership_config, self.id());
+        let is_applied = members.log_id().index() <= metrics.last_applied.index();
+        // Only a committed learner is made a voter.
+        let is_lasting = is_applied || members.voter_ids().any(|voter| voter == me);
+        members.get_node(&me).filter(|_| is_lasting).cloned()
+    }
+
     /// Returns what it waits for now.
     ///
     /// The folder takes a cluster for good, so it takes only one that has named it or whose leader has a quorum.
@@ -73,7 +88,10 @@ impl Consensus {
         let (answers, Identity { node, folder, .. }) =
             (self.presence_of_peers(peering).await, self.folder.identity());
         let present = || answers.iter().flatten();
-        let has_named_me = |it: &&Presence| it.introduction.folders.get(&node) == Some(&folder);
+        let has_named_me = |it: &&Presence| {
+            let Introduction { identity, folders, .. } = &it.introduction;
+            identity.node != node && folders.get(&node) == Some(&folder)
+        };
         if let Some(cluster) = present().find(has_named_me).and_then(Presence::cluster) {
             self.take_cluster(peering, cluster).await?;
             return Ok("it is catching up".into());
