@@ -188,17 +188,19 @@ impl<'a> Viewer<'a> {
                 return Ok(LockListing { next: stop_at(0), ..page });
             }
             let number = from.filter(|from| from.lock == *lock).map_or(0, |from| from.number);
+            // Its holders are listed just before the head of its waiters' queue.
+            let semaphore = kazoo_semaphore_of(lock).filter(|_| number <= queue.head().number);
+            let leases = semaphore.iter().flat_map(|it| self.kazoo_leases(it));
+            let mut leases: Vec<_> = leases.take(limit - 1).collect();
             for entry in queue.starting_at(number) {
-                let is_head = entry.number == queue.head().number;
-                let semaphore = kazoo_semaphore_of(lock).filter(|_| is_head);
-                let leases = semaphore.iter().flat_map(|it| self.kazoo_leases(it));
-                let mut shown: Vec<_> = leases.take(limit - 1).collect();
-                if page.contenders.len() + shown.len() >= limit || bytes >= PAGE_FILL_BYTES {
+                if page.contenders.len() + leases.len() >= limit || bytes >= PAGE_FILL_BYTES {
                     return Ok(LockListing { next: stop_at(entry.number), ..page });
                 }
-                shown.push(self.contender(lock, (queue, entry), &mut by_recipe));
-                bytes += shown.iter().map(Contender::weight).sum::<usize>();
-                page.contenders.append(&mut shown);
+                let contender = self.contender(lock, (queue, entry), &mut by_recipe);
+                for shown in leases.drain(..).chain([contender]) {
+                    bytes += shown.weight();
+                    page.contenders.push(shown);
+                }
             }
         }
         Ok(page)
