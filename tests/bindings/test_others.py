@@ -38,9 +38,15 @@ def blocks(page, language):
     return found
 
 
-# The first example of a page is a whole program. The others have its imports and its client.
+def examples(page, language):
+    """The first is a whole program. The others have its imports and its client."""
+    found = blocks(page, language)
+    assert len(found) > 1
+    return found
+
+
 def test_the_python_manual(run, tmp_path):
-    first, *rest = blocks("python.md", "python")
+    first, *rest = examples("python.md", "python")
     first += """
 import contextlib
 order = 42
@@ -55,7 +61,7 @@ class redis: lock = contextlib.nullcontext
 
 
 def test_the_java_manual(run, tmp_path):
-    first, *rest = blocks("java.md", "java")
+    first, *rest = examples("java.md", "java")
     rest += blocks("../README.md", "java")
     more = "".join(f"{{ {each} }}" for each in rest)
     main = f"public static void main(String[] args) throws Exception {{ try (var client = Client.connect()) {{ {more} }} }}"
@@ -72,7 +78,7 @@ def test_the_java_manual(run, tmp_path):
 
 
 def test_the_node_manual_and_its_types(run):
-    first, *rest = blocks("node.md", "ts")
+    first, *rest = examples("node.md", "ts")
     first += "const order = 42; function settle(_order: number, _token: bigint) {}\n"
     rest += blocks("../README.md", "ts")
     more = "".join(f"{{ {each} }}" for each in rest)
@@ -93,7 +99,7 @@ def test_the_node_manual_and_its_types(run):
 
 
 def test_the_http_manual(run, cluster):
-    script = "\n".join(blocks("http.md", "sh")).replace(
+    script = "\n".join(examples("http.md", "sh")).replace(
         "127.0.0.1:7381", cluster.nodes[0].http_address
     )
     run("bash", "-euo", "pipefail", "-c", script)
